@@ -1,10 +1,12 @@
 //! The messages between the samplers and the recorder. Sweeps do not travel here, but in each device's ring.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
 use stallscope_protocol::control::Captured;
 use stallscope_protocol::description::Description;
+use stallscope_protocol::phase::Phase;
 use stallscope_protocol::record::{Mark, Record};
 
 use crate::driver::{Errand, Notice};
@@ -21,7 +23,15 @@ pub enum Event {
     Device(DeviceId, DeviceEvent),
     /// A person asks for a capture of every device.
     Capture(Sender<Result<Captured, String>>),
+    Mark(Phase, Sender<Result<(), String>>),
     Stop,
+}
+
+/// An incident whose capture has finished.
+pub struct Announcement {
+    pub path: PathBuf,
+    /// The device that opened it, and the mark with which it did. `None` when a person asked.
+    pub trigger: Option<(String, Mark)>,
 }
 
 pub enum DeviceEvent {

@@ -15,13 +15,16 @@ mod driver;
 mod error;
 mod event;
 mod hexagon;
+mod hooks;
 mod kernel_log;
+mod metrics;
 mod mmio;
 mod recorder;
 mod sampler;
 mod stepped;
 mod sysroot;
 mod tenstorrent;
+mod uplink;
 mod window;
 
 pub use config::{Config, ConfigError};

@@ -4,6 +4,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::phase::Phase;
+use crate::uplink::UplinkStatus;
+
 pub const SOCKET_NAME: &str = "control.sock";
 pub const HISTORY_DIRECTORY: &str = "history";
 pub const INCIDENT_DIRECTORY: &str = "incidents";
@@ -18,6 +21,8 @@ pub enum Request {
     Pause,
     /// Take the devices again, lost ones included.
     Resume,
+    /// Name a phase in the history. The answer comes once it is written.
+    Mark(Phase),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +47,11 @@ pub struct Status {
     /// Those whose capture has finished, since the agent started.
     pub incidents: u64,
     pub last_incident: Option<PathBuf>,
+    /// Records other than sweeps that could not be written.
+    pub lost_records: u64,
+    /// The current one of each job.
+    pub phases: Vec<Phase>,
+    pub uplink: Option<UplinkStatus>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

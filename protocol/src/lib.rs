@@ -7,12 +7,15 @@ pub mod control;
 pub mod description;
 pub mod frame;
 pub mod hexagon;
+pub mod phase;
 pub mod reader;
 pub mod record;
 pub mod sim_window;
 pub mod stall;
 pub mod sweep;
 pub mod tenstorrent;
+pub mod uplink;
+pub mod user_data;
 pub mod user_input;
 pub mod writer;
 

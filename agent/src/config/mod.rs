@@ -15,6 +15,7 @@ pub use window::{RegisterKind, WindowConfig};
 
 use crate::amdgpu::AmdgpuConfig;
 use crate::hexagon::HexagonConfig;
+use crate::uplink::UplinkConfig;
 
 const MIN_STALL_AFTER: Duration = Duration::from_millis(10);
 const MIN_STORAGE_BYTES: u64 = 64 << 10;
@@ -60,7 +61,7 @@ pub struct Config {
     pub(crate) tenstorrent: TenstorrentConfig,
     pub(crate) amdgpu: AmdgpuConfig,
     pub(crate) hexagon: HexagonConfig,
-    pub(crate) uplink: Uplink,
+    pub(crate) uplink: UplinkConfig,
     pub(crate) window: Vec<WindowConfig>,
 }
 
@@ -76,13 +77,6 @@ pub struct Storage {
     pub lead_up: Duration,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Uplink {
-    url: Option<String>,
-    token_file: Option<PathBuf>,
-}
-
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -93,7 +87,7 @@ impl Default for Config {
             tenstorrent: TenstorrentConfig::default(),
             amdgpu: AmdgpuConfig::default(),
             hexagon: HexagonConfig::default(),
-            uplink: Uplink::default(),
+            uplink: UplinkConfig::default(),
             window: Vec::new(),
         }
     }
@@ -123,6 +117,7 @@ impl Config {
             .amdgpu
             .check(config.read_only)
             .and(config.hexagon.check(config.read_only))
+            .and(config.uplink.settle(directory))
             .map_err(|cause| ConfigError::new(path, cause))?;
         Ok(config)
     }

@@ -73,6 +73,7 @@ fn serve(stream: &UnixStream, fleet: &Fleet) -> io::Result<()> {
         Ok(Request::Capture) => fleet.capture().map(Response::Captured),
         Ok(Request::Pause) => fleet.set_paused(true).map(Response::Status),
         Ok(Request::Resume) => fleet.set_paused(false).map(Response::Status),
+        Ok(Request::Mark(phase)) => fleet.mark(phase).map(Response::Status),
         Err(error) => Err(format!("the agent does not understand the request: {error}")),
     };
     reply(stream, &response.unwrap_or_else(Response::Error))

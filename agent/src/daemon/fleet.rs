@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use stallscope_protocol::control::{Captured, DeviceState, DeviceStatus, Status};
+use stallscope_protocol::phase::Phase;
 
 use crate::clock::Clock;
 use crate::config::Config;
@@ -133,13 +134,22 @@ impl Fleet {
     }
 
     pub fn capture(&self) -> Result<Captured, String> {
+        self.ask_recorder(Event::Capture, CAPTURE_PATIENCE)
+    }
+
+    pub fn mark(&self, phase: Phase) -> Result<Status, String> {
+        self.ask_recorder(|reply| Event::Mark(phase, reply), PATIENCE).map(|()| self.status())
+    }
+
+    fn ask_recorder<T>(
+        &self,
+        event: impl FnOnce(Sender<Result<T, String>>) -> Event,
+        patience: Duration,
+    ) -> Result<T, String> {
         let (reply, answer) = crossbeam_channel::bounded(1);
-        let deadline = Instant::now() + CAPTURE_PATIENCE;
-        let answer = self
-            .events
-            .send_deadline(Event::Capture(reply), deadline)
-            .ok()
-            .and_then(|()| answer.recv_deadline(deadline).ok());
+        let deadline = Instant::now() + patience;
+        let sent = self.events.send_deadline(event(reply), deadline).ok();
+        let answer = sent.and_then(|()| answer.recv_deadline(deadline).ok());
         answer.unwrap_or_else(|| Err("the recorder did not answer: its disk may be stalled".to_owned()))
     }
 

@@ -15,7 +15,7 @@ use stallscope_protocol::control::INCIDENT_DIRECTORY;
 
 pub use self::fleet::Fleet;
 use crate::clock::Clock;
-use crate::config::{Config, Uplink};
+use crate::config::Config;
 use crate::control::server::ControlServer;
 use crate::discovery::{Discovery, Host};
 use crate::error::AgentError;
@@ -23,6 +23,7 @@ use crate::event::{CHANNEL_DEPTH, Event};
 use crate::recorder::Recorder;
 use crate::sysroot::Sysroot;
 use crate::tenstorrent::ResetListener;
+use crate::uplink::Uplink;
 
 const SYSTEM_CONFIG: &str = "/etc/stallscope/agent.toml";
 const SYSTEM_DIRECTORY: &str = "/var/lib/stallscope";
@@ -79,15 +80,14 @@ pub fn run(options: &Options) -> Result<(), AgentError> {
     let signals = signals.map_err(|error| AgentError::System(error.into()))?;
 
     let (config, sysroot) = (Arc::new(options.load_config()?), options.sysroot()?);
-    if config.uplink != Uplink::default() {
-        log::warn!("[uplink] is ignored: this release records to disk only");
-    }
     let directory = options.dir.clone().unwrap_or_else(own_directory);
     let directory = std::path::absolute(&directory).map_err(AgentError::at(&directory))?;
     let (events, inbox) = crossbeam_channel::bounded(CHANNEL_DEPTH);
     let recorder = Recorder::open(&directory, &config, Clock::System, inbox)?;
     let fleet = Arc::new(Fleet::new(config.clone(), events.clone(), recorder.status()));
     let control = ControlServer::bind(&directory, fleet.clone())?;
+    let reported = fleet.clone();
+    let _uplink = Uplink::start(&config.uplink, &directory, Arc::new(move || reported.status()))?;
     let recorder = thread::Builder::new().name("recorder".to_owned()).spawn(|| recorder.run());
     let recorder = recorder.map_err(AgentError::System)?;
     log::info!("recording into {} with the {} profile", directory.display(), config.profile.name());

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use crossbeam_channel::Sender;
 use stallscope_protocol::FILE_EXTENSION;
 use stallscope_protocol::control::Captured;
+use stallscope_protocol::record::Mark;
 use stallscope_protocol::writer::Moment;
 
 use super::history::History;
@@ -26,6 +27,7 @@ pub struct Incident {
     /// Devices whose standstill this incident is about. Only the marks that end it come here.
     pub standing: BTreeSet<DeviceId>,
     pub is_announced: bool,
+    pub trigger: Option<(String, Mark)>,
     pub requester: Option<Sender<Result<Captured, String>>>,
     pub write_error: Option<String>,
     /// The file has this name until it holds the trigger, so that nobody sees it empty.
@@ -53,6 +55,7 @@ impl Incident {
             deadline_ns: 0,
             standing: BTreeSet::new(),
             is_announced: false,
+            trigger: None,
             requester: None,
             write_error: None,
             file: files::create(&draft)?,

@@ -5,13 +5,12 @@ use std::thread::{self, JoinHandle};
 use crossbeam_channel::Sender;
 use stallscope_protocol::control::Captured;
 use stallscope_protocol::record::{Mark, Record};
-use stallscope_protocol::writer::Origin;
 
 use super::incident::{self, Incident};
 use super::{Recorder, Source};
 use crate::clock::millis;
 use crate::driver::Errand;
-use crate::event::{CaptureRequest, Command, DeviceId, IncidentId};
+use crate::event::{Announcement, CaptureRequest, Command, DeviceId, IncidentId};
 
 /// A device whose read never returns must not keep an incident from being announced.
 const ANSWER_WITHIN_NS: u64 = millis(30_000);
@@ -38,7 +37,7 @@ impl Recorder {
                 self.incidents[index].catch_up(&self.history, Some(device));
                 self.ask(index, Some(device), false);
             }
-            None if self.open_incident(mark.time_ns, Some(device)).is_ok() => {}
+            None if self.open_incident(mark.time_ns, Some((device, &mark))).is_ok() => {}
             None => drop(self.unopened.insert(device, mark.clone())),
         }
         self.write(device, &[Record::Mark(mark)]);
@@ -58,23 +57,25 @@ impl Recorder {
     }
 
     /// `opener` is `None` when a person asked.
-    fn open_incident(&mut self, opened_ns: u64, opener: Option<DeviceId>) -> Result<usize, String> {
+    fn open_incident(&mut self, opened_ns: u64, opener: Option<(DeviceId, &Mark)>) -> Result<usize, String> {
         let created = Incident::create(&self.incident_directory, self.next_incident, opened_ns, self.clock.moment());
         let mut incident = created
             .map_err(|error| format!("cannot create an incident in {}: {error}", self.incident_directory.display()))
             .inspect_err(|error| self.report_incident(Some(error.clone())))?;
         self.next_incident += 1;
         self.lanes.values().for_each(|lane| incident.append(&lane.source, None, &[]));
-        let name = opener.and_then(|device| self.lanes.get(&device)).map(|lane| lane.description.name.clone());
+        let name = opener.and_then(|(device, _)| self.lanes.get(&device)).map(|lane| lane.description.name.clone());
+        incident.trigger = name.clone().zip(opener.map(|(_, mark)| mark.clone()));
         self.write_host_mark(&mut incident, Mark::new(opened_ns, Mark::INCIDENT, name.unwrap_or_default()));
         incident.catch_up(&self.history, None);
+        self.phases.marks().into_iter().for_each(|mark| self.write_host_mark(&mut incident, mark));
         self.incidents.push(incident);
         self.ask(self.incidents.len() - 1, None, opener.is_none());
         Ok(self.incidents.len() - 1)
     }
 
     fn write_host_mark(&mut self, incident: &mut Incident, mark: Mark) {
-        let host = Source { origin: Origin::HOST, description_frames: [].into() };
+        let host = Source::host();
         match self.frames.encode(host.origin, self.clock.moment(), &[Record::Mark(mark)]) {
             Ok(frame) => incident.append(&host, None, &frame.bytes),
             Err(error) => incident.write_error = Some(error.to_string()),
@@ -186,6 +187,10 @@ impl Recorder {
             status.incidents += 1;
             status.last_incident = Some(incident.path.clone());
         });
+        let announcement = Announcement { path: incident.path.clone(), trigger: incident.trigger.take() };
+        if self.listener.as_ref().is_some_and(|listener| listener.try_send(announcement).is_err()) {
+            log::warn!("no hook runs for {}: too many are waiting", incident.path.display());
+        }
         if let Some(requester) = incident.requester.take() {
             let _ = requester.send(error.map_or(Ok(Captured { path: incident.path.clone(), unfinished }), Err));
         }

@@ -5,15 +5,17 @@ mod history;
 mod incident;
 mod incidents;
 mod lane;
+mod phases;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, Sender};
 use stallscope_protocol::codec::Packer;
 use stallscope_protocol::control::{HISTORY_DIRECTORY, INCIDENT_DIRECTORY, Status};
 use stallscope_protocol::frame::StreamId;
@@ -25,10 +27,11 @@ use self::history::History;
 use self::incident::Incident;
 use self::incidents::RunningErrand;
 use self::lane::{Lane, Losses};
+use self::phases::Phases;
 use crate::clock::{Clock, millis, nanos};
 use crate::config::Config;
 use crate::error::AgentError;
-use crate::event::{Attached, DeviceEvent, DeviceId, Event, IncidentId};
+use crate::event::{Announcement, Attached, DeviceEvent, DeviceId, Event, IncidentId};
 
 const DRAIN_PERIOD: Duration = Duration::from_millis(100);
 /// With the drain period, this closes and syncs every block within a second.
@@ -39,6 +42,12 @@ const FLUSH_PERIOD_NS: u64 = millis(800);
 pub struct Source {
     origin: Origin,
     description_frames: Arc<[u8]>,
+}
+
+impl Source {
+    fn host() -> Self {
+        Self { origin: Origin::HOST, description_frames: [].into() }
+    }
 }
 
 pub struct Recorder {
@@ -62,6 +71,9 @@ pub struct Recorder {
     scratch: Sweep,
     /// The recorder fills in the part about storage and incidents.
     status: Arc<Mutex<Status>>,
+    phases: Phases,
+    listener: Option<Sender<Announcement>>,
+    rounds: Arc<AtomicU64>,
     _directory_lock: File,
 }
 
@@ -96,12 +108,25 @@ impl Recorder {
             flush_due_ns: 0,
             scratch: Sweep::default(),
             status: Arc::default(),
+            phases: Phases::default(),
+            listener: None,
+            rounds: Arc::default(),
             _directory_lock: lock,
         })
     }
 
     pub fn status(&self) -> Arc<Mutex<Status>> {
         self.status.clone()
+    }
+
+    /// Counts up at least once a second for as long as the recorder lives.
+    pub fn rounds(&self) -> Arc<AtomicU64> {
+        self.rounds.clone()
+    }
+
+    /// The recorder never waits for the listener: a full channel misses an announcement.
+    pub fn announce_to(&mut self, listener: Sender<Announcement>) {
+        self.listener = Some(listener);
     }
 
     pub fn run(mut self) {
@@ -117,11 +142,13 @@ impl Recorder {
     /// Handles `first` and the events behind it, then whatever is due. False once it has been told to stop.
     pub fn step(&mut self, first: Option<Event>) -> bool {
         let waiting: Vec<Event> = self.events.try_iter().take(crate::event::CHANNEL_DEPTH).collect();
+        self.rounds.fetch_add(1, Relaxed);
         let mut goes_on = true;
         for event in first.into_iter().chain(waiting) {
             match event {
                 Event::Device(device, event) => self.handle(device, event),
                 Event::Capture(reply) => self.capture_on_request(reply),
+                Event::Mark(phase, reply) => drop(reply.send(self.begin_phase(phase))),
                 Event::Stop => goes_on = false,
             }
         }

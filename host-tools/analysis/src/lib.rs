@@ -3,11 +3,14 @@
 //! All of it is a pure function of records, so a live view, a replay and an imported dump cannot disagree.
 
 pub mod amdgpu;
+pub mod compare;
 mod explain;
 pub mod hexagon;
+pub mod history;
 pub mod import;
 pub mod integrity;
 mod names;
+pub mod redact;
 mod replay;
 pub mod tenstorrent;
 mod time;

@@ -1,13 +1,17 @@
 //! The model as text, data and pictures.
 
 pub mod code;
+pub mod diff;
 pub mod explanation;
 pub mod export;
 pub mod graph;
+pub mod html;
 pub mod integrity;
+pub mod junit;
 pub mod occupancy;
 mod printable;
 pub mod status;
+pub mod top;
 pub mod wave;
 
 pub use printable::printable;

@@ -1,19 +1,26 @@
 //! One module a subcommand. The doc comment of each `Args` is its help.
 
 mod agent;
+mod bundle;
 mod capture;
 mod decode;
 mod demo;
+mod diff;
 mod disasm;
 mod doctor;
 mod explain;
 mod export;
+mod generate;
 mod import;
 mod lint;
+mod mark;
 mod pause;
+mod run;
+mod serve;
 mod show;
 mod sim;
 mod status;
+mod top;
 mod trace;
 mod verify;
 
@@ -57,6 +64,13 @@ pub enum Command {
     Disasm(disasm::Args),
     Lint(lint::Args),
     Decode(decode::Args),
+    Run(run::Args),
+    Mark(mark::Args),
+    Top(top::Args),
+    Diff(diff::Args),
+    Bundle(bundle::Args),
+    Serve(serve::Args),
+    Generate(generate::Args),
     Sim(sim::Args),
 }
 
@@ -79,6 +93,13 @@ impl Command {
             Self::Disasm(args) => disasm::run(args),
             Self::Lint(args) => lint::run(args),
             Self::Decode(args) => decode::run(args),
+            Self::Run(args) => run::run(args),
+            Self::Mark(args) => mark::run(args),
+            Self::Top(args) => top::run(args),
+            Self::Diff(args) => diff::run(args),
+            Self::Bundle(args) => bundle::run(args),
+            Self::Serve(args) => serve::run(args),
+            Self::Generate(args) => generate::run(args),
             Self::Sim(args) => sim::run(args),
         }
     }

@@ -1,0 +1,1 @@
+//! How a device went over time.

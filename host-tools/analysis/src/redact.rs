@@ -1,0 +1,1 @@
+//! Takes names, paths and user data out of a recording.

@@ -1,0 +1,11 @@
+use anyhow::{Result, bail};
+
+use super::Outcome;
+
+/// Watch devices
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> Result<Outcome> {
+    bail!("this command is not built yet")
+}
