@@ -39,6 +39,8 @@ pub struct Envelope {
     /// Where the frames come from. Absent when none follow.
     pub file: Option<FileId>,
     pub pulse: Option<Pulse>,
+    /// The store that has the frames before these. Any other leaves them out, so that no file has a gap.
+    pub store: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

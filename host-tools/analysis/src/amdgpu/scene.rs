@@ -44,7 +44,7 @@ impl<'a> Scene<'a> {
                 )
             };
             let address = get("ADDR_LO32").zip(get("ADDR_HI32")).map(|(low, high)| ((high & 0xf) << 32 | low) << 12);
-            if let Some(value) = get("STATUS").filter(|&value| value != 0 && value != u32::MAX.into()) {
+            if let Some(value) = get("STATUS").filter(|&value| value != 0 && value != u64::from(u32::MAX)) {
                 log.add_latched(PageFault::latched(value as u32, address));
             }
             files.registers.extend(status.registers.iter().map(|(name, value)| (name.clone(), *value as u32)));
