@@ -34,28 +34,44 @@ impl Reader {
     /// Gives each frame of a file that an earlier file did not hold.
     pub fn read<'a>(&'a mut self, file: &'a [u8]) -> impl Iterator<Item = Result<Contents, Damage>> + 'a {
         // Any copy of a description serves the whole file, even a later one.
-        for frame in frame::frames(file).flatten().filter(|frame| frame.header.holds(Record::DESCRIPTION_KIND)) {
-            if !self.descriptions.contains_key(&frame.header.description_hash) {
-                self.learn_description(&frame);
-            }
-        }
-        frame::frames(file).filter_map(|item| match item {
-            Err(damage) => Some(Err(damage)),
-            Ok(frame) if self.has_seen(&frame.header) => None,
-            Ok(frame) => Some(self.contents(&frame).map_err(|fault| Damage {
-                offset: frame.offset,
-                length: frame::HEADER_BYTES + frame.body.len(),
-                header: Some(frame.header),
-                fault,
-            })),
-        })
+        frame::frames(file).flatten().for_each(|frame| self.learn(&frame));
+        frame::frames(file).filter_map(|item| item.and_then(|frame| self.open(&frame)).transpose())
     }
 
-    fn learn_description(&mut self, frame: &Frame) {
+    /// Takes the description that a frame holds, if it holds one.
+    pub fn learn(&mut self, frame: &Frame) {
+        if !frame.header.holds(Record::DESCRIPTION_KIND) || self.description(&frame.header).is_some() {
+            return;
+        }
         for record in decode(frame).unwrap_or_default().known {
             if let Record::Description(description) = record {
                 self.descriptions.insert(frame.header.description_hash, Arc::new(description));
             }
+        }
+    }
+
+    /// The description that a frame needs, once it has been learnt.
+    pub fn description(&self, header: &Header) -> Option<&Description> {
+        self.descriptions.get(&header.description_hash).map(Arc::as_ref)
+    }
+
+    /// One frame of a file that is read in parts. `None` when it has been given before.
+    pub fn open(&mut self, frame: &Frame) -> Result<Option<Contents>, Damage> {
+        if self.has_seen(&frame.header) {
+            return Ok(None);
+        }
+        self.contents(frame).map(Some).map_err(|fault| Damage {
+            offset: frame.offset,
+            length: frame::HEADER_BYTES + frame.body.len(),
+            header: Some(frame.header),
+            fault,
+        })
+    }
+
+    /// Passes over a frame for good. Telling the reader keeps its memory of the frames in few runs.
+    pub fn skip(&mut self, header: &Header) {
+        if !self.has_seen(header) {
+            self.mark_seen(header);
         }
     }
 

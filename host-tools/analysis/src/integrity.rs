@@ -98,7 +98,8 @@ impl CountingReader {
 }
 
 impl Integrity {
-    fn count(&mut self, contents: &Contents) {
+    /// Adds a frame that was read.
+    pub fn count(&mut self, contents: &Contents) {
         self.frames += 1;
         self.sweeps += contents.sweeps.len() as u64;
         self.unknown_records += contents.unknown_records;
@@ -115,7 +116,8 @@ impl Integrity {
         }
     }
 
-    fn count_damage(&mut self, file: &str, damage: &Damage) {
+    /// Adds a place of `file` that gave nothing.
+    pub fn count_damage(&mut self, file: &str, damage: &Damage) {
         self.damaged_frames += 1;
         let held = damage.header.and_then(|header| {
             if header.holds(Record::DESCRIPTION_KIND) {

@@ -10,6 +10,7 @@ use crate::timeline::Timeline;
 /// A timeline costs memory for each column, so a hostile file cannot have any number of them.
 const MAX_COLUMNS: usize = 8 << 20;
 const MAX_DEVICES: usize = 4096;
+const MAX_HOST_MARKS: usize = 1024;
 
 /// Keeps each device's newest attachment: an earlier one says nothing of how the device stands.
 #[derive(Default)]
@@ -18,27 +19,60 @@ pub struct Replay {
     timelines: Vec<Timeline>,
     notes: Vec<String>,
     opening: Option<Mark>,
+    is_unfinished: bool,
+    host_marks: Vec<Mark>,
 }
 
 impl Replay {
     /// Give files oldest first. Damage is skipped and counted.
     pub fn add(&mut self, file: &str, bytes: &[u8]) {
-        let mut is_unfinished = false;
-        for contents in self.reader.read(file, bytes) {
-            for record in contents.records.iter().filter(|_| contents.description.is_none()) {
-                match record {
-                    Record::Mark(mark) if mark.kind == Mark::INCIDENT => {
-                        (self.opening, is_unfinished) = (Some(mark.clone()), true)
-                    }
-                    Record::Mark(mark) if mark.kind == Mark::INCIDENT_COMPLETE => is_unfinished = false,
-                    _ => {}
-                }
-            }
-            route(&mut self.timelines, &mut self.notes, contents);
+        self.add_observed(file, bytes, |_| {});
+    }
+
+    /// The same, showing each frame to `observe` first.
+    pub(crate) fn add_observed(&mut self, file: &str, bytes: &[u8], mut observe: impl FnMut(&Contents)) {
+        let mut reader = std::mem::take(&mut self.reader);
+        for contents in reader.read(file, bytes) {
+            observe(&contents);
+            self.add_frame(contents);
         }
-        if is_unfinished {
+        self.reader = reader;
+        if std::mem::take(&mut self.is_unfinished) {
             note(&mut self.notes, format!("{file}: the incident has no end: it is cut off, or still being written"));
         }
+    }
+
+    /// Takes a frame from a caller that reads the files itself, and so accounts for their damage itself.
+    pub fn add_frame(&mut self, contents: Contents) {
+        for record in contents.records.iter().filter(|_| contents.description.is_none()) {
+            if let Record::Mark(mark) = record {
+                self.add_host_mark(mark);
+            }
+        }
+        route(&mut self.timelines, &mut self.notes, contents);
+    }
+
+    fn add_host_mark(&mut self, mark: &Mark) {
+        match mark.kind.as_str() {
+            Mark::INCIDENT => (self.opening, self.is_unfinished) = (Some(mark.clone()), true),
+            Mark::INCIDENT_COMPLETE => self.is_unfinished = false,
+            _ => {}
+        }
+        // An incident repeats the phases that were under way.
+        if !self.host_marks.contains(mark) {
+            self.host_marks.drain(..(self.host_marks.len() + 1).saturating_sub(MAX_HOST_MARKS));
+            self.host_marks.push(mark.clone());
+        }
+    }
+
+    /// The last thousand marks about the host, such as phases, in the order that they were read.
+    pub fn host_marks(&self) -> &[Mark] {
+        &self.host_marks
+    }
+
+    /// Whether the last incident read still lacks its end.
+    pub(crate) fn is_unfinished(&self) -> bool {
+        self.is_unfinished
     }
 
     /// The mark that opened the last incident read.
@@ -60,17 +94,18 @@ impl Replay {
     }
 }
 
+pub(crate) fn is_same_device(a: &Description, b: &Description) -> bool {
+    (&a.name, &a.arch) == (&b.name, &b.arch) && a.properties.get(HOST) == b.properties.get(HOST)
+}
+
 fn route(timelines: &mut Vec<Timeline>, notes: &mut Vec<String>, contents: Contents) {
     let Some(description) = contents.description.clone() else { return };
     let header = contents.header;
     if header.holds(Record::DESCRIPTION_KIND) && contents.records.is_empty() && contents.sweeps.is_empty() {
         return;
     }
-    let is_same = |other: &Description| {
-        (&other.name, &other.arch) == (&description.name, &description.arch)
-            && other.properties.get(HOST) == description.properties.get(HOST)
-    };
-    let Some(timeline) = timelines.iter_mut().find(|timeline| is_same(&timeline.description)) else {
+    let Some(timeline) = timelines.iter_mut().find(|timeline| is_same_device(&timeline.description, &description))
+    else {
         let columns: usize = timelines.iter().map(|timeline| timeline.description.column_count()).sum();
         if columns < MAX_COLUMNS && timelines.len() < MAX_DEVICES {
             let mut timeline = Timeline::new(description, header);

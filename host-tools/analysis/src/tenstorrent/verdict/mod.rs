@@ -14,6 +14,7 @@ mod scene;
 mod senders;
 mod stance;
 mod tell;
+mod waiters;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,6 +28,7 @@ use self::chain::Chain;
 pub use self::graph::{TraceError, trace};
 use self::scene::{Kernels, Scene};
 use self::stance::{Stance, Thread};
+pub(crate) use self::waiters::{Wait, waiters};
 use super::Card;
 
 #[derive(Debug, Default)]

@@ -1,1 +1,0 @@
-//! How a device went over time.

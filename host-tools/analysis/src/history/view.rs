@@ -1,0 +1,98 @@
+//! The verdict and the series joined, device by device.
+
+use serde::Serialize;
+use stallscope_model::system::{Device, Explanation, State};
+use stallscope_protocol::record::Mark;
+
+use super::grid::{self, Grid};
+use super::lane::Lane;
+use super::{Chart, History, Period, clock};
+use crate::replay::is_same_device;
+use crate::timeline::Timeline;
+use crate::{explain, hexagon};
+
+pub struct View<'a> {
+    pub explanation: Explanation,
+    /// In the order of their names, with numbers by their value.
+    pub devices: Vec<DeviceView<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct DeviceView<'a> {
+    pub name: String,
+    pub arch: String,
+    pub host: Option<String>,
+    pub state: State,
+    pub still_seconds: Option<f64>,
+    /// Why the agent let the device go. The rest is then as it last stood.
+    pub detached: Option<&'a str>,
+    pub grids: Vec<Grid<'a>>,
+    /// Sums over the device.
+    pub charts: Vec<Chart<'a>>,
+    pub registers: Vec<Chart<'a>>,
+    /// What its charts cover. `None` for a dump, which has no sweeps.
+    #[serde(skip)]
+    pub period: Option<Period>,
+    /// When the work that it owes last moved.
+    #[serde(skip)]
+    pub still_since_ns: Option<u64>,
+    #[serde(skip)]
+    pub timeline: &'a Timeline,
+}
+
+impl History {
+    pub fn view(&self) -> View<'_> {
+        let mut explanation = explain(&self.replay);
+        if self.replay.is_unfinished() {
+            explanation.notes.push("the incident has no end here: it is cut off, or still being written".to_owned());
+        }
+        let view = |device: &Device| {
+            let timeline = self.replay.timelines().iter().find(|timeline| is_of(device, timeline))?;
+            let lane = self.lanes.iter().find(|lane| is_same_device(&lane.description, &timeline.description));
+            Some(DeviceView::new(device, timeline, lane, &explanation))
+        };
+        let mut devices: Vec<_> = explanation.devices.iter().filter_map(view).collect();
+        devices.sort_by_cached_key(|device| (device.host.clone(), grid::natural(&device.name)));
+        View { explanation, devices }
+    }
+}
+
+/// A device's `arch` may be more exact than its description's, and a dump may have been adopted by another DSP.
+fn is_of(device: &Device, timeline: &Timeline) -> bool {
+    let outline = timeline.outline();
+    (&outline.name, &outline.host) == (&device.name, &device.host)
+        && (outline.arch == hexagon::ARCH) == (device.arch == hexagon::ARCH)
+}
+
+impl<'a> DeviceView<'a> {
+    fn new(device: &Device, timeline: &'a Timeline, lane: Option<&'a Lane>, explanation: &Explanation) -> Self {
+        let period = lane.and_then(|lane| lane.period);
+        let now_ns = period.map_or(0, |period| period.to_ns);
+        let totals = lane.into_iter().flat_map(|Lane { totals, .. }| {
+            [
+                ("making progress", &totals.moving, false),
+                ("owing work", &totals.owing, false),
+                ("queued", &totals.queued, false),
+                ("NOC requests", &totals.requests, true),
+            ]
+        });
+        let registers = lane.iter().flat_map(|lane| &lane.registers).filter_map(|charted| {
+            Chart::new(grid::within(&device.name, &charted.path), &charted.series, charted.is_rate, now_ns)
+        });
+        let still_ns = device.still_seconds.zip(timeline.still_since_ns()).map(|(_, since)| since);
+        Self {
+            name: device.name.clone(),
+            arch: device.arch.clone(),
+            host: device.host.clone(),
+            state: device.state,
+            still_seconds: device.still_seconds,
+            detached: timeline.mark(Mark::DETACHED).map(|mark| mark.label.as_str()),
+            grids: grid::grids(device, timeline, lane, &explanation.findings),
+            charts: totals.filter_map(|(name, series, is_rate)| Chart::new(name, series, is_rate, now_ns)).collect(),
+            registers: registers.collect(),
+            period,
+            still_since_ns: still_ns.map(|since| clock(&timeline.header, since)),
+            timeline,
+        }
+    }
+}
