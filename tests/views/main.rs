@@ -1,1 +1,11 @@
-//! End-to-end tests: views.
+//! `export` and `top`, each output read back by the program that it is meant for.
+
+mod browser;
+mod filters;
+mod html;
+mod names;
+mod recordings;
+#[allow(dead_code)]
+#[path = "../e2e/rigs.rs"]
+mod rigs;
+mod tables;

@@ -4,6 +4,7 @@ pub mod code;
 pub mod diff;
 pub mod explanation;
 pub mod export;
+mod figures;
 pub mod graph;
 pub mod html;
 pub mod integrity;

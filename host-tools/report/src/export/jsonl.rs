@@ -9,7 +9,7 @@ use stallscope_protocol::description::Kind;
 use stallscope_protocol::reader::Contents;
 use stallscope_protocol::sweep::Reading;
 
-use super::{Catalogue, Column, device_name};
+use super::{Names, device_name};
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -21,7 +21,8 @@ struct Line<'a> {
     values: Values<'a>,
 }
 
-struct Values<'a>(&'a [Column], &'a [Reading]);
+/// Each reading's path and kind, and the readings.
+struct Values<'a>(&'a [(String, Kind)], &'a [Reading]);
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -32,28 +33,27 @@ enum Value {
 
 impl Serialize for Values<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.1.iter().filter_map(|reading| {
-            let column = self.0.get(reading.column as usize)?;
-            let value =
-                |number| if column.kind == Kind::Pc { Value::Pc(Address(number)) } else { Value::Number(number) };
-            Some((&column.path, reading.value.map(value)))
+        serializer.collect_map(self.0.iter().zip(self.1).map(|((path, kind), reading)| {
+            let value = |number| if *kind == Kind::Pc { Value::Pc(Address(number)) } else { Value::Number(number) };
+            (path, reading.value.map(value))
         }))
     }
 }
 
 pub struct JsonLinesWriter<W> {
     out: W,
-    catalogue: Catalogue,
+    names: Names<(String, Kind)>,
+    line: Vec<u8>,
 }
 
 impl<W: Write> JsonLinesWriter<W> {
     pub fn new(out: W) -> Self {
-        Self { out, catalogue: Catalogue::default() }
+        Self { out, names: Names::default(), line: Vec::new() }
     }
 
     pub fn write(&mut self, contents: &Contents) -> io::Result<()> {
-        let columns = self.catalogue.columns(contents);
         for sweep in &contents.sweeps {
+            let columns = self.names.of(contents, sweep, |path, register| (path, register.kind));
             let line = Line {
                 time: contents.header.wall_time(sweep.start_ns).map(wall_clock_text),
                 monotonic_ns: sweep.start_ns,
@@ -62,8 +62,10 @@ impl<W: Write> JsonLinesWriter<W> {
                 sweep: sweep.number,
                 values: Values(columns, &sweep.readings),
             };
-            serde_json::to_writer(&mut self.out, &line)?;
-            self.out.write_all(b"\n")?;
+            self.line.clear();
+            serde_json::to_writer(&mut self.line, &line)?;
+            self.line.push(b'\n');
+            self.out.write_all(&self.line)?;
         }
         Ok(())
     }

@@ -1,42 +1,99 @@
-//! Sweeps as rows for other tools. A register is named by its path, such as `tt0/1,2/cb0.received`.
+//! Sweeps for other tools. A register is named by its path, such as `tt0/1,2/cb0.received`.
+//!
+//! Each writer takes a frame at a time. None keeps a name for every column, of which 32 cards have a million.
 
 mod csv;
 mod jsonl;
+mod parquet;
+mod perfetto;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
-use stallscope_protocol::description::{Description, Kind};
+use stallscope_analysis::history::Patterns;
+use stallscope_protocol::description::{Description, Register};
 use stallscope_protocol::reader::Contents;
+use stallscope_protocol::sweep::{Reading, Sweep};
 
 pub use self::csv::{CsvColumns, CsvWriter};
 pub use self::jsonl::JsonLinesWriter;
+pub use self::parquet::ParquetWriter;
+pub use self::perfetto::PerfettoWriter;
 
-struct Column {
-    path: String,
-    kind: Kind,
+/// Keeps the registers whose paths match.
+pub struct RegisterFilter {
+    patterns: Patterns,
+    /// By description and column, as far as any was asked about.
+    verdicts: HashMap<u64, Vec<Option<bool>>>,
 }
 
-/// The columns of each description met so far.
-#[derive(Default)]
-struct Catalogue(HashMap<u64, Vec<Column>>);
-
-impl Catalogue {
-    fn columns(&mut self, contents: &Contents) -> &[Column] {
-        let list = |description: &Description| {
-            let registers = description
-                .instances()
-                .flat_map(|instance| instance.block.registers.iter().map(move |register| (instance.name, register)));
-            registers
-                .map(|(instance, register)| Column {
-                    path: description.path(instance, &register.name),
-                    kind: register.kind,
-                })
-                .collect()
-        };
-        self.0
-            .entry(contents.header.description_hash)
-            .or_insert_with(|| contents.description.as_deref().map(list).unwrap_or_default())
+impl RegisterFilter {
+    pub fn new(patterns: Patterns) -> Self {
+        Self { patterns, verdicts: HashMap::new() }
     }
+
+    /// A sweep that read none of them goes too.
+    pub fn trim(&mut self, contents: &mut Contents) {
+        if !self.patterns.0.is_empty() {
+            let kept = contents.sweeps.iter().filter_map(|sweep| self.of(contents, sweep).map(Cow::into_owned));
+            contents.sweeps = kept.collect();
+        }
+    }
+
+    fn of<'a>(&mut self, contents: &Contents, sweep: &'a Sweep) -> Option<Cow<'a, Sweep>> {
+        if self.patterns.0.is_empty() {
+            return Some(Cow::Borrowed(sweep));
+        }
+        let description = contents.description.as_deref()?;
+        let verdicts = self.verdicts.entry(contents.header.description_hash).or_default();
+        let is_kept = |reading: &Reading| {
+            let matches = || column(description, reading.column).is_some_and(|(path, _)| self.patterns.matches(&path));
+            *slot(verdicts, reading).get_or_insert_with(matches)
+        };
+        let readings: Vec<_> = sweep.readings.iter().copied().filter(is_kept).collect();
+        (!readings.is_empty()).then_some(Cow::Owned(Sweep { readings, ..*sweep }))
+    }
+}
+
+/// A name for each reading of a sweep. They are made again only when a sweep reads other columns than the last.
+struct Names<T> {
+    description_hash: u64,
+    columns: Vec<u32>,
+    names: Vec<T>,
+}
+
+impl<T> Default for Names<T> {
+    fn default() -> Self {
+        Self { description_hash: 0, columns: Vec::new(), names: Vec::new() }
+    }
+}
+
+impl<T> Names<T> {
+    fn of(&mut self, contents: &Contents, sweep: &Sweep, name: impl Fn(String, &Register) -> T) -> &[T] {
+        let columns = || sweep.readings.iter().map(|reading| reading.column);
+        if self.description_hash != contents.header.description_hash || !columns().eq(self.columns.iter().copied()) {
+            let known =
+                sweep.readings.iter().map_while(|reading| column(contents.description.as_deref()?, reading.column));
+            self.names = known.map(|(path, register)| name(path, register)).collect();
+            (self.description_hash, self.columns) = (contents.header.description_hash, columns().collect());
+        }
+        &self.names
+    }
+}
+
+/// A column's path and its register.
+fn column(description: &Description, column: u32) -> Option<(String, &Register)> {
+    let (instance, index) = description.locate(column as usize)?;
+    let register = &instance.block.registers[index];
+    Some((description.path(instance.name, &register.name), register))
+}
+
+/// A reading's place in a table by column, which grows to hold it.
+fn slot<'a, T: Clone + Default>(table: &'a mut Vec<T>, reading: &Reading) -> &'a mut T {
+    if table.len() <= reading.column as usize {
+        table.resize(reading.column as usize + 1, T::default());
+    }
+    &mut table[reading.column as usize]
 }
 
 fn device_name(contents: &Contents) -> &str {

@@ -1,15 +1,20 @@
 //! Finding and reading the files that a command is pointed at.
 
+mod scan;
+mod seek;
+mod source;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use stallscope_analysis::integrity::{CountingReader, Integrity, check_readable};
+use stallscope_analysis::integrity::Integrity;
 use stallscope_analysis::{Replay, import};
 use stallscope_protocol::FILE_EXTENSION;
 use stallscope_protocol::control::INCIDENT_DIRECTORY;
 use stallscope_protocol::frame;
 use stallscope_protocol::reader::Contents;
 
+pub use self::source::{Dumps, Reading, Selection, Source};
 use crate::io;
 
 /// The file itself, or every recording under a directory. The agent's names sort oldest first.
@@ -60,14 +65,8 @@ fn each_file(path: &Path, files: &[PathBuf], mut visit: impl FnMut(&str, &[u8]) 
 /// Gives every readable frame of `files`, which [`files_at`] found at `path`. A file that was named must be a
 /// recording; in a directory, one that is not counts as damage.
 pub fn read(path: &Path, files: &[PathBuf], mut visit: impl FnMut(&Contents) -> Result<()>) -> Result<Integrity> {
-    let mut reader = CountingReader::default();
-    each_file(path, files, |name, bytes| {
-        if !path.is_dir() {
-            check_readable(bytes).with_context(|| name.to_owned())?;
-        }
-        reader.read(name, bytes).try_for_each(|contents| visit(&contents))
-    })?;
-    Ok(reader.integrity)
+    let source = if path.is_dir() { Source::listed(files) } else { Source::open(path, Dumps::Refused)? };
+    source.read(&Selection::ALL, |contents| visit(&contents))
 }
 
 /// Recordings and foreign dumps alike. An agent's directory stands for its newest incident.

@@ -1,0 +1,84 @@
+//! The options that choose part of a recording.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail};
+use stallscope_analysis::history::{Patterns, Period};
+use stallscope_protocol::user_input::parse_duration;
+
+use crate::commands::UsageError;
+use crate::recordings::{Selection, Source};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub struct Filters {
+    /// From this time on: such as 2026-12-25T12:00:00Z, or such as 1m for that long before the last sweep
+    #[arg(long, value_name = "TIME", value_parser = Time::parse)]
+    since: Option<Time>,
+    /// Up to this time, written in the same way
+    #[arg(long, value_name = "TIME", value_parser = Time::parse)]
+    until: Option<Time>,
+    /// Only this device, such as tt0 or 'gpu*'; it may be repeated
+    #[arg(long, value_name = "NAME")]
+    device: Vec<String>,
+    /// Only this register: its path or the end of it, such as 'cb0.*' or '1,2/*'; it may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    register: Vec<String>,
+}
+
+impl Filters {
+    pub fn has_period(&self) -> bool {
+        self.since.or(self.until).is_some()
+    }
+
+    pub fn registers(&self) -> Patterns {
+        Patterns(self.register.clone())
+    }
+
+    pub fn selection(&self, source: &Source) -> Result<Selection> {
+        let end_ns = if self.has_period() { source.period()?.map_or(0, |period| period.to_ns) } else { 0 };
+        let [since, until] = [self.since, self.until].map(|time| time.map(|time| time.resolve(end_ns)));
+        if since.zip(until).is_some_and(|(since, until)| since > until) {
+            bail!(UsageError("--since is later than --until; a duration counts back from the last sweep".to_owned()));
+        }
+        // A time is printed to the microsecond, and means all of that microsecond.
+        let to_ns = until.map_or(u64::MAX, |until| until.saturating_add(999));
+        Ok(Selection { period: Period { from_ns: since.unwrap_or(0), to_ns }, devices: Patterns(self.device.clone()) })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Time {
+    At(u64),
+    BeforeEnd(u64),
+}
+
+impl Time {
+    /// RFC 3339, in UTC unless it has an offset, or a duration.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let nanoseconds = |duration: Duration| duration.as_nanos().try_into().unwrap_or(u64::MAX);
+        let parsed = parse_duration(text).map(|before| Self::BeforeEnd(nanoseconds(before))).ok().or_else(|| {
+            Some(Self::At(nanoseconds(timestamp(text.trim())?.duration_since(SystemTime::UNIX_EPOCH).ok()?)))
+        });
+        parsed.ok_or_else(|| "write a time like 2026-12-25T12:00:00Z, or a duration like 90s or 5m".to_owned())
+    }
+
+    pub fn resolve(self, end_ns: u64) -> u64 {
+        match self {
+            Self::At(at_ns) => at_ns,
+            Self::BeforeEnd(before_ns) => end_ns.saturating_sub(before_ns),
+        }
+    }
+}
+
+fn timestamp(text: &str) -> Option<SystemTime> {
+    let split = text.len().checked_sub("+00:00".len()).and_then(|at| text.split_at_checked(at));
+    let Some((local, offset)) = split.filter(|(_, offset)| offset.starts_with(['+', '-']) && offset.contains(':'))
+    else {
+        return humantime::parse_rfc3339_weak(text).ok();
+    };
+    let (hours, minutes) = offset[1..].split_once(':')?;
+    let distance = Duration::from_secs(hours.parse::<u64>().ok()? * 3600 + minutes.parse::<u64>().ok()? * 60);
+    let local = humantime::parse_rfc3339_weak(local).ok()?;
+    if offset.starts_with('+') { local.checked_sub(distance) } else { local.checked_add(distance) }
+}

@@ -1,0 +1,115 @@
+//! Finding a time in a file from a few of its frame headers.
+//!
+//! An agent writes frames in nearly the order of their times. So what lies between two frames of one stream lies
+//! between their times too, give or take [`SLACK_NS`], and need not be read to be passed over.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+
+use stallscope_analysis::history::Period;
+use stallscope_protocol::frame::{self, HEADER_BYTES, Header};
+use stallscope_protocol::record::Record;
+
+use super::scan::read_range;
+
+/// Between two signposts. It is also the size of a segment of the history.
+const STRIDE_BYTES: u64 = 4 << 20;
+const WINDOW_BYTES: Range<u64> = 8 << 10..64 << 10;
+/// An incident may copy a device's lead-up, by default 70 s of it, after newer frames of another.
+const SLACK_NS: u64 = 120_000_000_000;
+const SWEEPS_KIND: u32 = 2;
+
+#[derive(Clone, Copy)]
+struct Signpost {
+    offset: u64,
+    /// Of the first frame from here on, or at the end of the file the last. Descriptions keep their first time.
+    header: Option<Header>,
+}
+
+/// The first is at the start of the file, the last at its end, and the others at frames.
+pub struct Signposts(Vec<Signpost>);
+
+impl Signposts {
+    pub fn of(file: &File, length: u64) -> io::Result<Self> {
+        let is_dated = |header: &Header| !header.holds(Record::DESCRIPTION_KIND);
+        let first = find(file, 0..length.min(STRIDE_BYTES), Direction::Forward, is_dated)?;
+        let mut posts = vec![Signpost { offset: 0, header: first.map(|(_, header)| header) }];
+        for start in (1..length / STRIDE_BYTES).map(|stride| stride * STRIDE_BYTES) {
+            let found = find(file, start..start + STRIDE_BYTES, Direction::Forward, is_dated)?;
+            posts.extend(found.map(|(offset, header)| Signpost { offset, header: Some(header) }));
+        }
+        let last = find(file, length.saturating_sub(STRIDE_BYTES)..length, Direction::Backward, is_dated)?;
+        posts.push(Signpost { offset: length, header: last.map(|(_, header)| header) });
+        Ok(Self(posts))
+    }
+
+    /// The time that the file covers, as far as they show it.
+    pub fn period(&self) -> Option<Period> {
+        self.0.iter().filter_map(|post| post.header.as_ref()).map(Period::of).reduce(Period::join)
+    }
+
+    /// When the last sweep of the file ended.
+    pub fn last_sweep_ns(&self, file: &File) -> io::Result<Option<u64>> {
+        let (length, has_sweeps) = (self.0.last().map_or(0, |post| post.offset), |it: &Header| it.holds(SWEEPS_KIND));
+        let last = find(file, 0..length, Direction::Backward, has_sweeps)?.map(|(_, header)| header);
+        let posted = self.0.iter().filter_map(|post| post.header).filter(has_sweeps);
+        Ok(posted.chain(last).map(|header| Period::of(&header).to_ns).max())
+    }
+
+    /// The parts of the file that may hold something of a period.
+    pub fn ranges(&self, period: Period) -> Vec<Range<u64>> {
+        let wide =
+            Period { from_ns: period.from_ns.saturating_sub(SLACK_NS), to_ns: period.to_ns.saturating_add(SLACK_NS) };
+        let mut ranges: Vec<Range<u64>> = Vec::new();
+        for pair in self.0.windows(2) {
+            let is_in_order = |(a, b): &(Header, Header)| a.stream == b.stream && a.sequence <= b.sequence;
+            let ends = pair[0].header.zip(pair[1].header).filter(is_in_order);
+            if ends.is_none_or(|(a, b)| Period::of(&a).join(Period::of(&b)).overlaps(wide)) {
+                match ranges.last_mut().filter(|last| last.end == pair[0].offset) {
+                    Some(last) => last.end = pair[1].offset,
+                    None => ranges.push(pair[0].offset..pair[1].offset),
+                }
+            }
+        }
+        ranges
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Forward,
+    Backward,
+}
+
+/// The nearest sound header that is wanted, and its offset.
+fn find(
+    file: &File,
+    mut range: Range<u64>,
+    direction: Direction,
+    is_wanted: impl Fn(&Header) -> bool,
+) -> io::Result<Option<(u64, Header)>> {
+    let (mut buffer, mut size, end) = (Vec::new(), WINDOW_BYTES.start, range.end);
+    while !range.is_empty() {
+        let step = size.min(range.end - range.start);
+        let (start, rest) = match direction {
+            Direction::Forward => (range.start, range.start + step..range.end),
+            Direction::Backward => (range.end - step, range.start..range.end - step),
+        };
+        read_range(file, start..end.min(start + step + HEADER_BYTES as u64), &mut buffer)?;
+        let headers = frame::frames(&buffer).filter_map(|item| match item {
+            Ok(frame) => Some((start + frame.offset as u64, frame.header)),
+            Err(damage) => Some((start + damage.offset as u64, damage.header?)),
+        });
+        let mut wanted = headers.filter(|(_, header)| is_wanted(header));
+        let nearest = match direction {
+            Direction::Forward => wanted.next(),
+            Direction::Backward => wanted.last(),
+        };
+        if nearest.is_some() {
+            return Ok(nearest);
+        }
+        (range, size) = (rest, (2 * size).min(WINDOW_BYTES.end));
+    }
+    Ok(None)
+}

@@ -1,0 +1,105 @@
+//! Owed work as slices: a tile's launches, and the stretches in which a queue holds anything.
+
+use std::io::Write;
+
+use stallscope_analysis::history::value_at;
+use stallscope_protocol::description::{Description, Instance, Role};
+use stallscope_protocol::sweep::Sweep;
+
+use super::folder;
+use super::trace::{Trace, Track};
+
+const MAX_WORKERS: usize = 4096;
+
+enum Sign {
+    /// The column that says so, and those that tell one launch from the next.
+    Owed {
+        column: usize,
+        run_id: Option<usize>,
+        launch_index: Option<usize>,
+    },
+    Queue {
+        produced: usize,
+        consumed: usize,
+        mask: u64,
+    },
+}
+
+struct Worker {
+    instance: String,
+    name: String,
+    sign: Sign,
+    /// The track of its open slice, and that launch's run id and index.
+    open: Option<(Track, [Option<u64>; 2])>,
+}
+
+#[derive(Default)]
+pub struct Launches(Vec<Worker>);
+
+impl Launches {
+    pub fn of(description: &Description) -> Self {
+        Self(description.instances().flat_map(|instance| workers(description, instance)).take(MAX_WORKERS).collect())
+    }
+
+    pub fn observe(&mut self, trace: &mut Trace<impl Write>, device: Track, sweep: &Sweep, at_ns: u64) {
+        let read = |column: usize| value_at(&sweep.readings, column);
+        for worker in self.0.iter_mut().take_while(|_| !sweep.readings.is_empty()) {
+            let (owes, launch) = match worker.sign {
+                Sign::Owed { column, run_id, launch_index } => {
+                    (read(column).map(|owed| owed != 0), [run_id, launch_index].map(|column| read(column?)))
+                }
+                Sign::Queue { produced, consumed, mask } => {
+                    (read(produced).zip(read(consumed)).map(|(a, b)| a.wrapping_sub(b) & mask != 0), [None; 2])
+                }
+            };
+            match owes {
+                Some(false) => worker.close(trace, at_ns),
+                Some(true) if worker.open.is_none_or(|(_, open)| open != launch) => {
+                    let name = match (&worker.sign, launch) {
+                        (Sign::Queue { .. }, _) => "pending".to_owned(),
+                        (_, [Some(run_id), _]) => format!("launch {run_id}"),
+                        _ => "launch".to_owned(),
+                    };
+                    let folder = folder(trace, device, &worker.instance);
+                    let track = trace.track(Some(folder), &worker.name);
+                    trace.begin(track, at_ns, &name, &[]);
+                    worker.open = Some((track, launch));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn close(&mut self, trace: &mut Trace<impl Write>, at_ns: u64) {
+        self.0.iter_mut().for_each(|worker| worker.close(trace, at_ns));
+    }
+}
+
+impl Worker {
+    fn close(&mut self, trace: &mut Trace<impl Write>, at_ns: u64) {
+        if let Some((track, _)) = self.open.take() {
+            trace.end(track, at_ns);
+        }
+    }
+}
+
+fn workers(description: &Description, instance: Instance) -> Vec<Worker> {
+    let Instance { block, first_column, .. } = instance;
+    let worker = |part: &str, what: &str, sign| Worker {
+        instance: instance.name.to_owned(),
+        name: format!("{} {what}", description.path(instance.name, part)),
+        sign,
+        open: None,
+    };
+    let named = |name: &str| Some(first_column + block.registers.iter().position(|register| register.name == name)?);
+    let owed = block.registers.iter().position(|register| register.role == Role::Owed).map(|index| {
+        let sign =
+            Sign::Owed { column: first_column + index, run_id: named("run_id"), launch_index: named("launch_index") };
+        worker("", "launches", sign)
+    });
+    let queues = block.queues.iter().filter(|queue| queue.independent).map(|queue| {
+        let [produced, consumed] = [queue.produced, queue.consumed].map(|index| first_column + index as usize);
+        worker(&queue.name, "work", Sign::Queue { produced, consumed, mask: block.queue_mask(queue) })
+    });
+    owed.into_iter().chain(queues).collect()
+}

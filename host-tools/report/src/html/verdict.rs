@@ -1,0 +1,133 @@
+//! The findings, the wait chain and the units by PC.
+
+use maud::{Markup, html};
+use stallscope_analysis::history::{DeviceView, Waiter};
+use stallscope_model::finding::Finding;
+use stallscope_model::system::{Explanation, Group};
+
+use super::{badge, more, text};
+use crate::figures;
+
+const MAX_FINDINGS: usize = 12;
+const MAX_LINES: usize = 24;
+const DEVICES_NAMED: usize = 4;
+
+/// `devices` has the gravest first.
+pub(super) fn verdict(explanation: &Explanation, devices: &[&DeviceView], gaps: &[String]) -> Markup {
+    let alike: Vec<_> = devices.iter().filter(|device| device.state == explanation.state).collect();
+    let names: Vec<_> = alike.iter().take(DEVICES_NAMED).map(|device| text(&device.name)).collect();
+    let notes: Vec<_> = gaps.iter().chain(&explanation.notes).collect();
+    html! {
+        h1 {
+            (badge(explanation.state.name())) " " (names.join(", "))
+            @if alike.len() > names.len() { " and " (alike.len() - names.len()) " more" }
+            @if devices.is_empty() { "No device's records can be read" }
+        }
+        @if let Some(device) = alike.first() {
+            p.quiet {
+                (text(&device.arch))
+                @if let Some(host) = &device.host { " on " (text(host)) }
+                @if let Some(seconds) = device.still_seconds { " · no progress for " (figures::duration(seconds)) }
+                @if let Some(since) = device.still_since_ns { ", since " (figures::moment(since)) " UTC" }
+                @if !explanation.findings.is_empty() { " · fingerprint " code { (explanation.fingerprint) } }
+            }
+        }
+        @for (index, finding) in explanation.findings.iter().take(MAX_FINDINGS).enumerate() {
+            @if index == 0 {
+                div.finding { p.summary { (label(finding)) (text(&finding.summary)) } (facts(finding)) }
+            } @else {
+                details { summary { (label(finding)) (text(&finding.summary)) } (facts(finding)) }
+            }
+        }
+        (more(explanation.findings.len().saturating_sub(MAX_FINDINGS), "findings"))
+        @if !notes.is_empty() {
+            ul.notes { @for note in notes.iter().take(MAX_LINES) { li { (text(note)) } } }
+            (more(notes.len().saturating_sub(MAX_LINES), "notes"))
+        }
+    }
+}
+
+fn label(finding: &Finding) -> Markup {
+    html! { span.kind { (finding.kind.name()) " · " (finding.confidence.name()) } " " }
+}
+
+fn facts(finding: &Finding) -> Markup {
+    let named = [("unit", &finding.unit), ("resource", &finding.resource), ("suspect", &finding.suspect)];
+    html! {
+        dl {
+            @for (name, value) in named {
+                @if let Some(value) = value { dt { (name) } dd { code { (text(value)) } } }
+            }
+            @if finding.victims > 0 { dt { "victims" } dd { (finding.victims) } }
+            @if !finding.also_on.is_empty() {
+                dt { "same on" }
+                dd {
+                    (finding.also_on.len()) " more: "
+                    @for place in finding.also_on.iter().take(MAX_LINES) { code { (text(place)) } " " }
+                    @if finding.also_on.len() > MAX_LINES { "…" }
+                }
+            }
+            @if !finding.evidence.is_empty() {
+                dt { "evidence" }
+                dd {
+                    @for line in finding.evidence.iter().take(MAX_LINES) { div { (text(line)) } }
+                    (more(finding.evidence.len().saturating_sub(MAX_LINES), "lines"))
+                }
+            }
+            @if !finding.advice.is_empty() { dt { "next step" } dd { strong { (text(&finding.advice)) } } }
+        }
+    }
+}
+
+pub(super) fn chain(root: &Waiter, explanation: &Explanation) -> Markup {
+    html! {
+        @if let Some(finding) = explanation.findings.first() {
+            ul.chain { (waiter(root, finding)) }
+            @if !root.waiters.is_empty() { p.quiet { "Each waits for the one that it hangs from." } }
+        }
+    }
+}
+
+fn waiter(unit: &Waiter, finding: &Finding) -> Markup {
+    let role = match Some(&unit.unit) {
+        name if name == finding.unit.as_ref() => "cause",
+        name if name == finding.suspect.as_ref() => "suspect",
+        _ => "victim",
+    };
+    html! {
+        li {
+            div class={ "link " (role) } {
+                span.role { (role) } code { (text(&unit.unit)) } div { (text(&unit.doing)) }
+            }
+            @if !unit.waiters.is_empty() || unit.omitted > 0 {
+                ul {
+                    @for behind in &unit.waiters { (waiter(behind, finding)) }
+                    @if unit.omitted > 0 { li { div.link { (unit.omitted) " more behind it" } } }
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn groups(groups: &[Group]) -> Markup {
+    html! {
+        @if !groups.is_empty() {
+            section #units {
+                h2 { "Busy units by PC" }
+                div.scroll { table {
+                    tr { th { "Units" } th { "PC" } th { "Instruction" } th { "The first" } th { "Source" } }
+                    @for group in groups.iter().take(MAX_LINES) {
+                        tr {
+                            td { (group.count) }
+                            td { code { (group.pc) } }
+                            td { code { (text(group.instruction.as_deref().unwrap_or_default())) } }
+                            td { code { (text(&group.unit)) } }
+                            td { (text(group.source.as_deref().unwrap_or_default())) }
+                        }
+                    }
+                } }
+                (more(groups.len().saturating_sub(MAX_LINES), "PCs"))
+            }
+        }
+    }
+}
