@@ -1,13 +1,14 @@
 //! Which devices this host has now.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use stallscope_protocol::control::{DeviceState, DeviceStatus};
 
 use crate::config::Config;
-use crate::driver::Driver;
+use crate::driver::{Driver, Fault};
 use crate::sysroot::Sysroot;
 use crate::{amdgpu, hexagon, tenstorrent, window};
 
@@ -26,6 +27,17 @@ pub struct Found {
     pub driver: Box<dyn Driver>,
     /// Whether a Tenstorrent reset notice concerns it.
     pub heeds_resets: bool,
+}
+
+/// One agent owns a device, by a lock on its sysfs directory: that writes nothing, and is no handle on the device.
+pub fn lock_device(directory: &Path, noun: &str) -> Result<File, Fault> {
+    let failed = |error| Fault::Failed(format!("cannot lock {}: {error}", directory.display()));
+    let lock = File::open(directory).map_err(failed)?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => Err(Fault::Unavailable(format!("another agent owns this {noun}"))),
+        Err(TryLockError::Error(error)) => Err(failed(error)),
+    }
 }
 
 /// One look at the host. Devices are told apart by a key, since their numbers change when the kernel probes them again.

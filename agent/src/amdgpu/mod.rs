@@ -23,7 +23,7 @@ mod timeouts;
 mod user_queues;
 mod work;
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 
 pub use config::AmdgpuConfig;
 use stallscope_protocol::amdgpu::schema::ARCH;
@@ -32,7 +32,7 @@ use stallscope_protocol::sweep::{Depth, Reading};
 
 use self::attached::Attached;
 use self::paths::Paths;
-use crate::discovery::{Found, Host, Survey};
+use crate::discovery::{Found, Host, Survey, lock_device};
 use crate::doctor::{Check, Trial};
 use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Progress};
 
@@ -63,16 +63,6 @@ pub fn survey(host: &Host, survey: &mut Survey) {
 }
 
 impl Gpu {
-    fn take_lock(&self) -> Result<File, Fault> {
-        let failed = |error| Fault::Failed(format!("cannot lock {}: {error}", self.paths.device.display()));
-        let directory = File::open(&self.paths.device).map_err(failed)?;
-        match directory.try_lock() {
-            Ok(()) => Ok(directory),
-            Err(TryLockError::WouldBlock) => Err(Fault::Unavailable("another agent owns this GPU".to_owned())),
-            Err(TryLockError::Error(error)) => Err(failed(error)),
-        }
-    }
-
     fn attached(&mut self) -> Result<&mut Attached, Fault> {
         self.attached.as_mut().ok_or(Fault::Changed)
     }
@@ -81,7 +71,7 @@ impl Gpu {
 impl Driver for Gpu {
     fn attach(&mut self, now_ns: u64) -> Result<Attachment, Fault> {
         self.detach();
-        self.lock = Some(self.take_lock()?);
+        self.lock = Some(lock_device(&self.paths.device, "GPU")?);
         let (attached, attachment) = Attached::new(&self.host, &self.paths, now_ns)?;
         self.attached = Some(attached);
         Ok(attachment)

@@ -72,9 +72,7 @@ pub fn default_directory() -> PathBuf {
 
 /// Records until SIGTERM or SIGINT, then flushes. Call it before the process has other threads.
 pub fn run(options: &Options) -> Result<(), AgentError> {
-    let _ = env_logger::Builder::from_env(env_logger::Env::new().filter_or("STALLSCOPE_LOG", "info"))
-        .format_target(false)
-        .try_init();
+    crate::init_logging();
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
     let signals = signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC));
     let signals = signals.map_err(|error| AgentError::System(error.into()))?;
