@@ -1,14 +1,15 @@
 //! Which devices this host has now.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stallscope_protocol::control::{DeviceState, DeviceStatus};
+use stallscope_protocol::control::{DeviceState, DeviceStatus, OutOfReach};
 
 use crate::config::Config;
 use crate::driver::{Driver, Fault};
+use crate::reach::Reach;
 use crate::sysroot::Sysroot;
 use crate::{amdgpu, hexagon, tenstorrent, window};
 
@@ -40,56 +41,123 @@ pub fn lock_device(directory: &Path, noun: &str) -> Result<File, Fault> {
     }
 }
 
+#[derive(Clone, Copy, Default)]
+pub enum Family {
+    #[default]
+    Window,
+    Tenstorrent,
+    Amdgpu,
+    Hexagon,
+}
+
+#[derive(Clone)]
+struct Known {
+    family: Family,
+    name: String,
+}
+
+impl Known {
+    /// Whether its driver or its sampler reads anything that differs.
+    fn is_concerned(&self, old: &Config, new: &Config) -> bool {
+        let general = |config: &Config| (config.stall_after, config.profile, config.read_only);
+        match self.family {
+            Family::Window => {
+                old.stall_after != new.stall_after || old.window_named(&self.name) != new.window_named(&self.name)
+            }
+            Family::Tenstorrent => general(old) != general(new) || old.tenstorrent != new.tenstorrent,
+            Family::Amdgpu => general(old) != general(new) || old.amdgpu != new.amdgpu,
+            Family::Hexagon => old.hexagon != new.hexagon,
+        }
+    }
+}
+
 /// One look at the host. Devices are told apart by a key, since their numbers change when the kernel probes them again.
 #[derive(Default)]
 pub struct Survey {
-    known: BTreeSet<String>,
-    present: BTreeSet<String>,
+    /// Those of the last look that this one has not met yet.
+    earlier: BTreeMap<String, Known>,
+    present: BTreeMap<String, Known>,
+    /// Whose turn it is.
+    family: Family,
     pub added: Vec<(String, Found)>,
     pub not_observed: Vec<DeviceStatus>,
+    /// By key, for each device that is present.
+    pub out_of_reach: BTreeMap<String, Vec<OutOfReach>>,
 }
 
 impl Survey {
     /// `make` is called only for a device that is new.
     pub fn present(&mut self, key: String, make: impl FnOnce() -> Found) {
-        if self.present.insert(key.clone()) && !self.known.contains(&key) {
-            self.added.push((key, make()));
+        if self.present.contains_key(&key) {
+            return;
         }
+        let known = self.earlier.remove(&key).unwrap_or_else(|| {
+            let found = make();
+            let known = Known { family: self.family, name: found.name.clone() };
+            self.added.push((key.clone(), found));
+            known
+        });
+        self.present.insert(key, known);
     }
 
     pub fn cannot_observe(&mut self, name: String, why: String) {
-        self.not_observed.push(DeviceStatus {
-            name,
-            state: DeviceState::NotObserved,
-            detail: why,
-            ..DeviceStatus::default()
-        });
+        self.cannot_reach(name, why, None);
+    }
+
+    /// As [`Self::cannot_observe`], with the privilege that would help.
+    pub fn cannot_reach(&mut self, name: String, why: String, gap: Option<OutOfReach>) {
+        let (state, out_of_reach) = (DeviceState::NotObserved, Vec::from_iter(gap));
+        self.not_observed.push(DeviceStatus { name, state, detail: why, out_of_reach, ..DeviceStatus::default() });
     }
 
     pub fn is_present(&self, key: &str) -> bool {
-        self.present.contains(key)
+        self.present.contains_key(key)
+    }
+
+    fn of(&mut self, family: Family) -> &mut Self {
+        self.family = family;
+        self
     }
 }
 
 pub struct Discovery {
     host: Host,
-    known: BTreeSet<String>,
+    known: BTreeMap<String, Known>,
     cards: tenstorrent::Surveyor,
+    reach: Reach,
 }
 
 impl Discovery {
     pub fn new(host: Host) -> Self {
-        Self { host, known: BTreeSet::new(), cards: tenstorrent::Surveyor::default() }
+        Self { host, known: BTreeMap::new(), cards: tenstorrent::Surveyor::default(), reach: Reach::default() }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.host.config
+    }
+
+    /// Gives the keys of the devices whose settings have changed.
+    pub fn reconfigure(&mut self, config: Arc<Config>) -> Vec<String> {
+        let old = std::mem::replace(&mut self.host.config, config);
+        let concerned = self.known.iter().filter(|(_, known)| known.is_concerned(&old, &self.host.config));
+        concerned.map(|(key, _)| key.clone()).collect()
+    }
+
+    /// The next survey finds this device anew.
+    pub fn forget(&mut self, key: &str) {
+        self.known.remove(key);
     }
 
     /// Touches no device.
     pub fn survey(&mut self) -> Survey {
-        let mut survey = Survey { known: std::mem::take(&mut self.known), ..Survey::default() };
-        window::survey(&self.host, &mut survey);
-        self.cards.survey(&self.host, &mut survey);
-        amdgpu::survey(&self.host, &mut survey);
-        hexagon::survey(&self.host, &mut survey);
+        let mut survey = Survey { earlier: std::mem::take(&mut self.known), ..Survey::default() };
+        window::survey(&self.host, survey.of(Family::Window));
+        self.cards.survey(&self.host, survey.of(Family::Tenstorrent));
+        amdgpu::survey(&self.host, survey.of(Family::Amdgpu));
+        hexagon::survey(&self.host, survey.of(Family::Hexagon));
         self.known = survey.present.clone();
+        let gaps = |known: &Known| self.reach.gaps(&self.host, known.family, &known.name);
+        survey.out_of_reach = self.known.iter().map(|(key, known)| (key.clone(), gaps(known))).collect();
         survey
     }
 }

@@ -6,14 +6,16 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use stallscope_protocol::control::{DeviceState, DeviceStatus, Request, Response};
+use stallscope_protocol::control::{DeviceState, DeviceStatus, OutOfReach, Request, Response};
 use stallscope_protocol::sweep::Depth;
 
 use crate::clock::Clock;
+use crate::control::client::ClientError;
 use crate::daemon::{Options, default_directory};
 use crate::discovery::{Discovery, Host};
 use crate::driver::{Driver, Fault};
 use crate::error::AgentError;
+use crate::reach::{KERNEL_LOG, REGISTERS};
 pub use crate::tenstorrent::{FirstContact, FirstContactStep};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -45,6 +47,23 @@ impl Check {
     pub(crate) fn failed(subject: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { outcome: Outcome::Failed, ..Self::limited(subject, detail, fix) }
     }
+
+    /// As it is unless it is out of the agent's reach.
+    pub(crate) fn kernel_log() -> Self {
+        Self::ok(KERNEL_LOG, "it can be read")
+    }
+}
+
+/// What is out of reach takes the place of the check that it is about. A failure keeps its own cause.
+fn with_gaps(mut checks: Vec<Check>, gaps: &[OutOfReach]) -> Vec<Check> {
+    for OutOfReach { subject, detail, fix } in gaps {
+        match checks.iter_mut().find(|check| check.subject == subject) {
+            Some(check) if check.outcome == Outcome::Failed => check.fix = Some(fix.clone()),
+            Some(check) => *check = Check::limited(check.subject, detail, fix),
+            None => checks.push(Check::limited("privileges", detail, fix)),
+        }
+    }
+    checks
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -58,6 +77,8 @@ pub struct DeviceReport {
 pub struct Report {
     /// The process id of the agent that records into the directory, if one does.
     pub agent: Option<u32>,
+    /// Why an agent that may be there could not be asked.
+    pub agent_error: Option<String>,
     pub devices: Vec<DeviceReport>,
 }
 
@@ -91,11 +112,11 @@ impl Trial {
                 (Outcome::Failed, self.detail.clone())
             }
             DeviceState::Waiting => (Outcome::Limited, format!("not tried: {}", self.detail)),
-            DeviceState::Paused => return Check::limited("registers", "the agent is paused", "stallscope resume"),
+            DeviceState::Paused => return Check::limited(REGISTERS, "the agent is paused", "stallscope resume"),
             _ if self.detail.is_empty() => (Outcome::Ok, "they can be read".to_owned()),
             _ => (Outcome::Limited, format!("they can be read, but {}", self.detail)),
         };
-        Check { subject: "registers", outcome, detail, fix: None }
+        Check { subject: REGISTERS, outcome, detail, fix: None }
     }
 }
 
@@ -104,29 +125,33 @@ pub(crate) fn host(options: &Options) -> Result<Host, AgentError> {
     Ok(Host { config: Arc::new(options.load_config()?), sysroot: options.sysroot()?, directory })
 }
 
+/// The privileges that count are those of the running agent, if there is one, and else this process's.
 pub fn examine(options: &Options) -> Result<Report, AgentError> {
     let host = host(options)?;
-    let running = match crate::ask(&host.directory, &Request::Status) {
-        Ok(Response::Status(status)) => Some(status),
-        _ => None,
+    let (running, agent_error) = match crate::ask(&host.directory, &Request::Status) {
+        Ok(Response::Status(status)) => (Some(status), None),
+        Ok(_) | Err(ClientError::NotRunning(_)) => (None, None),
+        Err(error) => (None, Some(error.to_string())),
     };
     let watched = running.as_ref().map_or(&[][..], |status| &status.devices);
     let survey = Discovery::new(host).survey();
     let mut devices = Vec::new();
-    for (_, mut found) in survey.added {
+    for (key, mut found) in survey.added {
         let status = watched.iter().find(|device| device.name == found.name);
         let trial = status.map_or_else(|| Trial::run(&mut *found.driver), Trial::of);
-        devices.push(DeviceReport { checks: found.driver.diagnose(&trial), name: found.name, arch: found.arch });
+        let gaps = status.map_or(&survey.out_of_reach[&key], |status| &status.out_of_reach);
+        let checks = with_gaps(found.driver.diagnose(&trial), gaps);
+        devices.push(DeviceReport { checks, name: found.name, arch: found.arch });
     }
-    // The running agent may have a configuration that this process was not given.
-    for status in survey.not_observed.iter().chain(watched) {
+    // The running agent may have a configuration or a privilege that this process was not given.
+    for status in watched.iter().chain(&survey.not_observed) {
         if devices.iter().all(|device| device.name != status.name) {
             devices.push(DeviceReport {
                 name: status.name.clone(),
                 arch: status.arch.clone(),
-                checks: vec![Trial::of(status).check()],
+                checks: with_gaps(vec![Trial::of(status).check()], &status.out_of_reach),
             });
         }
     }
-    Ok(Report { agent: running.map(|status| status.pid), devices })
+    Ok(Report { agent: running.map(|status| status.pid), agent_error, devices })
 }

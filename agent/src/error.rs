@@ -1,9 +1,10 @@
 use std::io;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use crate::config::ConfigError;
 
-/// Why the agent cannot start.
+/// Why the agent cannot start, or cannot take a new configuration.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum AgentError {
@@ -13,6 +14,8 @@ pub enum AgentError {
     DirectoryInUse(PathBuf),
     #[error("cannot use {}: {cause}", .path.display())]
     Path { path: PathBuf, cause: io::Error },
+    #[error("cannot serve metrics at {address}: {cause}")]
+    Metrics { address: SocketAddr, cause: io::Error },
     #[error("cannot start: {0}")]
     System(io::Error),
 }

@@ -20,6 +20,7 @@ mod kernel_log;
 mod logging;
 mod metrics;
 mod mmio;
+mod reach;
 mod recorder;
 mod sampler;
 mod stepped;
@@ -30,7 +31,7 @@ mod window;
 
 pub use config::{Config, ConfigError};
 pub use control::client::{ClientError, ask};
-pub use daemon::{Options, default_directory, run};
+pub use daemon::{Arguments, Options, default_directory, run};
 pub use error::AgentError;
 pub use logging::init_logging;
 pub use stepped::Stepped;

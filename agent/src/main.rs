@@ -7,11 +7,11 @@ use clap::Parser;
 #[command(name = "stallscope-agent", version)]
 struct Cli {
     #[command(flatten)]
-    options: stallscope_agent::Options,
+    arguments: stallscope_agent::Arguments,
 }
 
 fn main() -> ExitCode {
-    match stallscope_agent::run(&Cli::parse().options) {
+    match Cli::parse().arguments.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("stallscope-agent: {error}");

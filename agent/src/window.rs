@@ -32,7 +32,7 @@ struct WindowDriver {
 
 pub fn survey(host: &Host, survey: &mut Survey) {
     for (position, config) in host.config.window.iter().enumerate() {
-        survey.present(format!("window {position}"), || {
+        survey.present(format!("window {}", config.name(position)), || {
             let driver = Box::new(WindowDriver::new(config.name(position), config, &host.sysroot));
             Found { name: config.name(position), arch: ARCH.to_owned(), driver, heeds_resets: false }
         });

@@ -1,5 +1,6 @@
 //! The control socket: one line of JSON each way, then the connection closes.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,7 @@ pub enum Request {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[expect(clippy::large_enum_variant, reason = "there is one a connection")]
 pub enum Response {
     Status(Status),
     Captured(Captured),
@@ -52,6 +54,31 @@ pub struct Status {
     /// The current one of each job.
     pub phases: Vec<Phase>,
     pub uplink: Option<UplinkStatus>,
+    pub hooks: HookStatus,
+    /// Where Prometheus metrics are served.
+    pub metrics_address: Option<SocketAddr>,
+    /// How often the configuration has been read again, whether or not it was taken.
+    pub reloads: u64,
+    /// Why the last reload was refused, until one is taken.
+    pub config_error: Option<String>,
+}
+
+/// The runs of hooks since the agent started.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HookStatus {
+    pub succeeded: u64,
+    pub failed: u64,
+    pub last_error: Option<String>,
+}
+
+/// Something that the agent lacks the privilege to read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OutOfReach {
+    pub subject: String,
+    pub detail: String,
+    pub fix: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,6 +93,7 @@ pub struct DeviceStatus {
     pub still_seconds: Option<f64>,
     pub sweeps: u64,
     pub lost_sweeps: u64,
+    pub out_of_reach: Vec<OutOfReach>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +116,21 @@ pub enum DeviceState {
 }
 
 impl DeviceState {
+    pub const ALL: [Self; 8] = [
+        Self::Waiting,
+        Self::Idle,
+        Self::Running,
+        Self::Standstill,
+        Self::Failed,
+        Self::Unreadable,
+        Self::Paused,
+        Self::NotObserved,
+    ];
+
+    pub fn is_sampled(self) -> bool {
+        matches!(self, Self::Idle | Self::Running | Self::Standstill)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Waiting => "waiting",

@@ -7,11 +7,10 @@ use super::paths::Paths;
 use super::timeouts::{Engine, Timeouts};
 use crate::discovery::Host;
 use crate::doctor::{Check, Trial};
-use crate::kernel_log::KernelLog;
 use crate::sysroot::read_line;
 
 pub fn checks(host: &Host, paths: &Paths, trial: &Trial) -> Vec<Check> {
-    vec![generation(host, paths), trial.check(), lockdown(host), kernel_log(host), timeout(host)]
+    vec![generation(host, paths), trial.check(), lockdown(host), Check::kernel_log(), timeout(host)]
 }
 
 fn generation(host: &Host, paths: &Paths) -> Check {
@@ -35,17 +34,6 @@ fn lockdown(host: &Host) -> Check {
             "if you need either, boot without Secure Boot",
         ),
         _ => Check::ok("lockdown", "it is off"),
-    }
-}
-
-fn kernel_log(host: &Host) -> Check {
-    match KernelLog::follow(&host.sysroot) {
-        Ok(_) => Check::ok("kernel log", "it can be read"),
-        Err(error) => Check::limited(
-            "kernel log",
-            format!("/dev/kmsg: {error}, so a reset that leaves no devcoredump may go unseen"),
-            "give the agent CAP_SYSLOG and /dev/kmsg",
-        ),
     }
 }
 

@@ -24,6 +24,7 @@ mod user_queues;
 mod work;
 
 use std::fs::File;
+use std::io::ErrorKind;
 
 pub use config::AmdgpuConfig;
 use stallscope_protocol::amdgpu::schema::ARCH;
@@ -35,6 +36,7 @@ use self::paths::Paths;
 use crate::discovery::{Found, Host, Survey, lock_device};
 use crate::doctor::{Check, Trial};
 use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Progress};
+use crate::reach::{DropIn, REGISTERS};
 
 struct Gpu {
     host: Host,
@@ -51,8 +53,12 @@ pub fn survey(host: &Host, survey: &mut Survey) {
     for paths in Paths::all(&host.sysroot) {
         let name = paths.name();
         if let Err(error) = paths.fences.metadata() {
-            let file = paths.fences.display();
-            survey.cannot_observe(name, format!("{file}: {error}. An AMD GPU needs root and a mounted debugfs"));
+            let why = format!("{}: {error}", paths.fences.display());
+            if error.kind() == ErrorKind::PermissionDenied {
+                survey.cannot_reach(name, why, Some(DropIn::Amdgpu.lacking(REGISTERS, "debugfs may not be read")));
+            } else {
+                survey.cannot_observe(name, format!("{why}. An AMD GPU needs root and a mounted debugfs"));
+            }
             continue;
         }
         survey.present(format!("amdgpu {} {name}", paths.pci_address), || {

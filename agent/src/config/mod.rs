@@ -1,8 +1,11 @@
 //! The configuration file. Every key is optional; `docs/agent.md` lists them.
 
+mod hook;
 mod tenstorrent;
 mod window;
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,15 +13,18 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error as _};
 use stallscope_protocol::user_input::{self, TomlError};
 
+pub use hook::{CommandLine, HookConfig};
 pub use tenstorrent::{Group, TenstorrentConfig};
 pub use window::{RegisterKind, WindowConfig};
 
 use crate::amdgpu::AmdgpuConfig;
 use crate::hexagon::HexagonConfig;
+use crate::metrics::MetricsConfig;
 use crate::uplink::UplinkConfig;
 
 const MIN_STALL_AFTER: Duration = Duration::from_millis(10);
 const MIN_STORAGE_BYTES: u64 = 64 << 10;
+const MAX_FILE_MIB: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", .path.display())]
@@ -62,6 +68,8 @@ pub struct Config {
     pub(crate) amdgpu: AmdgpuConfig,
     pub(crate) hexagon: HexagonConfig,
     pub(crate) uplink: UplinkConfig,
+    pub(crate) metrics: MetricsConfig,
+    pub(crate) hook: Vec<HookConfig>,
     pub(crate) window: Vec<WindowConfig>,
 }
 
@@ -88,6 +96,8 @@ impl Default for Config {
             amdgpu: AmdgpuConfig::default(),
             hexagon: HexagonConfig::default(),
             uplink: UplinkConfig::default(),
+            metrics: MetricsConfig::default(),
+            hook: Vec::new(),
             window: Vec::new(),
         }
     }
@@ -111,6 +121,7 @@ impl Config {
         let directory = path.parent().unwrap_or(Path::new(""));
         window::check_all(&config.window, text).map_err(in_file)?;
         config.window.iter_mut().for_each(|window| window.path = directory.join(&window.path));
+        config.hook.iter_mut().for_each(|hook| hook.settle(directory));
         config.tenstorrent.load_layouts(directory)?;
         config.tenstorrent.check(text, config.read_only).map_err(in_file)?;
         config
@@ -121,10 +132,18 @@ impl Config {
             .map_err(|cause| ConfigError::new(path, cause))?;
         Ok(config)
     }
+
+    pub(crate) fn window_named(&self, name: &str) -> Option<&WindowConfig> {
+        self.window.iter().enumerate().find(|(position, window)| window.name(*position) == name).map(|found| found.1)
+    }
 }
 
 fn read_text(path: &Path) -> Result<String, ConfigError> {
-    let bytes = std::fs::read(path).map_err(|error| ConfigError::new(path, error))?;
+    let (limit, mut bytes) = (MAX_FILE_MIB << 20, Vec::new());
+    let read = File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| ConfigError::new(path, error))? > limit {
+        return Err(ConfigError::new(path, format!("it has more than {MAX_FILE_MIB} MiB, so it is no configuration")));
+    }
     String::from_utf8(bytes).map_err(|error| {
         let valid = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
         ConfigError::new(path, TomlError::at(&valid, valid.len(), "this is not UTF-8; save the file as UTF-8"))
@@ -142,7 +161,7 @@ fn storage_size<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
 }
 
 /// A rate in hertz, kept as the time between sweeps.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rate(pub Duration);
 
 impl<'de> Deserialize<'de> for Rate {

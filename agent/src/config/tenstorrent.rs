@@ -37,7 +37,7 @@ pub enum Group {
     Watcher,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct TileName(pub (u8, u8));
 
@@ -52,7 +52,7 @@ impl TryFrom<String> for TileName {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TenstorrentConfig {
     pub enabled: bool,

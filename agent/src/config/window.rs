@@ -8,7 +8,7 @@ use toml::Spanned;
 
 use super::Rate;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WindowConfig {
     name: Option<Spanned<String>>,
@@ -23,7 +23,7 @@ pub struct WindowConfig {
     pub queues: Vec<QueueConfig>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RegisterConfig {
     pub name: Spanned<String>,
@@ -35,7 +35,7 @@ pub struct RegisterConfig {
     pub bits: u8,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RegisterKind {
     Counter,
@@ -44,7 +44,7 @@ pub enum RegisterKind {
     Pc,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct QueueConfig {
     pub name: Spanned<String>,

@@ -1,8 +1,10 @@
 use std::io::{self, BufReader, Write};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nix::unistd::Group;
 use stallscope_protocol::control::{Request, Response, SOCKET_NAME};
 
 #[derive(Debug, thiserror::Error)]
@@ -10,6 +12,8 @@ use stallscope_protocol::control::{Request, Response, SOCKET_NAME};
 pub enum ClientError {
     #[error("no agent is running in {}; start one with `stallscope agent`, or name its directory with --dir", .0.display())]
     NotRunning(PathBuf),
+    #[error("the agent at {} is open only to the group {group}; use sudo, or join that group and log in again", .socket.display())]
+    Denied { socket: PathBuf, group: String },
     #[error("cannot talk to the agent at {}: {cause}", .socket.display())]
     Socket { socket: PathBuf, cause: io::Error },
 }
@@ -25,6 +29,16 @@ pub fn ask(directory: &Path, request: &Request) -> Result<Response, ClientError>
     };
     exchange().map_err(|cause| match cause.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => ClientError::NotRunning(directory.to_owned()),
+        io::ErrorKind::PermissionDenied => match group_of(&socket) {
+            Some(group) => ClientError::Denied { socket, group },
+            None => ClientError::Socket { socket, cause },
+        },
         _ => ClientError::Socket { socket, cause },
     })
+}
+
+/// Of the socket, or of the directory that hides it.
+fn group_of(socket: &Path) -> Option<String> {
+    let id = socket.ancestors().find_map(|path| path.metadata().ok())?.gid();
+    Some(Group::from_gid(id.into()).ok().flatten().map_or_else(|| id.to_string(), |group| group.name))
 }

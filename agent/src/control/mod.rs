@@ -1,5 +1,6 @@
 //! Both ends of the control socket.
 
+pub mod attendants;
 pub mod client;
 pub mod server;
 

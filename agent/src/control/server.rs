@@ -5,49 +5,45 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use stallscope_protocol::control::{MAX_REQUEST_BYTES, Request, Response, SOCKET_NAME};
 
-use crate::daemon::Fleet;
+use super::attendants::Attendants;
+use crate::daemon::Overview;
 use crate::error::AgentError;
 
-const MAX_CLIENTS: usize = 16;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct ControlServer {
     listener: UnixListener,
     path: PathBuf,
-    fleet: Arc<Fleet>,
-    /// Each client's thread holds a clone, so the count of references is the count of clients.
-    clients: Arc<()>,
+    overview: Arc<Overview>,
+    attendants: Attendants,
 }
 
 impl ControlServer {
     /// The caller holds the directory's lock, so a socket that is already there is stale.
-    pub fn bind(directory: &Path, fleet: Arc<Fleet>) -> Result<Self, AgentError> {
+    pub fn bind(directory: &Path, overview: Arc<Overview>) -> Result<Self, AgentError> {
         let path = directory.join(SOCKET_NAME);
         let _ = fs::remove_file(&path);
         let listener = super::at_socket(&path, |path| UnixListener::bind(path)).and_then(|listener| {
             fs::set_permissions(&path, fs::Permissions::from_mode(0o660))?;
             listener.set_nonblocking(true).map(|()| listener)
         });
-        Ok(Self { listener: listener.map_err(AgentError::at(&path))?, path, fleet, clients: Arc::default() })
+        Ok(Self {
+            listener: listener.map_err(AgentError::at(&path))?,
+            path,
+            overview,
+            attendants: Attendants::default(),
+        })
     }
 
-    /// Hands each waiting client to a thread, so that a slow one holds up nothing.
     pub fn accept(&self) {
-        for stream in self.listener.incoming().map_while(Result::ok).take(MAX_CLIENTS) {
-            if Arc::strong_count(&self.clients) > MAX_CLIENTS {
-                let _ = reply(&stream, &Response::Error("the agent has too many clients; try again".to_owned()));
-                continue;
-            }
-            let (fleet, counted) = (self.fleet.clone(), self.clients.clone());
-            let _ = thread::Builder::new()
-                .name("control".to_owned())
-                .spawn(move || (serve(&stream, &fleet), drop(counted)));
-        }
+        let overview = self.overview.clone();
+        let refuse =
+            |stream: &UnixStream| reply(stream, &Response::Error("the agent has too many clients; try again".into()));
+        self.attendants.attend("control", self.listener.incoming(), move |stream| serve(stream, &overview), refuse);
     }
 }
 
@@ -63,17 +59,18 @@ impl Drop for ControlServer {
     }
 }
 
-fn serve(stream: &UnixStream, fleet: &Fleet) -> io::Result<()> {
+fn serve(stream: &UnixStream, overview: &Overview) -> io::Result<()> {
     stream.set_read_timeout(Some(CLIENT_TIMEOUT))?;
     stream.set_write_timeout(Some(CLIENT_TIMEOUT))?;
     let mut line = Vec::new();
     BufReader::new(stream.take(MAX_REQUEST_BYTES)).read_until(b'\n', &mut line)?;
+    let (fleet, status) = (&overview.fleet, |()| Response::Status(overview.status()));
     let response = match serde_json::from_slice(&line) {
-        Ok(Request::Status) => Ok(Response::Status(fleet.status())),
+        Ok(Request::Status) => Ok(status(())),
         Ok(Request::Capture) => fleet.capture().map(Response::Captured),
-        Ok(Request::Pause) => fleet.set_paused(true).map(Response::Status),
-        Ok(Request::Resume) => fleet.set_paused(false).map(Response::Status),
-        Ok(Request::Mark(phase)) => fleet.mark(phase).map(Response::Status),
+        Ok(Request::Pause) => fleet.set_paused(true).map(status),
+        Ok(Request::Resume) => fleet.set_paused(false).map(status),
+        Ok(Request::Mark(phase)) => fleet.mark(phase).map(status),
         Err(error) => Err(format!("the agent does not understand the request: {error}")),
     };
     reply(stream, &response.unwrap_or_else(Response::Error))

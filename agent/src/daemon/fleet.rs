@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
-use stallscope_protocol::control::{Captured, DeviceState, DeviceStatus, Status};
+use stallscope_protocol::control::{Captured, DeviceState, DeviceStatus, OutOfReach, Status};
 use stallscope_protocol::phase::Phase;
 
 use crate::clock::Clock;
@@ -25,6 +25,19 @@ struct Member {
     heeds_resets: bool,
     handle: Handle,
     thread: JoinHandle<()>,
+    /// It has been told to stop, so that a sampler with new settings can follow.
+    is_retiring: bool,
+}
+
+impl Member {
+    fn status(&self, now_ns: u64) -> DeviceStatus {
+        let status = self.handle.gauges.read(now_ns);
+        if self.thread.is_finished() && !self.is_retiring {
+            let detail = "its thread has ended; restart the agent".to_owned();
+            return DeviceStatus { state: DeviceState::Failed, detail, ..status };
+        }
+        status
+    }
 }
 
 #[derive(Default)]
@@ -32,54 +45,85 @@ struct Members {
     running: BTreeMap<DeviceId, Member>,
     next_id: DeviceId,
     not_observed: Vec<DeviceStatus>,
+    /// By key.
+    out_of_reach: BTreeMap<String, Vec<OutOfReach>>,
     paused: bool,
+    stopped: bool,
     /// Until the notice that it is done.
     reset_announced: Option<Instant>,
 }
 
+impl Members {
+    fn awaits_reset(&self) -> bool {
+        self.reset_announced.is_some_and(|at| at.elapsed() < RESET_HOLD_OFF)
+    }
+}
+
 pub struct Fleet {
-    config: Arc<Config>,
     events: Sender<Event>,
     recorder_status: Arc<Mutex<Status>>,
     members: Mutex<Members>,
 }
 
 impl Fleet {
-    pub fn new(config: Arc<Config>, events: Sender<Event>, recorder_status: Arc<Mutex<Status>>) -> Self {
-        Self { config, events, recorder_status, members: Mutex::default() }
+    pub fn new(events: Sender<Event>, recorder_status: Arc<Mutex<Status>>) -> Self {
+        Self { events, recorder_status, members: Mutex::default() }
     }
 
     fn members(&self) -> MutexGuard<'_, Members> {
         self.members.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn apply(&self, survey: Survey) {
+    pub fn apply(&self, survey: Survey, config: &Config) {
         let mut members = self.members();
+        if members.stopped {
+            return;
+        }
         members.running.retain(|_, member| {
-            let is_gone = !survey.is_present(&member.key);
+            let is_gone = !survey.is_present(&member.key) || survey.added.iter().any(|(key, _)| *key == member.key);
             if is_gone {
                 let _ = member.handle.commands.send(Command::Stop);
             }
             !is_gone
         });
-        members.not_observed = survey.not_observed;
+        (members.not_observed, members.out_of_reach) = (survey.not_observed, survey.out_of_reach);
         for (key, found) in survey.added {
-            self.start(&mut members, key, found);
+            self.start(&mut members, key, found, config);
         }
     }
 
-    fn start(&self, members: &mut Members, key: String, found: Found) {
+    fn start(&self, members: &mut Members, key: String, found: Found, config: &Config) {
         let (id, name, heeds_resets) = (members.next_id, found.name.clone(), found.heeds_resets);
         members.next_id += 1;
-        let sampler = Sampler::new(id, found, self.config.stall_after, Clock::System, self.events.clone());
+        let sampler = Sampler::new(id, found, config.stall_after, Clock::System, self.events.clone());
         let handle = sampler.handle();
-        if members.paused {
-            let _ = handle.commands.send(Command::Notify(Notice::Paused));
+        let notices = [(members.paused, Notice::Paused), (members.awaits_reset(), Notice::ResetComing)];
+        for (_, notice) in notices.into_iter().filter(|&(applies, _)| applies) {
+            let _ = handle.commands.send(Command::Notify(notice));
         }
         match thread::Builder::new().name(name.replace('\0', "")).spawn(|| sampler.run()) {
-            Ok(thread) => drop(members.running.insert(id, Member { key, heeds_resets, handle, thread })),
+            Ok(thread) => {
+                members.running.insert(id, Member { key, heeds_resets, handle, thread, is_retiring: false });
+            }
             Err(error) => log::error!("{name}: cannot start its thread: {error}"),
         }
+    }
+
+    /// Stops these devices' samplers. Each stays listed until it is replaced.
+    pub fn retire(&self, keys: &[String]) {
+        for member in self.members().running.values_mut().filter(|member| keys.contains(&member.key)) {
+            member.is_retiring = true;
+            let _ = member.handle.commands.send(Command::Stop);
+        }
+        let has_let_go = |member: &Member| !keys.contains(&member.key) || member.thread.is_finished();
+        wait_until(|| self.members().running.values().all(has_let_go));
+    }
+
+    /// The keys of those that have let go. One that is stuck in a read has not, so it gets no second reader.
+    pub fn retired(&self) -> Vec<String> {
+        let members = self.members();
+        let retired = members.running.values().filter(|member| member.is_retiring && member.thread.is_finished());
+        retired.map(|member| member.key.clone()).collect()
     }
 
     pub fn notify(&self, notice: Notice) {
@@ -103,16 +147,17 @@ impl Fleet {
             member.heeds_resets
                 && matches!(member.handle.gauges.read(now).state, Idle | Running | Standstill | Unreadable)
         };
-        members.reset_announced.is_some_and(|at| at.elapsed() < RESET_HOLD_OFF) || members.running.values().any(matters)
+        members.awaits_reset() || members.running.values().any(matters)
     }
 
+    /// The part about devices and storage.
     pub fn status(&self) -> Status {
         let (members, now) = (self.members(), Clock::System.now());
-        let observed = members.running.values().map(|member| member.handle.gauges.read(now));
+        let observed = members.running.values().map(|member| DeviceStatus {
+            out_of_reach: members.out_of_reach.get(&member.key).cloned().unwrap_or_default(),
+            ..member.status(now)
+        });
         Status {
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            pid: std::process::id(),
-            profile: self.config.profile.name().to_owned(),
             paused: members.paused,
             devices: observed.chain(members.not_observed.iter().cloned()).collect(),
             ..self.recorder_status.lock().unwrap_or_else(PoisonError::into_inner).clone()
@@ -120,7 +165,7 @@ impl Fleet {
     }
 
     /// Returns once every device has obeyed.
-    pub fn set_paused(&self, paused: bool) -> Result<Status, String> {
+    pub fn set_paused(&self, paused: bool) -> Result<(), String> {
         self.notify(if paused { Notice::Paused } else { Notice::Resumed });
         let is_late = |device: &&DeviceStatus| {
             device.state != DeviceState::NotObserved && (device.state == DeviceState::Paused) != paused
@@ -129,7 +174,7 @@ impl Fleet {
         let status = self.status();
         match status.devices.iter().find(is_late) {
             Some(device) => Err(format!("{} has not obeyed yet: a read of it is not returning", device.name)),
-            None => Ok(status),
+            None => Ok(()),
         }
     }
 
@@ -137,8 +182,8 @@ impl Fleet {
         self.ask_recorder(Event::Capture, CAPTURE_PATIENCE)
     }
 
-    pub fn mark(&self, phase: Phase) -> Result<Status, String> {
-        self.ask_recorder(|reply| Event::Mark(phase, reply), PATIENCE).map(|()| self.status())
+    pub fn mark(&self, phase: Phase) -> Result<(), String> {
+        self.ask_recorder(|reply| Event::Mark(phase, reply), PATIENCE)
     }
 
     fn ask_recorder<T>(
@@ -154,6 +199,7 @@ impl Fleet {
     }
 
     pub fn stop(&self) {
+        self.members().stopped = true;
         let members = std::mem::take(&mut self.members().running);
         for member in members.values() {
             let _ = member.handle.commands.send(Command::Stop);

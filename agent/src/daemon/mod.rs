@@ -1,33 +1,31 @@
 //! The agent as a process: its options, its threads, and the loop that waits for signals and connections.
 
 mod fleet;
+mod main_loop;
+mod overview;
+mod scout;
+mod supervisor;
 
-use std::os::fd::AsFd;
+use std::io;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use stallscope_protocol::control::INCIDENT_DIRECTORY;
+use stallscope_protocol::control::{INCIDENT_DIRECTORY, SOCKET_NAME};
 
-pub use self::fleet::Fleet;
-use crate::clock::Clock;
+use self::fleet::Fleet;
+use self::main_loop::MainLoop;
+pub use self::overview::Overview;
 use crate::config::Config;
-use crate::control::server::ControlServer;
-use crate::discovery::{Discovery, Host};
+use crate::control::at_socket;
+use crate::discovery::Host;
 use crate::error::AgentError;
-use crate::event::{CHANNEL_DEPTH, Event};
-use crate::recorder::Recorder;
 use crate::sysroot::Sysroot;
-use crate::tenstorrent::ResetListener;
-use crate::uplink::Uplink;
 
 const SYSTEM_CONFIG: &str = "/etc/stallscope/agent.toml";
 const SYSTEM_DIRECTORY: &str = "/var/lib/stallscope";
-const SCAN_PERIOD: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
@@ -43,9 +41,27 @@ pub struct Options {
 }
 
 impl Options {
+    /// Where an agent with these options records.
+    pub fn directory(&self) -> PathBuf {
+        self.dir.clone().unwrap_or_else(own_directory)
+    }
+
+    fn config_path(&self) -> Option<&Path> {
+        // One that exists and cannot be reached is an error, and no reason to use the defaults.
+        let system = || Some(Path::new(SYSTEM_CONFIG)).filter(|path| path.try_exists().unwrap_or(true));
+        self.config.as_deref().or_else(system)
+    }
+
     pub(crate) fn load_config(&self) -> Result<Config, AgentError> {
-        let path = self.config.as_deref().or(Some(Path::new(SYSTEM_CONFIG)).filter(|path| path.exists()));
-        Ok(path.map(Config::load).transpose()?.unwrap_or_default())
+        Ok(self.config_path().map(Config::load).transpose()?.unwrap_or_default())
+    }
+
+    /// A pipe would block the second time, or read as empty.
+    fn reload_config(&self) -> Result<Config, AgentError> {
+        match self.config_path().filter(|path| path.metadata().is_ok_and(|about| !about.is_file())) {
+            Some(path) => Err(AgentError::at(path)(io::Error::other("only a regular file can be read again"))),
+            None => self.load_config(),
+        }
     }
 
     pub(crate) fn sysroot(&self) -> Result<Sysroot, AgentError> {
@@ -62,54 +78,43 @@ fn own_directory() -> PathBuf {
         .map_or(SYSTEM_DIRECTORY.into(), |state| state.join("stallscope"))
 }
 
-/// Where a host command looks when it is given no `--dir`: this user's own directory if an agent has used it, else
-/// the system's.
+/// Where a host command looks when it is given no `--dir`: this user's own directory or the system's, whichever has a
+/// running agent. With neither, the user's own if an agent has used it.
 pub fn default_directory() -> PathBuf {
+    let has_agent = |directory: &PathBuf| at_socket(&directory.join(SOCKET_NAME), |at| UnixStream::connect(at)).is_ok();
     let is_used = |directory: &PathBuf| directory.join(INCIDENT_DIRECTORY).exists();
     let system = Some(PathBuf::from(SYSTEM_DIRECTORY)).filter(|directory| directory.exists());
-    Some(own_directory()).filter(is_used).or(system).unwrap_or_else(own_directory)
+    match (own_directory(), system) {
+        (own, Some(system)) if own != system && (!is_used(&own) || (!has_agent(&own) && has_agent(&system))) => system,
+        (own, _) => own,
+    }
 }
 
-/// Records until SIGTERM or SIGINT, then flushes. Call it before the process has other threads.
+// A doc comment here would become the help of every command that flattens this in.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    options: Options,
+    /// Only check the configuration, and exit with status 1 if it is wrong
+    #[arg(long)]
+    check: bool,
+}
+
+impl Arguments {
+    pub fn run(&self) -> Result<(), AgentError> {
+        if self.check { self.options.load_config().map(drop) } else { run(&self.options) }
+    }
+}
+
+/// Records until SIGTERM or SIGINT, then flushes. SIGHUP reloads the configuration. Call it before the process has
+/// other threads.
 pub fn run(options: &Options) -> Result<(), AgentError> {
     crate::init_logging();
-    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
+    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     let signals = signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC));
     let signals = signals.map_err(|error| AgentError::System(error.into()))?;
 
-    let (config, sysroot) = (Arc::new(options.load_config()?), options.sysroot()?);
-    let directory = options.dir.clone().unwrap_or_else(own_directory);
+    let (config, sysroot, directory) = (Arc::new(options.load_config()?), options.sysroot()?, options.directory());
     let directory = std::path::absolute(&directory).map_err(AgentError::at(&directory))?;
-    let (events, inbox) = crossbeam_channel::bounded(CHANNEL_DEPTH);
-    let recorder = Recorder::open(&directory, &config, Clock::System, inbox)?;
-    let fleet = Arc::new(Fleet::new(config.clone(), events.clone(), recorder.status()));
-    let control = ControlServer::bind(&directory, fleet.clone())?;
-    let reported = fleet.clone();
-    let _uplink = Uplink::start(&config.uplink, &directory, Arc::new(move || reported.status()))?;
-    let recorder = thread::Builder::new().name("recorder".to_owned()).spawn(|| recorder.run());
-    let recorder = recorder.map_err(AgentError::System)?;
-    log::info!("recording into {} with the {} profile", directory.display(), config.profile.name());
-
-    let mut resets = ResetListener::new(&sysroot);
-    let mut discovery = Discovery::new(Host { config, sysroot, directory });
-    let mut scan_due = Instant::now();
-    while !recorder.is_finished() {
-        if Instant::now() >= scan_due {
-            scan_due = Instant::now() + SCAN_PERIOD;
-            fleet.apply(discovery.survey());
-            resets.set_listening(fleet.cares_about_resets());
-        }
-        let sources = [signals.as_fd(), control.as_fd()].into_iter().chain(resets.sources());
-        let mut sources: Vec<PollFd> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let wait = scan_due.saturating_duration_since(Instant::now()).as_millis() as u16 + 1;
-        if poll(&mut sources, wait).is_ok() && sources[0].any() == Some(true) {
-            break;
-        }
-        control.accept();
-        resets.take_notices().into_iter().for_each(|notice| fleet.notify(notice));
-    }
-
-    fleet.stop();
-    let _ = events.send(Event::Stop);
-    recorder.join().map_err(|_| AgentError::System(std::io::Error::other("the recorder thread failed")))
+    MainLoop::start(Host { config, sysroot, directory })?.run(options, &signals)
 }

@@ -23,13 +23,13 @@ use crate::config::Rate;
 use crate::discovery::{Found, Host, Survey};
 use crate::doctor::{Check, Trial};
 use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Progress};
-use crate::kernel_log::KernelLog;
+use crate::reach::SLEEP_COUNTERS;
 
 const DEFAULT_PERIOD: Duration = Duration::from_millis(100);
 const CAPTURE_STEP: Duration = Duration::from_millis(50);
 
 /// `[hexagon]`.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HexagonConfig {
     /// Off unless asked for, since a dump may hold user data.
@@ -148,14 +148,10 @@ impl Driver for DspDriver {
             Some(state) => Check::ok("state", format!("{state}; Linux shows no registers of a Hexagon DSP")),
             None => Check { subject: "state", ..trial.check() },
         };
-        let log = match KernelLog::follow(&self.host.sysroot) {
-            Ok(_) => Check::ok("kernel log", "it can be read"),
-            Err(error) => Check::limited("kernel log", format!("/dev/kmsg: {error}"), "give the agent CAP_SYSLOG"),
-        };
         let sleep = match self.dsp.sleep() {
-            [Some(_), ..] => Check::ok("sleep counters", "they can be read"),
+            [Some(_), ..] => Check::ok(SLEEP_COUNTERS, "they can be read"),
             _ => Check::limited(
-                "sleep counters",
+                SLEEP_COUNTERS,
                 "there are none to read",
                 "load qcom_stats, and let the agent read debugfs",
             ),
@@ -169,7 +165,7 @@ impl Driver for DspDriver {
             (Some("disabled"), true) => Check::limited("core dump", "the kernel makes none", enable),
             (_, true) => Check::ok("core dump", "kept with each crash"),
         };
-        vec![state, log, sleep, dump]
+        vec![state, Check::kernel_log(), sleep, dump]
     }
 
     fn detach(&mut self) {}

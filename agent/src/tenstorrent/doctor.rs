@@ -1,11 +1,12 @@
 //! What `stallscope doctor` says of a card. Nothing here opens it.
 
-use nix::unistd::{AccessFlags, access, geteuid};
+use nix::unistd::{AccessFlags, access};
 use stallscope_protocol::control::DeviceState;
 
 use super::TenstorrentDriver;
 use super::bus::OLDEST_DRIVER;
 use crate::doctor::{Check, Outcome, Trial};
+use crate::reach::KERNEL_NAMES;
 use crate::sysroot::read_line;
 
 /// From here on, the driver also takes mappings away when a card is removed.
@@ -66,6 +67,11 @@ fn clients(driver: &mut TenstorrentDriver) -> Check {
             "a client is outside this pid namespace, so it counts as a workload even if it is a monitor",
             "run the agent in the host's pid namespace",
         ),
+        _ if pids.iter().any(|pid| !driver.info.sysroot.join(format!("/proc/{pid}/comm")).exists()) => Check::limited(
+            "clients",
+            "a client's name is hidden, so it counts as a workload even if it is a monitor",
+            "if /proc is mounted with hidepid, add the agent's user to the group that its gid option names",
+        ),
         _ => Check::ok("clients", format!("workloads: pid {}", pids.join(", "))),
     }
 }
@@ -98,9 +104,8 @@ fn debug_bus(driver: &TenstorrentDriver) -> Check {
 }
 
 fn names(driver: &TenstorrentDriver) -> Check {
-    match (driver.config.tenstorrent.names, geteuid().is_root()) {
-        (false, _) => Check::limited("kernel names", "they are turned off", "set tenstorrent.names = true"),
-        (true, false) => Check::limited("kernel names", "only this user's workloads get them", "run the agent as root"),
-        (true, true) => Check::ok("kernel names", "they are copied from the workload's Inspector logs and ELF files"),
+    match driver.config.tenstorrent.names {
+        false => Check::limited(KERNEL_NAMES, "they are turned off", "set tenstorrent.names = true"),
+        true => Check::ok(KERNEL_NAMES, "they are copied from the workload's Inspector logs and ELF files"),
     }
 }

@@ -23,7 +23,7 @@ mod sensors;
 mod tiles;
 mod workload;
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::sync::Arc;
 
 use stallscope_protocol::stall::StallRule;
@@ -38,7 +38,7 @@ use self::lost::LostMemory;
 pub use self::reset_notice::ResetListener;
 use self::workload::Workloads;
 use crate::config::Config;
-use crate::discovery::Host;
+use crate::discovery::{Host, lock_device};
 use crate::doctor::{Check, Trial};
 use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Notice, Progress};
 
@@ -62,13 +62,7 @@ impl TenstorrentDriver {
 
     fn take_lock(&mut self) -> Result<(), Fault> {
         if self.lock.is_none() {
-            let failed = |error| Fault::Failed(format!("cannot lock {}: {error}", self.info.attributes.display()));
-            let directory = File::open(&self.info.attributes).map_err(failed)?;
-            directory.try_lock().map_err(|error| match error {
-                TryLockError::WouldBlock => Fault::Unavailable("another agent owns this card".to_owned()),
-                TryLockError::Error(error) => failed(error),
-            })?;
-            self.lock = Some(directory);
+            self.lock = Some(lock_device(&self.info.attributes, "card")?);
         }
         Ok(())
     }

@@ -40,7 +40,10 @@ impl ResetListener {
                 Ok(listener) => self.listener = Some(listener),
                 Err(_) if std::mem::replace(&mut self.has_warned, true) => {}
                 Err(error) => {
-                    log::warn!("resets will come unannounced: cannot listen at {}: {error}", self.path.display())
+                    // The service's directory is a mount, which does not follow a new directory of the same name.
+                    let is_removed = error.kind() == io::ErrorKind::NotFound;
+                    let fix = if is_removed { ". Its directory was removed; restart the agent" } else { "" };
+                    log::warn!("resets will come unannounced: cannot listen at {}: {error}{fix}", self.path.display())
                 }
             }
         }

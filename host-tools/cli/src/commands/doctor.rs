@@ -52,11 +52,12 @@ pub fn run(args: Args) -> Result<Outcome> {
 }
 
 fn write_report(out: &mut impl Write, report: &Report) -> std::io::Result<()> {
-    match report.agent {
-        Some(pid) => {
+    match (report.agent, &report.agent_error) {
+        (Some(pid), _) => {
             writeln!(out, "An agent is running (pid {pid}), and was asked about the devices that it watches.")?
         }
-        None => writeln!(out, "No agent answers.")?,
+        (None, Some(error)) => writeln!(out, "This is what this user can read, because {}.", printable(error))?,
+        (None, None) => writeln!(out, "No agent answers.")?,
     }
     if report.devices.is_empty() {
         writeln!(
@@ -68,8 +69,8 @@ fn write_report(out: &mut impl Write, report: &Report) -> std::io::Result<()> {
         writeln!(out, "\n{} {}", printable(&device.name), printable(&device.arch))?;
         for check in &device.checks {
             let outcome = format!("{:?}", check.outcome).to_lowercase();
-            writeln!(out, "  {outcome:8}{:14}{}", check.subject, printable(&check.detail))?;
-            check.fix.iter().try_for_each(|fix| writeln!(out, "{:24}fix: {}", "", printable(fix)))?;
+            writeln!(out, "  {outcome:8}{:16}{}", check.subject, printable(&check.detail))?;
+            check.fix.iter().try_for_each(|fix| writeln!(out, "{:26}fix: {}", "", printable(fix)))?;
         }
     }
     Ok(())

@@ -1,0 +1,182 @@
+//! The main thread: it waits for signals and connections, and never for a device.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Sender;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::SignalFd;
+
+use super::scout::Scout;
+use super::supervisor::Supervisor;
+use super::{Fleet, Options, Overview};
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::control::server::ControlServer;
+use crate::discovery::Host;
+use crate::error::AgentError;
+use crate::event::{CHANNEL_DEPTH, Event};
+use crate::hooks::Hooks;
+use crate::metrics::MetricsServer;
+use crate::recorder::Recorder;
+use crate::tenstorrent::ResetListener;
+use crate::uplink::{Uplink, UplinkConfig};
+
+const TICK: Duration = Duration::from_millis(500);
+
+pub struct MainLoop {
+    outlets: Outlets,
+    events: Sender<Event>,
+    recorder: JoinHandle<()>,
+    recorder_rounds: Arc<AtomicU64>,
+    hooks: JoinHandle<()>,
+    scout: Scout,
+    control: ControlServer,
+    resets: ResetListener,
+    supervisor: Supervisor,
+}
+
+/// The ways in which news leaves the agent. They are what a valid configuration can still fail at.
+struct Outlets {
+    overview: Arc<Overview>,
+    directory: PathBuf,
+    uplink: Option<UplinkConfig>,
+    /// With the address that it was configured with.
+    metrics: Option<(SocketAddr, MetricsServer)>,
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, AgentError> {
+    thread::Builder::new().name(name.to_owned()).spawn(work).map_err(AgentError::System)
+}
+
+impl Outlets {
+    /// Takes all of the configuration, or none of it.
+    fn open(&mut self, config: &Config) -> Result<(), AgentError> {
+        let old_address = self.metrics.as_ref().map(|(address, _)| *address);
+        self.listen(config.metrics.listen)
+            .and_then(|()| self.link(&config.uplink))
+            .inspect_err(|_| self.listen(old_address).unwrap_or_else(|error| log::error!("{error}")))?;
+        self.overview.hooks.configure(&config.hook);
+        self.overview.settings().profile = config.profile;
+        Ok(())
+    }
+
+    fn link(&mut self, wanted: &UplinkConfig) -> Result<(), AgentError> {
+        if self.uplink.as_ref() != Some(wanted) {
+            let overview = self.overview.clone();
+            let uplink = Uplink::start(wanted, &self.directory, Arc::new(move || overview.local_status()))?;
+            self.uplink = Some(wanted.clone());
+            if let Some(old) = self.overview.replace_uplink(uplink) {
+                let _ = spawn("old uplink", move || drop(old));
+            }
+        }
+        Ok(())
+    }
+
+    fn listen(&mut self, wanted: Option<SocketAddr>) -> Result<(), AgentError> {
+        // The old one goes first, since both may want the same port.
+        self.metrics.take_if(|(address, _)| Some(*address) != wanted);
+        let bind = |address| MetricsServer::bind(address, self.overview.clone()).map(|server| (address, server));
+        let bound = wanted.filter(|_| self.metrics.is_none()).map(bind).transpose();
+        let outcome = bound.map(|new| self.metrics = self.metrics.take().or(new));
+        self.overview.settings().metrics_address = self.metrics.as_ref().map(|(_, server)| server.address());
+        outcome
+    }
+}
+
+impl MainLoop {
+    pub fn start(host: Host) -> Result<Self, AgentError> {
+        let Host { config, sysroot, directory } = &host;
+        let (events, inbox) = crossbeam_channel::bounded(CHANNEL_DEPTH);
+        let (announcer, announcements) = crossbeam_channel::bounded(CHANNEL_DEPTH);
+        let mut recorder = Recorder::open(directory, config, Clock::System, inbox)?;
+        recorder.announce_to(announcer);
+        let fleet = Arc::new(Fleet::new(events.clone(), recorder.status()));
+        let overview = Arc::new(Overview::new(fleet.clone(), Hooks::new(directory)));
+        let control = ControlServer::bind(directory, overview.clone())?;
+        let mut outlets =
+            Outlets { overview: overview.clone(), directory: directory.clone(), uplink: None, metrics: None };
+        outlets.open(config)?;
+        log::info!("recording into {} with the {} profile", directory.display(), config.profile.name());
+        Ok(Self {
+            outlets,
+            events,
+            recorder_rounds: recorder.rounds(),
+            recorder: spawn("recorder", || recorder.run())?,
+            hooks: spawn("hooks", move || overview.hooks.serve(&announcements, || overview.fleet.status()))?,
+            control,
+            resets: ResetListener::new(sysroot),
+            supervisor: Supervisor::from_environment(),
+            scout: Scout::start(host, fleet).map_err(AgentError::System)?,
+        })
+    }
+
+    pub fn run(mut self, options: &Options, signals: &SignalFd) -> Result<(), AgentError> {
+        let overview = self.outlets.overview.clone();
+        self.supervisor.ready(&overview.status());
+        let mut tick_due = Instant::now();
+        while !self.recorder.is_finished() {
+            if Instant::now() >= tick_due {
+                self.resets.set_listening(overview.fleet.cares_about_resets());
+                self.supervisor.tick(self.recorder_rounds.load(Relaxed), || overview.status());
+                tick_due = Instant::now() + TICK.min(self.supervisor.period());
+            }
+            match self.wait(signals, tick_due) {
+                Some(Signal::SIGHUP) => self.reload(options),
+                Some(_) => break,
+                None => {}
+            }
+            self.control.accept();
+            self.outlets.metrics.iter().for_each(|(_, server)| server.accept());
+            self.resets.take_notices().into_iter().for_each(|notice| overview.fleet.notify(notice));
+        }
+        self.stop()
+    }
+
+    fn wait(&self, signals: &SignalFd, until: Instant) -> Option<Signal> {
+        let metrics = self.outlets.metrics.iter().map(|(_, server)| server.as_fd());
+        let sources = [signals.as_fd(), self.control.as_fd()].into_iter().chain(metrics).chain(self.resets.sources());
+        let mut sources: Vec<PollFd> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        poll(&mut sources, until.saturating_duration_since(Instant::now()).as_millis() as u16 + 1).ok()?;
+        sources[0].any().filter(|&has_signal| has_signal)?;
+        Signal::try_from(signals.read_signal().ok()??.ssi_signo as i32).ok()
+    }
+
+    fn reload(&mut self, options: &Options) {
+        self.supervisor.reloading();
+        let outcome = options.reload_config().and_then(|config| self.outlets.open(&config).map(|()| Arc::new(config)));
+        match &outcome {
+            Ok(config) => {
+                self.scout.reconfigure(config.clone());
+                log::info!("reloaded the configuration");
+            }
+            Err(error) => log::error!("the configuration stays as it was: {error}"),
+        }
+        let mut settings = self.outlets.overview.settings();
+        settings.reloads += 1;
+        settings.config_error = outcome.err().map(|error| error.to_string());
+        drop(settings);
+        self.supervisor.ready(&self.outlets.overview.status());
+    }
+
+    /// In the order in which an incident travels, so that the last one gets all the way.
+    fn stop(self) -> Result<(), AgentError> {
+        let overview = &self.outlets.overview;
+        self.supervisor.stopping();
+        drop(self.scout);
+        overview.fleet.stop();
+        let _ = self.events.send(Event::Stop);
+        let flushed = self.recorder.join();
+        overview.hooks.hurry();
+        drop(overview.replace_uplink(None));
+        let _ = self.hooks.join();
+        flushed.map_err(|_| AgentError::System(io::Error::other("the recorder thread failed")))
+    }
+}
