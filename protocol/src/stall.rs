@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::description::{Description, Role};
+use crate::description::{Description, Instance, Role};
 use crate::sweep::{Depth, Sweep};
 
 /// A standstill needs this many sweeps that looked at everything, however much time has passed.
@@ -97,7 +97,7 @@ pub struct PendingQueue {
 pub struct StallRule {
     description: Arc<Description>,
     stall_after_ns: u64,
-    /// Each column's last valid value and when it was read; a time of 0 means never.
+    /// For each column with a role, its last valid value and when it was read; a time of 0 means never.
     seen: Vec<(u64, u64)>,
     /// By the first column of an instance: whether it owes work.
     owes: Vec<bool>,
@@ -154,12 +154,20 @@ impl StallRule {
         }
         self.now_ns = now;
         let (mut moved, mut trusted, mut progressed) = (None::<Depth>, true, None);
+        let mut current: Option<Instance> = None;
         for reading in &sweep.readings {
             let column = reading.column as usize;
-            let Some((instance, index)) = self.description.locate(column) else { continue };
-            let register = &instance.block.registers[index];
+            // Locating a column takes a division, and most are in the same instance as the one before.
+            if current.is_none_or(|it| column.wrapping_sub(it.first_column) >= it.block.registers.len()) {
+                current = self.description.locate(column).map(|(instance, _)| instance);
+            }
+            let Some(instance) = &current else { continue };
+            let register = &instance.block.registers[column - instance.first_column];
+            if register.role == Role::None {
+                continue;
+            }
             let owes = &mut self.owes[instance.first_column];
-            let counts = register.role != Role::None && (*owes || register.depth == Depth::Glance);
+            let counts = *owes || register.depth == Depth::Glance;
             let Some(value) = reading.value else {
                 trusted &= !(counts && *owes);
                 continue;
@@ -201,8 +209,10 @@ impl StallRule {
 
     fn observe_queues(&mut self, sweep: &Sweep) {
         let read = |column: usize| {
-            let at = sweep.readings.binary_search_by_key(&column, |reading| reading.column as usize).ok()?;
-            Some(sweep.readings[at].value)
+            let search = || sweep.readings.binary_search_by_key(&column, |reading| reading.column as usize).ok();
+            // A sweep that skips no column needs no search.
+            let in_place = sweep.readings.get(column).is_some_and(|reading| reading.column as usize == column);
+            Some(sweep.readings[if in_place { column } else { search()? }].value)
         };
         for queue in self.queues.iter_mut().take_while(|_| !sweep.readings.is_empty()) {
             let (Some(produced), Some(consumed)) = (read(queue.produced), read(queue.consumed)) else { continue };

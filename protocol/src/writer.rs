@@ -7,6 +7,8 @@ use crate::frame::{Header, MAX_RAW_BYTES, NO_DEVICE, StreamId};
 use crate::record::Record;
 
 const ZSTD_LEVEL: i32 = 1;
+/// Buffers up to this size serve the next frame too.
+const MAX_KEPT_BYTES: usize = 2 << 20;
 
 /// Which device a frame is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,22 +44,27 @@ pub struct FrameWriter {
     stream: StreamId,
     next_sequence: u64,
     compressor: zstd::bulk::Compressor<'static>,
+    /// Room for a frame's records, before and after compression.
+    raw: Vec<u8>,
+    body: Vec<u8>,
 }
 
 impl FrameWriter {
     pub fn new(stream: StreamId) -> io::Result<Self> {
-        Ok(Self { stream, next_sequence: 0, compressor: zstd::bulk::Compressor::new(ZSTD_LEVEL)? })
+        let compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+        Ok(Self { stream, next_sequence: 0, compressor, raw: Vec::new(), body: Vec::new() })
     }
 
     pub fn encode(&mut self, origin: Origin, now: Moment, records: &[Record]) -> io::Result<EncodedFrame> {
-        let mut raw = Vec::new();
+        let (mut raw, mut body) = (std::mem::take(&mut self.raw), std::mem::take(&mut self.body));
         for record in records {
             record.encode(&mut raw).map_err(io::Error::other)?;
         }
         if raw.len() > MAX_RAW_BYTES {
             return Err(io::Error::other(format!("{} bytes of records do not fit in one frame", raw.len())));
         }
-        let body = self.compressor.compress(&raw)?;
+        body.reserve(zstd::zstd_safe::compress_bound(raw.len()));
+        self.compressor.compress_to_buffer(&raw, &mut body)?;
         let (start_ns, end_ns) = records
             .iter()
             .filter_map(Record::time_range)
@@ -78,7 +85,13 @@ impl FrameWriter {
             body_crc: crc32fast::hash(&body),
         };
         self.next_sequence += 1;
-        Ok(EncodedFrame { header, bytes: [header.encode(), body].concat() })
+        let bytes = [&header.encode()[..], &body].concat();
+        if raw.capacity() <= MAX_KEPT_BYTES {
+            raw.clear();
+            body.clear();
+            (self.raw, self.body) = (raw, body);
+        }
+        Ok(EncodedFrame { header, bytes })
     }
 
     /// Two frames of the same description, so that one damaged copy loses nothing.

@@ -77,21 +77,24 @@ pub fn take_mask(parameters: &mut &[u8]) -> Result<u64, CodecError> {
     }
 }
 
-/// Takes out the least term and the trailing zeros that all share, writes both, and gives the bytes that each needs.
-pub fn reduce(terms: &mut [u64], parameters: &mut Vec<u8>) -> usize {
-    let bias = terms.iter().map(|&term| term as i64).min().unwrap_or(0);
-    let used_bits = terms.iter().fold(0, |bits, term| bits | term.wrapping_sub(bias as u64));
-    put_varint(parameters, (bias << 1 ^ bias >> 63) as u64);
-    if used_bits == 0 {
-        return 0;
+/// Finds the least term and the trailing zeros that all then share, and writes both. Gives them, and the bytes that
+/// the rest of a term needs.
+pub fn write_scale(terms: &[u64], parameters: &mut Vec<u8>) -> (u64, u32, usize) {
+    let first = terms.first().copied().unwrap_or(0);
+    let (mut least, mut most, mut differing) = (first as i64, first as i64, 0);
+    for &term in terms {
+        (least, most, differing) = (least.min(term as i64), most.max(term as i64), differing | term ^ first);
     }
-    let shift = used_bits.trailing_zeros();
+    put_varint(parameters, (least << 1 ^ least >> 63) as u64);
+    if differing == 0 {
+        return (first, 0, 0);
+    }
+    let shift = differing.trailing_zeros();
     put_varint(parameters, shift.into());
-    terms.iter_mut().for_each(|term| *term = term.wrapping_sub(bias as u64) >> shift);
-    byte_width(used_bits >> shift)
+    (least as u64, shift, (64 - (most.abs_diff(least) >> shift).leading_zeros() as usize).div_ceil(8))
 }
 
-/// The inverse of [`reduce`].
+/// Turns residuals into terms, by the scale that [`write_scale`] wrote.
 pub fn restore(residuals: &mut [u64], width: usize, parameters: &mut &[u8]) -> Result<(), CodecError> {
     let zigzag = take_varint(parameters)?;
     let bias = zigzag >> 1 ^ (zigzag & 1).wrapping_neg();
@@ -101,8 +104,4 @@ pub fn restore(residuals: &mut [u64], width: usize, parameters: &mut &[u8]) -> R
     }
     residuals.iter_mut().for_each(|residual| *residual = (*residual << shift).wrapping_add(bias));
     Ok(())
-}
-
-pub fn byte_width(largest: u64) -> usize {
-    (64 - largest.leading_zeros() as usize).div_ceil(8)
 }

@@ -4,7 +4,12 @@
 //! is what lets zstd do the rest. The description only guides the choice of method, so any values survive exactly.
 
 mod column;
+mod dictionary;
+mod encoder;
 mod pack;
+mod stretch;
+#[cfg(test)]
+mod tests;
 mod unpack;
 
 use serde::{Deserialize, Serialize};
@@ -93,16 +98,17 @@ impl PackedSweeps {
     }
 }
 
-/// Where each column's valid values lie when a block is laid out column after column.
+/// Where each column's entries lie when they are laid out column after column.
 struct Transposed {
     /// Column `c` is at `starts[c]..starts[c + 1]`.
     starts: Vec<u32>,
 }
 
 impl Transposed {
-    fn new(timings: &[Timing], shapes: &[Shape]) -> Self {
+    /// Each of `used` is a shape, and gives one entry to each of its valid columns.
+    fn new(used: impl Iterator<Item = usize>, shapes: &[Shape]) -> Self {
         let mut uses = vec![0u32; shapes.len()];
-        timings.iter().for_each(|timing| uses[timing.shape as usize] += 1);
+        used.for_each(|shape| uses[shape] += 1);
         let used = || shapes.iter().zip(&uses).filter(|(_, uses)| **uses > 0);
         let columns = used().filter_map(|(shape, _)| shape.spans().last()).map(|(at, run)| at + run.count as usize);
         let mut starts = vec![0u32; columns.max().unwrap_or(0) + 1];
@@ -122,7 +128,7 @@ impl Transposed {
         (0..self.starts.len() - 1).filter(|&column| !self.range(column).is_empty())
     }
 
-    fn value_count(&self) -> usize {
+    fn entry_count(&self) -> usize {
         self.starts[self.starts.len() - 1] as usize
     }
 }

@@ -6,7 +6,7 @@ use crate::sweep::{Reading, Sweep};
 impl PackedSweeps {
     pub fn unpack(&self) -> Result<Vec<Sweep>, CodecError> {
         self.check_sizes()?;
-        let layout = Transposed::new(&self.timings, &self.shapes);
+        let layout = Transposed::new(self.timings.iter().map(|timing| timing.shape as usize), &self.shapes);
         let values = self.decode_columns(&layout)?;
         let mut cursors = layout.starts;
         let (mut number, mut start_ns) = (0u64, 0u64);
@@ -55,7 +55,7 @@ impl PackedSweeps {
         let methods = self.methods.iter().map(|&byte| Method::from_byte(byte)).collect::<Result<Vec<_>, _>>()?;
         let mut sections = self.split_sections(layout, &methods)?;
         let mut parameters = &self.parameters[..];
-        let mut values = vec![0u64; layout.value_count()];
+        let mut values = vec![0u64; layout.entry_count()];
         for (column, &method) in layout.columns().zip(&methods) {
             let range = layout.range(column);
             let (earlier, series) = values[..range.end].split_at_mut(range.start);
