@@ -163,6 +163,7 @@ impl Attached {
         }
         let depth = look.unwrap_or_default();
         self.tiles.glance(&mut self.card, look)?;
+        self.tiles.identify_launch(&mut self.card)?;
         let config = &*self.config;
         for index in 0..self.live.len() {
             let looks = self.tiles.states[index].owed && depth > Depth::Glance;

@@ -30,6 +30,7 @@ pub enum Source {
     LaunchIndex,
     Go,
     RunId,
+    Kernels,
     Mode,
     SoftReset,
     Register(Address),
@@ -102,6 +103,7 @@ impl Probes {
             ("launch_index", Source::LaunchIndex, Role::Progress, Depth::Glance),
             ("go", Source::Go, Role::Progress, Depth::Glance),
             ("run_id", Source::RunId, Role::Progress, Depth::Glance),
+            ("kernels", Source::Kernels, Role::None, Depth::Glance),
             ("mode", Source::Mode, Role::None, Depth::Glance),
             ("soft_reset", Source::SoftReset, Role::None, Depth::Closer),
         ] {

@@ -21,6 +21,10 @@ pub struct TileState {
     pub owed: bool,
     /// Read in this sweep.
     soft_reset: Option<u32>,
+    /// Read in this sweep: a digest of its kernels' ids.
+    kernels: Option<u32>,
+    /// The run id and the read pointer of the launch that it owed at the last sweep.
+    owed_launch: Option<(Option<u32>, u32)>,
     /// Its mailbox says busy, but BRISC is in reset: a dead workload left it so.
     in_reset: bool,
     /// It has been seen to finish a launch, which a permanent kernel never does.
@@ -41,6 +45,8 @@ impl Tiles {
             glance: Glance::default(),
             owed: false,
             soft_reset: None,
+            kernels: None,
+            owed_launch: None,
             in_reset: false,
             has_cycled: false,
         };
@@ -87,6 +93,26 @@ impl Tiles {
             state.soft_reset = checks_reset.then(|| card.read(state.tile, card.chip.soft_reset())).transpose()?;
             state.in_reset = seems_owed && state.soft_reset.map_or(state.in_reset, |bits| bits & BRISC_IN_RESET != 0);
             state.owed = seems_owed && !state.in_reset;
+        }
+        Ok(())
+    }
+
+    /// After a glance, reads which kernels run on the first tile that is in a new launch. Others with its run id are
+    /// in the same program, so one tile a sweep is enough.
+    pub fn identify_launch(&mut self, card: &mut Card) -> Result<(), Fault> {
+        let mut layout = self.layout.as_ref();
+        for state in &mut self.states {
+            let launch = state.owed.then_some((state.glance.run_id, state.glance.launch_index));
+            let is_new = std::mem::replace(&mut state.owed_launch, launch) != launch && state.owed;
+            state.kernels = None;
+            if let Some(address) = state.glance.launch.filter(|_| is_new)
+                && let Some(layout) = layout.take()
+            {
+                let ids = layout.launch.kernel_ids;
+                let launch = self.launch.fill(card, state.tile, (layout, address), [ids, ids + 4])?;
+                state.kernels =
+                    Some((0..3).fold(0, |all, core| all ^ u32::from(launch.kernel_id(core)) << (11 * core)));
+            }
         }
         Ok(())
     }
@@ -150,6 +176,7 @@ impl TileReader<'_> {
             Source::LaunchIndex => return Ok(Some(glance.launch_index)),
             Source::Go => return Ok(glance.go),
             Source::RunId => return Ok(glance.run_id),
+            Source::Kernels => return Ok(self.state.kernels),
             Source::Mode => return Ok(glance.mode.map(u32::from)),
             Source::SoftReset => return Ok(self.state.soft_reset),
             Source::Signal(selector) => return card.read_signal(tile, selector).map(Some),
