@@ -9,29 +9,12 @@ use std::time::Instant;
 use stallscope_sim::{Scenario, Simulator};
 use stallscope_test_support::{Process, binary, wait_for};
 
-use crate::rig::{Rig, Work, files_in, ms, pipeline};
+use crate::rig::{Work, files_in, ms, pipeline};
 
 /// A Blackhole with 120 tiles: 110 workers, and a column for dispatch.
 fn whole_card(work: Work) -> Scenario {
     let text = format!("[[launch]]\nrepeat = \"forever\"\n[[launch.tiles]]\nat = \"all\"\n{}", pipeline(work));
     Scenario::parse(&text, Path::new(""), &Default::default()).unwrap()
-}
-
-#[test]
-#[ignore = "needs ptrace"]
-fn watch_costs_a_busy_card_under_one_percent_of_a_core() {
-    const SECONDS: u64 = 4;
-    let mut rig = Rig::recording(&whole_card(Work::Flows), "");
-    let before = rig.counts(0);
-    rig.run_for(ms(1000 * SECONDS));
-    let after = rig.counts(0);
-    let [loads, aims, telemetry] =
-        [after.loads - before.loads, after.aims - before.aims, after.telemetry - before.telemetry]
-            .map(|count| count / SECONDS);
-    println!("a second of watch on 120 busy tiles: {loads} loads, {aims} retargets, {telemetry} telemetry reads");
-    // Each takes about a microsecond.
-    assert!((120..10_000).contains(&(loads + aims + telemetry)));
-    assert_eq!((after.register_loads, after.stores), (before.register_loads, 0));
 }
 
 /// On the plain simulator and the real clock. The time is only printed: the fake's clock is what judges it.

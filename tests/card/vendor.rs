@@ -1,7 +1,6 @@
 //! Tenstorrent's own packages as the judges of the fake and of the agent's tables.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -9,24 +8,11 @@ use stallscope_protocol::tenstorrent::{Chip, Layouts, Selector};
 use stallscope_sim::{Overrides, Scenario};
 use stallscope_test_support::{Output, repository};
 
-use crate::rig::{Rig, files_in, ms};
-
-/// The vendor's clients know no sysroot, so they get one as their `/dev` and `/sys`.
-const ENTER_SYSROOT: &str = r#"set -e; root=$1; shift
-for node in null zero urandom; do touch "$root/dev/$node"; mount -n --bind "/dev/$node" "$root/dev/$node"; done
-mkdir -p "$root/dev/shm"
-mount -n --bind "$root/sys" /sys
-mount -n --rbind "$root/dev" /dev
-exec "$@""#;
+use crate::rig::{Rig, ms};
 
 fn run_vendor_client(rig: &mut Rig, script: &str, arguments: &[&str]) -> Output {
-    let pci = rig.sysroot().join("sys/bus/pci");
-    fs::create_dir_all(pci.join("slots")).unwrap();
-    for device in files_in(&pci.join("devices")) {
-        fs::write(device.join("revision"), "0x01\n").unwrap();
-    }
-    let mut command = Command::new("unshare");
-    command.args(["--map-root-user", "--mount", "sh", "-c", ENTER_SYSROOT, "sh"]).arg(rig.sysroot());
+    let mut command = Command::new(repository("tests/card/in-sysroot"));
+    command.arg(rig.sysroot());
     command.args(["python3", "-B"]).arg(repository("tests/card").join(script)).args(arguments);
     rig.redirect(&mut command);
     let client = rig.spawn_trusted(command);

@@ -1,6 +1,5 @@
 //! The unmodified agent on AMD GPUs: a simulated one on plain files, and a fake of the kernel's interfaces on FUSE.
 
-mod allocations;
 mod bench;
 mod discovery;
 mod halting;

@@ -1,0 +1,78 @@
+//! How long the host tool takes to explain a hang.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+use stallscope_test_support::repository;
+
+use crate::cards::{self, Hang, Rig, SWEEP, in_memory};
+use crate::meter::{Usage, program};
+use crate::row::{Row, growth, rounded};
+
+const REAL_DUMP: &str = "../shared/data/amdgpu/umr-gfx9-128-waves-one-line.txt";
+
+pub fn run() {
+    waves();
+    for (hang, name, kind) in
+        [(Hang::Starved, "starved", "queue-empty"), (Hang::Deadlocked, "in a deadlock", "deadlock")]
+    {
+        let [small, large, largest] = [1, 10, 32].map(|count| {
+            // A minute of history, as an incident has by default.
+            let mut rig = Rig::new(&cards::hanging(count, 300, hang), "");
+            let incident = rig.next_incident(SWEEP);
+            let told = explanation(&incident);
+            let stalled = told["devices"].as_array().unwrap().iter().filter(|device| device["state"] == "stalled");
+            assert_eq!((stalled.count(), &told["findings"][0]["kind"]), (count, &kind.into()));
+            Usage::of(3, "explain", &incident)
+        });
+        timing(&format!("32 cards with 3,520 tiles {name}"), largest, 1000.0);
+        growth(&format!("`explain` on 1 card {name}, and 10"), small, large).print();
+    }
+}
+
+fn timing(what: &str, usage: Usage, most_ms: f64) {
+    let memory = format!("in {} MiB", rounded(usage.mebibytes));
+    Row::new(format!("`explain`, {what}"), 1e3 * usage.seconds, " ms").at_most(most_ms).beside(memory).print();
+}
+
+fn explanation(input: &Path) -> Value {
+    let output = Command::new(program("stallscope")).args(["explain", "--json"]).arg(input).output().unwrap();
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn waves() {
+    match repository(REAL_DUMP) {
+        dump if dump.exists() => timing("a real dump of 128 waves", Usage::of(9, "explain", &dump), 50.0),
+        dump => eprintln!("there is no {}, so only generated waves are explained", dump.display()),
+    }
+    let directory = in_memory();
+    let [small, large] = [128, 1280].map(|count| {
+        let path = directory.path().join("waves.txt");
+        fs::write(&path, umr_dump(count)).unwrap();
+        assert_eq!(explanation(&path)["groups"].as_array().unwrap().len(), count as usize / 4);
+        Usage::of(9, "explain", &path)
+    });
+    timing("128 generated waves at 32 PCs", small, 50.0);
+    growth("`explain` on 128 waves, and 1,280", small, large).print();
+}
+
+/// Halted gfx9 waves as umr prints them, four at each PC, where they wait for a load.
+fn umr_dump(count: u32) -> String {
+    const CODE: [u32; 4] = [0xDC51_8000, 0x017F_0002, 0xBF8C_0F70, 0x7D94_0280];
+    let mut text = "SE SH CU SIMD WAVE# WAVE_STATUS PC_HI PC_LO INST_DW0 INST_DW1 EXEC_HI EXEC_LO HW_ID GPRALLOC \
+                    LDSALLOC TRAPSTS IBSTS TBA_HI TBA_LO TMA_HI TMA_LO IB_DBG0 M0\n"
+        .to_owned();
+    for wave in 0..count {
+        let (simd, cu, se, slot) = (wave % 4, wave / 4 % 16, wave / 64 % 4, wave / 256);
+        let (start, id) = (0x1000 + 64 * (wave / 4), 0x4080_0000 | se << 13 | cu << 8 | simd << 4 | slot);
+        let words = [0x12000, 0x8001, start + 40, CODE[2], CODE[3], !0, !0, id, 0x100, 0, 0, 1, 0, 0, 0, 0, 6, 0];
+        let _ = writeln!(text, "{se} 0 {cu} {simd} {slot} {}", words.map(|word| format!("{word:08x}")).join(" "));
+        for (offset, word) in (0..64).step_by(4).zip(CODE.iter().cycle()) {
+            let _ = writeln!(text, "   pgm[8@0x8001{start:08x} + {offset:<#6x}] = {word:#010x}\t\t...");
+        }
+    }
+    text
+}

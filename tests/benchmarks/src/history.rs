@@ -1,0 +1,95 @@
+//! Reading a history that has reached its default size.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use stallscope_protocol::frame::{self, HEADER_BYTES};
+
+use crate::cards::{self, Rig, SWEEP};
+use crate::encoders::Stallscope;
+use crate::meter::{Usage, on_disk};
+use crate::row::{Row, growth, rounded};
+use crate::stream::{BLOCK_SWEEPS, REGISTERS, SplitMix, Stream};
+
+const SEGMENT_BYTES: usize = 4 << 20;
+const SEGMENTS: usize = 256;
+const RECORDED: Duration = Duration::from_secs(300);
+
+pub fn run() {
+    let watched = on_disk();
+    write_watched(watched.path());
+    for format in ["csv", "parquet"] {
+        let usage = Usage::of(5, &format!("export --since 1m --format {format} -o /dev/null"), watched.path());
+        Row::new(format!("The last minute of 1 GiB of `watch`, as {format}"), 1e3 * usage.seconds, " ms")
+            .at_most(100.0)
+            .beside(format!("in {} MiB", rounded(usage.mebibytes)))
+            .print();
+    }
+    drop(watched);
+
+    let [small, large] = [SEGMENTS / 10, SEGMENTS].map(|segments| {
+        let directory = on_disk();
+        write_noise(directory.path(), segments);
+        directory
+    });
+    let export = |format: &str, path: &Path| Usage::of(1, &format!("export --format {format} -o /dev/null"), path);
+    for format in ["csv", "jsonl", "parquet", "perfetto", "html"] {
+        let usage = export(format, large.path());
+        Row::new(format!("Memory for all of 1 GiB of noise, as {format}"), usage.mebibytes, " MiB")
+            .at_most(100.0)
+            .beside(format!("in {} s", rounded(usage.seconds)))
+            .print();
+        if format == "csv" {
+            growth("the same on 100 MiB, and 1 GiB", export(format, small.path()), usage).print();
+        }
+    }
+    let [small, large] = [small, large].map(|directory| Usage::of(1, "verify", directory.path()));
+    growth("`verify` on 100 MiB, and 1 GiB", small, large).print();
+}
+
+fn write_segment(directory: &Path, index: usize, bytes: &[u8]) {
+    fs::write(directory.join(format!("{:08}.stall", index + 1)), bytes).unwrap();
+}
+
+/// What the agent wrote for one busy card, again and again: as if it had been restarted every five minutes for weeks.
+fn write_watched(directory: &Path) {
+    let mut rig = Rig::new(&cards::short_launches(1), "");
+    (0..RECORDED.div_duration_f64(SWEEP) as usize).for_each(|_| rig.step(SWEEP));
+    let recording = rig.into_history();
+    let starts: Vec<usize> = frame::frames(&recording).map(|frame| frame.unwrap().offset).collect();
+    let copies_a_segment = SEGMENT_BYTES.div_ceil(recording.len());
+    let mut later_copies = (SEGMENTS * copies_a_segment) as u64;
+    for index in 0..SEGMENTS {
+        let mut segment = recording.repeat(copies_a_segment);
+        for copy in segment.chunks_mut(recording.len()) {
+            later_copies -= 1;
+            starts.iter().for_each(|&start| antedate(&mut copy[start..][..HEADER_BYTES], later_copies));
+        }
+        write_segment(directory, index, &segment);
+    }
+}
+
+/// Moves a frame to another stream, that many recordings earlier. `docs/format.md` gives the offsets.
+fn antedate(header: &mut [u8], recordings: u64) {
+    header[24..32].copy_from_slice(&recordings.to_le_bytes());
+    let wall_ns = u64::from_le_bytes(header[72..80].try_into().unwrap());
+    let earlier_ns = recordings * (RECORDED + Duration::from_secs(1)).as_nanos() as u64;
+    header[72..80].copy_from_slice(&(wall_ns - earlier_ns).to_le_bytes());
+    let (fields, checksum) = header.split_at_mut(HEADER_BYTES - 4);
+    checksum.copy_from_slice(&crc32fast::hash(fields).to_le_bytes());
+}
+
+/// One tile's registers at random. A gibibyte of these is 270 million values, and one of a card's would be billions.
+fn write_noise(directory: &Path, segments: usize) {
+    let mut stream = Stream { tiles: 1, values: vec![0; BLOCK_SWEEPS * REGISTERS] };
+    let (mut writer, mut random) = (Stallscope::new(stream.description()), SplitMix(1));
+    for index in 0..segments {
+        let mut segment = writer.describe();
+        while segment.len() < SEGMENT_BYTES {
+            stream.values.fill_with(|| random.word());
+            segment.extend(writer.encode(&stream.values));
+        }
+        write_segment(directory, index, &segment);
+    }
+}
