@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::Mark;
 
-/// It lasts until the same job names another.
+/// It lasts until the same job names another. An empty label only ends the one before.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Phase {
@@ -20,6 +20,10 @@ impl Phase {
     pub const MARK: &str = "phase";
     const LONG: &str = "long";
     const JOB: &str = "job";
+
+    pub fn is_end(&self) -> bool {
+        self.label.is_empty()
+    }
 
     pub fn to_mark(&self, time_ns: u64) -> Mark {
         let numbers = [(Self::LONG, self.long.then_some(1)), (Self::JOB, self.job)];

@@ -22,9 +22,14 @@ impl Recorder {
     pub(super) fn begin_phase(&mut self, phase: Phase) -> Result<(), String> {
         let mark = phase.to_mark(self.clock.now());
         let marks = &mut self.phases.0;
+        let before = marks.len();
         marks.retain(|earlier| Phase::from_mark(earlier).is_some_and(|earlier| earlier.job != phase.job));
-        marks.drain(..(marks.len() + 1).saturating_sub(MAX_JOBS));
-        marks.push(mark.clone());
+        if !phase.is_end() {
+            marks.drain(..(marks.len() + 1).saturating_sub(MAX_JOBS));
+            marks.push(mark.clone());
+        } else if marks.len() == before {
+            return Ok(());
+        }
         let phases = marks.iter().filter_map(Phase::from_mark).collect();
         self.update_status(|status| status.phases = phases);
         let host = Source::host();

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use stallscope_model::finding::{Confidence, Finding, Kind};
-use stallscope_model::system::{Device, Explanation, Group, State, UnitState};
+use stallscope_model::system::{Device, Explanation, Group, Phase, State, UnitState};
+use stallscope_protocol::phase;
 use stallscope_protocol::record::Mark;
 use stallscope_protocol::stall::Activity;
 use stallscope_protocol::tenstorrent::Chip;
+use stallscope_protocol::user_data;
 
 use crate::time::seconds_between;
 use crate::timeline::Timeline;
-use crate::{Replay, amdgpu, hexagon, import, names, tenstorrent, window};
+use crate::{Replay, amdgpu, compare, hexagon, import, names, tenstorrent, window};
 
 const SCHEMA: u32 = 1;
 
@@ -68,7 +70,31 @@ pub fn explain(replay: &Replay) -> Explanation {
     let story =
         findings.first().map_or(state.name().to_owned(), |first| format!("{} {}", first.kind.name(), first.signature));
     let fingerprint = format!("{:08x}", xxhash_rust::xxh64::xxh64(story.as_bytes(), 0) as u32);
-    Explanation { schema: SCHEMA, state, fingerprint, findings, groups: groups(&devices), devices, notes }
+    let cause = findings.first().and_then(|first| {
+        Some((first, replay.timelines().iter().find(|timeline| is_about(first, &timeline.description.name))?))
+    });
+    let hung = cause.filter(|_| state == State::Stalled);
+    let last_good = hung.and_then(|(finding, timeline)| compare::last_good(timeline, finding));
+    let phases = phases(replay, cause.map(|(_, timeline)| timeline));
+    let groups = groups(&devices);
+    Explanation { schema: SCHEMA, state, fingerprint, findings, groups, devices, notes, phases, last_good }
+}
+
+/// A host runs ahead of its device, so the phase that counts is the one in which the device stopped.
+fn phases(replay: &Replay, troubled: Option<&Timeline>) -> Vec<Phase> {
+    let stopped_ns = troubled.and_then(Timeline::still_since_ns).or(replay.opening().map(|mark| mark.time_ns));
+    let marks = replay.host_marks().iter();
+    let mut named: Vec<_> = marks.filter_map(|mark| Some((mark.time_ns, phase::Phase::from_mark(mark)?))).collect();
+    named.sort_by_key(|&(time_ns, _)| time_ns);
+    let mut by_job = BTreeMap::new();
+    for (time_ns, phase) in named {
+        if stopped_ns.is_none_or(|stopped_ns| time_ns <= stopped_ns) || !by_job.contains_key(&phase.job) {
+            by_job.insert(phase.job, (time_ns, phase));
+        }
+    }
+    let mut current: Vec<_> = by_job.into_values().filter(|(_, phase)| !phase.is_end()).collect();
+    current.sort_by_key(|&(time_ns, _)| std::cmp::Reverse(time_ns));
+    current.into_iter().map(|(_, phase::Phase { label, long, job })| Phase { label, long, job }).collect()
 }
 
 fn is_about(finding: &Finding, device: &str) -> bool {
@@ -104,6 +130,9 @@ fn add_aftermath(timeline: &Timeline, device: &mut Device, findings: &mut Vec<Fi
             notes.push(format!("{name}: the capture was cut short: {}", end.label))
         }
         _ => {}
+    }
+    if timeline.texts.iter().any(|text| text.source == user_data::WITHHELD) {
+        notes.push(format!("{name}: what may be a workload's data stayed on the host that recorded it"));
     }
     if let Some(lost) = timeline.mark(Mark::LOST) {
         findings.push(device_lost(timeline, lost));

@@ -12,6 +12,7 @@ use stallscope_protocol::record::{Code, Mark, Record, Snapshot, Text};
 use stallscope_protocol::stall::{Activity, StallRule};
 use stallscope_protocol::sweep::{Depth, Sweep};
 
+use crate::compare::Launches;
 use crate::time::{seconds_between, wall_clock_text};
 
 /// For a recording that does not say what the agent used.
@@ -57,6 +58,7 @@ pub struct Timeline {
     pub capture: Capture,
     earlier_capture: Option<Capture>,
     tracks: Vec<Option<Track>>,
+    pub(crate) launches: Launches,
     /// The newest frame's, for its wall-clock anchor.
     pub(crate) header: Header,
 }
@@ -71,6 +73,7 @@ impl Timeline {
             capture: Capture::default(),
             earlier_capture: None,
             tracks: vec![None; description.column_count()],
+            launches: Launches::new(&description),
             description,
             header,
         }
@@ -117,6 +120,7 @@ impl Timeline {
         }
         self.last_sweep_ns = Some(now);
         self.rule.observe(sweep);
+        self.launches.observe(sweep);
         for (column, value) in
             sweep.readings.iter().filter_map(|reading| Some((reading.column as usize, reading.value?)))
         {

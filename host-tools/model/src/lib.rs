@@ -3,6 +3,7 @@
 mod address;
 pub mod dataflow;
 pub mod detail;
+pub mod difference;
 pub mod finding;
 pub mod graph;
 pub mod lint;

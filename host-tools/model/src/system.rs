@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer};
 
 use crate::Address;
 use crate::detail::Detail;
+use crate::difference::LastGood;
 use crate::finding::Finding;
 
 /// Ordered so that the greatest is the one to report for a whole host.
@@ -143,6 +144,15 @@ pub struct Group {
     pub detail: Option<Detail>,
 }
 
+/// What a job had said that it was doing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Phase {
+    pub label: String,
+    pub long: bool,
+    /// Tells apart the jobs that share an agent.
+    pub job: Option<u64>,
+}
+
 /// What `explain` gives.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Explanation {
@@ -157,4 +167,7 @@ pub struct Explanation {
     pub devices: Vec<Device>,
     /// What is missing from the evidence, and what else a reader should know.
     pub notes: Vec<String>,
+    /// Each job's phase when the trouble began, the one that was named last first.
+    pub phases: Vec<Phase>,
+    pub last_good: Option<LastGood>,
 }

@@ -1,1 +1,45 @@
 //! What differs between two recordings, as text.
+
+use std::io::{self, Write};
+
+use stallscope_model::difference::{Comparison, Difference, Topic};
+use textwrap::core::display_width;
+
+use crate::printable;
+
+const BRIEF_A_TOPIC: usize = 6;
+/// A longer subject pushes its own line out, and not every line.
+const MAX_SUBJECT_WIDTH: usize = 36;
+
+/// `names` are those of the two recordings.
+pub fn write_text(out: &mut impl Write, comparison: &Comparison, names: [&str; 2], verbose: bool) -> io::Result<()> {
+    let [a, b] = names.map(printable);
+    let count = comparison.differences.len();
+    match count {
+        0 => writeln!(out, "{a} and {b} do not differ")?,
+        1 => writeln!(out, "{a} -> {b}: 1 difference")?,
+        _ => writeln!(out, "{a} -> {b}: {count} differences")?,
+    }
+    if comparison.same_cause && !comparison.same {
+        writeln!(out, "Both have the same cause: their fingerprints agree.")?;
+    }
+    for topic in comparison.differences.chunk_by(|a, b| a.topic == b.topic) {
+        let limit = if verbose || topic[0].topic == Topic::Verdict { topic.len() } else { BRIEF_A_TOPIC };
+        let (shown, rest) = topic.split_at(limit.min(topic.len()));
+        writeln!(out, "\n{}", topic[0].topic.name())?;
+        write_rows(out, shown)?;
+        if !rest.is_empty() {
+            writeln!(out, "  ({} more with -v)", rest.len())?;
+        }
+    }
+    comparison.notes.iter().try_for_each(|note| writeln!(out, "note: {}", printable(note)))
+}
+
+fn write_rows(out: &mut impl Write, rows: &[Difference]) -> io::Result<()> {
+    let widths = rows.iter().map(|row| display_width(&printable(&row.subject)));
+    let width = widths.filter(|&width| width <= MAX_SUBJECT_WIDTH).max().unwrap_or(0);
+    rows.iter().try_for_each(|row| {
+        let [a, b] = [&row.a, &row.b].map(|value| printable(value.as_deref().unwrap_or("none")));
+        writeln!(out, "  {:width$}  {a} -> {b}", printable(&row.subject))
+    })
+}

@@ -1,0 +1,185 @@
+//! Each Tensix tile's launches, as far as the sweeps caught them.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use stallscope_model::difference::LastGood;
+use stallscope_model::finding::Finding;
+use stallscope_protocol::description::{Description, Instance};
+use stallscope_protocol::record::Mark;
+use stallscope_protocol::sweep::{Reading, Sweep};
+use stallscope_protocol::tenstorrent::names;
+
+use crate::time::seconds_between;
+use crate::timeline::Timeline;
+
+/// More than an incident's lead-up holds at the default rate.
+const KEPT_A_TILE: usize = 512;
+const MAX_TILES: usize = 256;
+/// Each with its name in words, its unit, how many counts make one, and the least change worth telling.
+const SENSORS: [(&str, &str, &str, u64, u64); 3] = [
+    ("aiclk_mhz", "clock", "MHz", 1, 1),
+    ("voltage_mv", "voltage", "mV", 1, 20),
+    ("temperature_mc", "temperature", "C", 1000, 5),
+];
+
+#[derive(Default)]
+struct Launch {
+    run_id: Option<u64>,
+    index: Option<u64>,
+    /// A digest of its kernels' ids.
+    kernels: Option<u64>,
+    /// The sweeps before it, at its start, at its end and after it.
+    before_ns: Option<u64>,
+    first_ns: u64,
+    last_ns: u64,
+    after_ns: u64,
+    /// By queue: how many pages it had pushed when last seen.
+    pushed: BTreeMap<usize, u64>,
+    sensors: [Option<u64>; SENSORS.len()],
+}
+
+impl Launch {
+    /// A replayed trace repeats its run ids, which is all that a recording without digests has to go by.
+    fn runs_the_same_as(&self, other: &Self) -> bool {
+        match self.kernels.zip(other.kernels) {
+            Some((own, others)) => own == others,
+            None => self.run_id.is_some_and(|id| id != 0) && self.run_id == other.run_id,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Tile {
+    seen_ns: Option<u64>,
+    running: Option<Launch>,
+    ended: VecDeque<Launch>,
+}
+
+/// Where things are among a tile's columns, and for the sensors among the card's.
+#[derive(Default)]
+struct Columns {
+    first: usize,
+    width: usize,
+    owed: Option<usize>,
+    run_id: Option<usize>,
+    index: Option<usize>,
+    kernels: Option<usize>,
+    queue_by_producer: BTreeMap<usize, usize>,
+    sensors: [Option<usize>; SENSORS.len()],
+}
+
+#[derive(Default)]
+pub(crate) struct Launches {
+    columns: Columns,
+    tiles: Vec<Tile>,
+    sensors: [Option<u64>; SENSORS.len()],
+}
+
+fn instances<'a>(description: &'a Description, block: &'a str) -> impl Iterator<Item = Instance<'a>> {
+    description.instances().filter(move |instance| instance.block.name == block)
+}
+
+fn position(instance: Instance, register: &str) -> Option<usize> {
+    instance.block.registers.iter().position(|known| known.name == register)
+}
+
+fn value(readings: &[Reading], column: usize) -> Option<u64> {
+    readings[readings.binary_search_by_key(&column, |reading| reading.column as usize).ok()?].value
+}
+
+impl Launches {
+    pub fn new(description: &Description) -> Self {
+        let Some(tile) = instances(description, names::TILE_BLOCK).next() else { return Self::default() };
+        let card = instances(description, names::CARD_BLOCK).next();
+        let columns = Columns {
+            first: tile.first_column,
+            width: tile.block.registers.len(),
+            owed: position(tile, "owed"),
+            run_id: position(tile, "run_id"),
+            index: position(tile, "launch_index"),
+            kernels: position(tile, "kernels"),
+            queue_by_producer: tile.block.queues.iter().map(|queue| queue.produced as usize).zip(0..).collect(),
+            sensors: SENSORS.map(|(name, ..)| card.and_then(|card| Some(card.first_column + position(card, name)?))),
+        };
+        let tiles = tile.block.instances.iter().take(MAX_TILES).map(|_| Tile::default()).collect();
+        Self { columns, tiles, ..Self::default() }
+    }
+
+    pub fn observe(&mut self, sweep: &Sweep) {
+        let (columns, now) = (&self.columns, sweep.start_ns);
+        let Some(owed) = columns.owed else { return };
+        for (sensor, column) in self.sensors.iter_mut().zip(columns.sensors) {
+            *sensor = column.and_then(|column| value(&sweep.readings, column)).or(*sensor);
+        }
+        let mut digest = None;
+        let mut rest = &sweep.readings[sweep.readings.partition_point(|r| (r.column as usize) < columns.first)..];
+        for (tile, first) in self.tiles.iter_mut().zip((columns.first..).step_by(columns.width)) {
+            let readings;
+            let count = rest.iter().take_while(|reading| (reading.column as usize) < first + columns.width).count();
+            (readings, rest) = rest.split_at(count);
+            let read = |index: Option<usize>| value(readings, first + index?);
+            let Some(owed) = read(Some(owed)) else { continue };
+            let (run_id, index) = (read(columns.run_id), read(columns.index));
+            let differs = |new: Option<u64>, old: Option<u64>| new.zip(old).is_some_and(|(new, old)| new != old);
+            let is_over =
+                |launch: &mut Launch| owed == 0 || differs(run_id, launch.run_id) || differs(index, launch.index);
+            // A tile that owes nothing and still has a run id was put in reset, and did not finish.
+            if let Some(launch) = tile.running.take_if(is_over).filter(|_| owed != 0 || run_id.is_none()) {
+                tile.ended.drain(..(tile.ended.len() + 1).saturating_sub(KEPT_A_TILE));
+                tile.ended.push_back(Launch { after_ns: now, ..launch });
+            }
+            let before_ns = tile.seen_ns.replace(now);
+            if owed != 0 {
+                let begun = || Launch { run_id, index, before_ns, first_ns: now, ..Launch::default() };
+                let launch = tile.running.get_or_insert_with(begun);
+                (launch.last_ns, launch.sensors) = (now, self.sensors);
+                digest =
+                    digest.or(read(columns.kernels).filter(|&kernels| kernels != 0).map(|kernels| (run_id, kernels)));
+                for reading in readings {
+                    let queue = columns.queue_by_producer.get(&(reading.column as usize - first));
+                    launch.pushed.extend(queue.copied().zip(reading.value));
+                }
+            }
+        }
+        // The agent reads the digest on one tile of a launch.
+        if let Some((run_id, kernels)) = digest {
+            let running = self.tiles.iter_mut().filter_map(|tile| tile.running.as_mut());
+            running
+                .filter(|launch| (launch.run_id, launch.first_ns) == (run_id, now))
+                .for_each(|launch| launch.kernels = Some(kernels));
+        }
+    }
+}
+
+/// For the tile of a finding's waiter.
+pub(crate) fn last_good(timeline: &Timeline, finding: &Finding) -> Option<LastGood> {
+    let name = finding.unit.as_ref()?.split('/').nth(1)?;
+    let mut tiles = instances(&timeline.description, names::TILE_BLOCK).zip(&timeline.launches.tiles);
+    let (instance, tile) = tiles.find(|(instance, _)| instance.name == name)?;
+    let hung = tile.running.as_ref()?;
+    let cleared = timeline.marks.iter().filter(|mark| mark.kind == Mark::CLEARED);
+    let was_abandoned = |launch: &Launch| cleared.clone().any(|mark| mark.time_ns == launch.after_ns);
+    let good: Vec<_> = tile.ended.iter().filter(|old| old.runs_the_same_as(hung) && !was_abandoned(old)).collect();
+    let last = good.last()?;
+    Some(LastGood {
+        tile: timeline.description.path(name, ""),
+        run_id: last.run_id.filter(|&id| id != 0),
+        seen: good.len(),
+        seconds_before: seconds_between(last.last_ns, hung.first_ns),
+        took_at_most_seconds: last.before_ns.map(|before_ns| seconds_between(before_ns, last.after_ns)),
+        differences: differences(instance, last, hung),
+    })
+}
+
+fn differences(tile: Instance, good: &Launch, hung: &Launch) -> Vec<String> {
+    let pushed = good.pushed.iter().filter_map(|(&queue, then)| {
+        let (now, name) = (hung.pushed.get(&queue).filter(|&now| now < then)?, &tile.block.queues.get(queue)?.name);
+        Some(format!("{name} got at least {then} pages then, and {now} now"))
+    });
+    let readings = SENSORS.iter().zip(good.sensors.iter().zip(hung.sensors));
+    let sensors = readings.filter_map(|(&(_, name, unit, scale, least), (&then, now))| {
+        let (then, now) = (then? / scale, now? / scale);
+        (then.abs_diff(now) >= least).then(|| format!("the {name} was {then} {unit} then, and is {now} now"))
+    });
+    pushed.chain(sensors).collect()
+}
