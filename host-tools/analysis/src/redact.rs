@@ -1,1 +1,0 @@
-//! Takes names, paths and user data out of a recording.

@@ -1,0 +1,112 @@
+//! A driver's log with every word that is not the driver's replaced by `x`. Numbers and punctuation stay, so the
+//! analysis still reads it.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use stallscope_protocol::user_data::RING_CONTENTS;
+
+const UNKNOWN: &str = "x";
+const REGISTER_BLOCKS: [&str; 10] =
+    ["GRBM_", "CP_", "SDMA", "VM_", "GCVM_", "MMVM_", "SQ_", "SPI_", "RLC_", "HSA_STATUS_"];
+
+static VOCABULARY: LazyLock<HashSet<&str>> = LazyLock::new(|| {
+    let lines = include_str!("vocabulary.txt").lines().filter(|line| !line.starts_with('#'));
+    lines.flat_map(str::split_whitespace).collect()
+});
+
+/// Places that hold a name, a path or data, whatever words it is made of.
+static PRIVATE: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
+    let patterns = [
+        (r"((?i-u:process_name:|process|thread)) [^\n]{1,64}? ((?i-u:pid))", "$1 x $2"),
+        (r"((?i-u:pid)[:= ]+)[0-9]+", "${1}0"),
+        (r"(Process) [0-9]+ (PASID)", "$1 0 $2"),
+        (r" [A-Za-z][^ \n]* kernel: ", " x kernel: "),
+        (r"(, kernel: )[^\]\n]*", "${1}x"),
+        (r#"(^|[ \n=:("'])~?/[^ \n]+"#, "${1}x"),
+        (r"(^|[ \n=@(\[])[0-9]{1,3}(\.[0-9]{1,3}){3}", "${1}x"),
+        (r"(E[XF]:)[^:\n]{1,64}(:(?:0x)?[0-9a-fA-F]+:)[^:\n]{1,64}", "${1}x${2}x"),
+        (r"(RINGDATA|VRAM@[0-9a-fx]+|SYSRAM@[0-9a-fx]+) = \{[^}]*\}?", "x"),
+    ];
+    let compile = |(pattern, with)| (Regex::new(pattern).unwrap_or_else(|error| panic!("{error}")), with);
+    patterns.map(compile).into()
+});
+
+/// The words of `also` are kept too.
+pub fn scrub(text: &str, also: &[&str]) -> String {
+    let mut text = text.split(RING_CONTENTS).next().unwrap_or_default().to_owned();
+    for (pattern, with) in PRIVATE.iter() {
+        text = pattern.replace_all(&text, *with).into_owned();
+    }
+    let is_kept = |word: &str| {
+        is_number(word) || is_the_drivers(word) || also.iter().any(|name| name.split(is_gap).any(|part| part == word))
+    };
+    let mut scrubbed = String::with_capacity(text.len());
+    for (name, gap) in pieces(&text, |c| is_gap(c) && c != '_') {
+        if is_register(name) {
+            scrubbed += name;
+        } else {
+            let words = pieces(name, is_gap);
+            scrubbed.extend(words.flat_map(|(word, gap)| [if is_kept(word) { word } else { UNKNOWN }, gap]));
+        }
+        scrubbed += gap;
+    }
+    scrubbed
+}
+
+fn is_gap(c: char) -> bool {
+    c.is_ascii() && !c.is_ascii_alphanumeric()
+}
+
+/// Each word, which may be empty, with the character that ends it.
+fn pieces(text: &str, ends: fn(char) -> bool) -> impl Iterator<Item = (&str, &str)> {
+    text.split_inclusive(ends).map(move |piece| piece.split_at(piece.trim_end_matches(ends).len()))
+}
+
+fn is_number(word: &str) -> bool {
+    let digits = word.strip_prefix("0x").unwrap_or(word);
+    let is_no_word = matches!(digits.len(), 0..=2 | 8) || word.contains(|c: char| c.is_ascii_digit());
+    is_no_word && digits.len() <= 16 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Such as `ring`, `sdma0` or `gfx90a`.
+fn is_the_drivers(word: &str) -> bool {
+    let word = word.to_ascii_lowercase();
+    let (stem, number) = word.split_at(word.find(|c: char| c.is_ascii_digit()).unwrap_or(word.len()));
+    VOCABULARY.contains(word.as_str()) || (VOCABULARY.contains(stem) && number.len() <= 4 && is_number(number))
+}
+
+fn is_register(name: &str) -> bool {
+    let name = name.strip_prefix("mm").or(name.strip_prefix("reg")).unwrap_or(name);
+    let is_upper = name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
+    is_upper && REGISTER_BLOCKS.iter().any(|block| name.starts_with(block))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::scrub;
+
+    #[test]
+    fn the_drivers_words_and_numbers_stay() {
+        let line = "[ 87.854609] amdgpu 0000:c5:00.0: amdgpu: ring gfx_0.0.0 timeout, signaled seq=9261, emitted seq=9264\n\
+                    GCVM_L2_PROTECTION_FAULT_STATUS:0x00801031";
+        assert_eq!(scrub(line, &[]), line);
+    }
+
+    #[test]
+    fn names_go_even_when_they_are_made_of_the_drivers_words() {
+        let cases = [
+            ("Feb 2 08:03:20 gpu-node17 kernel: amdgpu", "Feb 2 08:03:20 x kernel: amdgpu"),
+            ("Process ring test pid 41 thread gpu:cs0 pid 42", "Process x pid 0 thread x pid 0"),
+            ("process_name: memory-test PID: 7", "process_name: x PID: 0"),
+            ("failed /gpu/test/ring.bin at 10.1.2.3", "failed x at x"),
+            ("EX:ring_test:0x2:queue_1:0x7b:PC=0xe0412a84", "EX:x:0x2:x:0x7b:PC=0xe0412a84"),
+            ("failed for Zoë's llama_v2", "failed for x's x_v2"),
+            ("ring\nRing buffer information\n0x0 0xc0032200", "ring\n"),
+        ];
+        for (line, expected) in cases {
+            assert_eq!(scrub(line, &[]), expected);
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! A recording without names, paths, or register contents that may be a workload's data.
+//!
+//! It keeps only what it knows to be harmless, so a record or a property that is added later stays behind by default.
+
+mod log;
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+
+use stallscope_model::system::Explanation;
+use stallscope_protocol::amdgpu::schema::{column, snapshot, text};
+use stallscope_protocol::codec::Packer;
+use stallscope_protocol::description::{Description, HOST, Kind, Queue};
+use stallscope_protocol::frame::StreamId;
+use stallscope_protocol::phase::Phase;
+use stallscope_protocol::reader::{Contents, Reader};
+use stallscope_protocol::record::{Mark, Record, Snapshot, Text};
+use stallscope_protocol::tenstorrent::{Chip, names};
+use stallscope_protocol::writer::{FrameWriter, Moment, Origin};
+use stallscope_protocol::{hexagon, user_data};
+use xxhash_rust::xxh64::xxh64;
+
+use self::log::scrub;
+use crate::{Replay, amdgpu, explain, import};
+
+/// The note that a redacted recording carries.
+pub const NOTE: &str = "this recording is redacted: names, paths and what may be a workload's data were removed";
+
+const PROPERTIES: &str = "stall_after_ns layout layout_definition card_type driver harvest_mask pci_address pci_device \
+    gc_version target generation shape driver_timeout_ns parent";
+#[rustfmt::skip]
+const SNAPSHOTS: [&str; 9] = [
+    names::LAUNCH, names::FINISHED_LAUNCH, names::WATCHER, names::POLLED_WORD,
+    snapshot::STATUS, snapshot::WAVE, snapshot::PASS, snapshot::UNMAPPED, "stop-reasons",
+];
+/// What a dump keeps of the driver's words. The pieces of one text are scrubbed together.
+const DRIVER_LINES: &str = "driver-lines";
+/// Marks whose labels are the agent's own sentences.
+#[rustfmt::skip]
+const OWN_MARKS: [&str; 9] = [
+    Mark::ATTACHED, Mark::DETACHED, Mark::STANDSTILL, Mark::LOST, Mark::CAPTURE, Mark::CAPTURE_END, Mark::RESUMED,
+    Mark::CLEARED, hexagon::STATE_CHANGE,
+];
+/// The first two trap registers hold the PC at which a wave trapped.
+const SAVED_PC_BYTES: usize = 8;
+
+/// Frames that cannot be read are left out. If what was removed weakens the verdict, a note gives the one from before.
+pub fn redact(recording: &[u8]) -> io::Result<Vec<u8>> {
+    let mut redactor = Redactor::default();
+    Reader::default().read(recording).flatten().try_for_each(|contents| redactor.add(contents))?;
+    let [before, after] = [recording, &redactor.out].map(|bytes| {
+        let mut replay = Replay::default();
+        replay.add("", bytes);
+        verdict(&explain(&replay))
+    });
+    let weakened = (before != after).then(|| format!("before redaction the verdict was {before}"));
+    if let Some((stream, origin, now)) = redactor.last_frame {
+        let note = |text| Record::Text(Text { time_ns: now.monotonic_ns, source: import::NOTE.to_owned(), text });
+        let notes: Vec<_> = weakened.into_iter().chain([NOTE.to_owned()]).map(note).collect();
+        let frame = redactor.writer(stream)?.encode(origin, now, &notes)?;
+        redactor.out.extend(frame.bytes);
+    }
+    Ok(redactor.out)
+}
+
+/// A device as it is shown.
+struct Disguise {
+    description: Description,
+    origin: Origin,
+    /// By column.
+    is_withheld: Vec<bool>,
+}
+
+#[derive(Default)]
+struct Redactor {
+    out: Vec<u8>,
+    writers: HashMap<StreamId, FrameWriter>,
+    disguises: HashMap<(StreamId, u32, u64), Disguise>,
+    hosts: BTreeMap<String, String>,
+    /// Each device's name, and what it is shown as.
+    devices: BTreeMap<String, String>,
+    last_frame: Option<(StreamId, Origin, Moment)>,
+}
+
+/// Its owner chose every name in its description.
+fn is_window(description: &Description) -> bool {
+    ![amdgpu::ARCH, hexagon::ARCH].contains(&description.arch.as_str()) && Chip::named(&description.arch).is_none()
+}
+
+fn pseudonym(known: &mut BTreeMap<String, String>, name: &str, noun: &str) -> String {
+    let next = format!("{noun}{}", known.values().filter(|shown| shown.starts_with(noun)).count());
+    known.entry(name.to_owned()).or_insert(next).clone()
+}
+
+impl Redactor {
+    /// Frames are numbered afresh, so they belong to another stream.
+    fn writer(&mut self, stream: StreamId) -> io::Result<&mut FrameWriter> {
+        let derived = u128::from(xxh64(&stream.0, 0)) << 64 | u128::from(xxh64(&stream.0, 1));
+        Ok(match self.writers.entry(stream) {
+            Entry::Occupied(writer) => writer.into_mut(),
+            Entry::Vacant(place) => place.insert(FrameWriter::new(StreamId(derived.to_le_bytes()))?),
+        })
+    }
+
+    fn add(&mut self, contents: Contents) -> io::Result<()> {
+        let Contents { header, description, sweeps, records, .. } = contents;
+        let now = Moment { monotonic_ns: header.start_ns, wall_ns: header.wall_ns };
+        let key = (header.stream, header.device, header.description_hash);
+        if let Some(description) = description.as_ref().filter(|_| !self.disguises.contains_key(&key)) {
+            let disguise = self.disguise(header.device, description)?;
+            let frames = self.writer(header.stream)?.describe(disguise.origin, now, &disguise.description)?;
+            self.out.extend(frames);
+            self.disguises.insert(key, disguise);
+        }
+        let (disguise, mut kept) = (self.disguises.get(&key), Vec::new());
+        if let Some(disguise) = disguise.filter(|_| !sweeps.is_empty()) {
+            let mut packer = Packer::default();
+            for mut sweep in sweeps {
+                sweep.readings.retain(|reading| disguise.is_withheld.get(reading.column as usize) == Some(&false));
+                packer.push(&sweep).map_err(io::Error::other)?;
+            }
+            kept.push(Record::Sweeps(packer.finish(&disguise.description)));
+        }
+        let had_records = !records.is_empty();
+        kept.extend(joined(records).into_iter().filter_map(|record| self.record(record, description.as_deref())));
+        let origin = disguise.map_or(Origin::HOST, |disguise| disguise.origin);
+        if disguise.is_some() && (had_records || !kept.is_empty()) {
+            self.last_frame = Some((header.stream, origin, now));
+        }
+        if !kept.is_empty() {
+            let frame = self.writer(header.stream)?.encode(origin, now, &kept)?;
+            self.out.extend(frame.bytes);
+        }
+        Ok(())
+    }
+
+    fn disguise(&mut self, device: u32, real: &Description) -> io::Result<Disguise> {
+        let mut shown = real.clone();
+        shown.properties.retain(|key, _| {
+            PROPERTIES.split_whitespace().any(|kept| kept == key) || (key == "firmware" && real.arch != hexagon::ARCH)
+        });
+        let host = real.properties.get(HOST).map(|host| (HOST.to_owned(), pseudonym(&mut self.hosts, host, "host")));
+        let kernel = real.properties.get_key_value("kernel").map(|(key, name)| (key.clone(), release(name).to_owned()));
+        shown.properties.extend(host.into_iter().chain(kernel));
+        if is_window(real) {
+            shown.name = pseudonym(&mut self.devices, &real.name, "window");
+            for block in &mut shown.blocks {
+                block.name = "window".to_owned();
+                let named = block.instances.iter_mut().filter(|name| !name.is_empty());
+                named.zip(0..).for_each(|(name, n)| *name = format!("part{n}"));
+                block.registers.iter_mut().zip(0..).for_each(|(register, n)| register.name = format!("register{n}"));
+                block.queues.iter_mut().zip(0..).for_each(|(queue, n)| queue.name = format!("queue{n}"));
+            }
+        } else {
+            self.devices.insert(real.name.clone(), real.name.clone());
+        }
+        let is_window = is_window(real);
+        let is_withheld = real.instances().flat_map(|instance| {
+            (0..).zip(&instance.block.registers).map(move |(index, register)| match is_window {
+                true => {
+                    let counts = |queue: &Queue| [queue.produced, queue.consumed].contains(&index);
+                    register.kind == Kind::Level && !instance.block.queues.iter().any(counts)
+                }
+                false => register.name == column::PID,
+            })
+        });
+        Ok(Disguise { origin: Origin::of(device, &shown)?, is_withheld: is_withheld.collect(), description: shown })
+    }
+
+    fn record(&self, record: Record, device: Option<&Description>) -> Option<Record> {
+        match record {
+            Record::Snapshot(snapshot) => harmless(snapshot).map(Record::Snapshot),
+            Record::Text(text) => self.text(text, device?).map(Record::Text),
+            Record::Mark(mark) => Some(Record::Mark(Mark { label: self.label(&mark, device), ..mark })),
+            Record::Code(_) | Record::Loss(_) => Some(record),
+            _ => None,
+        }
+    }
+
+    fn text(&self, mut record: Text, device: &Description) -> Option<Text> {
+        match record.source.as_str() {
+            DRIVER_LINES | text::KERNEL_LOG | text::DEVCOREDUMP => record.text = self.scrub(&record.text, Some(device)),
+            "arch" | user_data::WITHHELD => {}
+            _ => return None,
+        }
+        Some(record)
+    }
+
+    fn label(&self, mark: &Mark, device: Option<&Description>) -> String {
+        let is_own = OWN_MARKS.contains(&mark.kind.as_str());
+        let may_quote = mark.label.contains('/') || device.is_none_or(is_window);
+        match mark.kind.as_str() {
+            _ if mark.label.is_empty() || mark.label == Mark::AGENT_STOPPED => mark.label.clone(),
+            Mark::INCIDENT => self.devices.get(&mark.label).cloned().unwrap_or_default(),
+            _ if is_own && !may_quote => mark.label.clone(),
+            kind if is_own || kind == Phase::MARK => "(redacted)".to_owned(),
+            _ => self.scrub(&mark.label, device),
+        }
+    }
+
+    /// A log names a DSP and its platform device, and the analysis looks for both.
+    fn scrub(&self, text: &str, device: Option<&Description>) -> String {
+        let unchanged = self.devices.iter().filter(|(real, shown)| real == shown).map(|(name, _)| name.as_str());
+        let parent = device.and_then(|device| device.properties.get(hexagon::PARENT));
+        scrub(text, &unchanged.chain(parent.map(String::as_str)).collect::<Vec<_>>())
+    }
+}
+
+/// The part of an explanation that holds no name and no value. Only a card's parts are named by the agent alone.
+fn verdict(explanation: &Explanation) -> String {
+    let mut parts = vec![explanation.state.name().to_owned()];
+    if let Some(first) = explanation.findings.first() {
+        parts.push(format!("{} ({})", first.kind.name(), first.confidence.name()));
+        let is_tile = |id: &&String| {
+            let device = explanation.devices.iter().find(|device| id.split('/').next() == Some(&device.name));
+            device.is_some_and(|device| Chip::named(&device.arch).is_some())
+        };
+        let places = [("unit", &first.unit), ("resource", &first.resource), ("suspect", &first.suspect)];
+        parts.extend(places.iter().filter_map(|(role, id)| Some(format!("{role} {}", id.as_ref().filter(is_tile)?))));
+    }
+    parts.join(", ")
+}
+
+/// The numbers of a kernel's release. What follows them is chosen by whoever built it.
+pub fn release(name: &str) -> &str {
+    name.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default()
+}
+
+fn joined(records: Vec<Record>) -> Vec<Record> {
+    let mut joined = Vec::new();
+    for record in records {
+        match (joined.last_mut(), record) {
+            (Some(Record::Text(last)), Record::Text(next))
+                if last.source == DRIVER_LINES && next.source == DRIVER_LINES =>
+            {
+                last.text += &next.text;
+            }
+            (_, record) => joined.push(record),
+        }
+    }
+    joined
+}
+
+fn harmless(mut part: Snapshot) -> Option<Snapshot> {
+    match part.name.as_str() {
+        snapshot::TTMPS if part.address == 0 => part.bytes.truncate(SAVED_PC_BYTES),
+        // A disassembler puts a symbol after a branch, or in a comment.
+        "instruction" => part.bytes.truncate(part.bytes.iter().take_while(|byte| !b"<#;/".contains(byte)).count()),
+        name if SNAPSHOTS.contains(&name) => {}
+        _ => return None,
+    }
+    Some(part)
+}
