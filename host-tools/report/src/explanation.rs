@@ -2,58 +2,88 @@
 
 use std::io::{self, Write};
 
+use anstyle::{AnsiColor, Style};
+use stallscope_model::difference::LastGood;
 use stallscope_model::finding::Finding;
-use stallscope_model::system::{Device, Explanation, Group, State};
+use stallscope_model::system::{Device, Explanation, Group, Phase, State};
+use textwrap::core::display_width;
 
 use crate::{printable, wave};
 
-const WIDTH: usize = 100;
+const LABEL_WIDTH: usize = 15;
+const PLAIN: Style = Style::new();
+const STRONG: Style = PLAIN.bold();
+const FAINT: Style = PLAIN.dimmed();
 
-/// How many of each list are shown.
+/// Where the text goes.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Screen {
+    pub columns: usize,
+    pub rows: usize,
+    pub colour: bool,
+}
+
+impl Default for Screen {
+    fn default() -> Self {
+        Self { columns: 100, rows: 24, colour: false }
+    }
+}
+
+/// How many of each list are shown, and how many lines one sentence may take.
+#[derive(Clone, Copy)]
 struct Limits {
     devices: usize,
     evidence: usize,
     other_findings: usize,
     groups: usize,
+    details: usize,
     notes: usize,
+    lines: usize,
 }
 
-const ONE_SCREEN: Limits = Limits { devices: 2, evidence: 5, other_findings: 3, groups: 5, notes: 4 };
-const EVERYTHING: Limits = Limits { devices: !0, evidence: !0, other_findings: !0, groups: !0, notes: !0 };
+const EVERYTHING: Limits =
+    Limits { devices: !0, evidence: !0, other_findings: !0, groups: !0, details: !0, notes: !0, lines: !0 };
+const ROOMY: Limits = Limits { devices: 2, evidence: 7, other_findings: 3, groups: 5, details: 2, notes: 4, lines: 6 };
+/// What goes until the page fits, the least missed first.
+const CUTS: [fn(&mut Limits); 20] = [
+    |limits| limits.groups = 4,
+    |limits| limits.groups = 3,
+    |limits| limits.evidence = 5,
+    |limits| limits.groups = 2,
+    |limits| limits.notes = 3,
+    |limits| limits.other_findings = 2,
+    |limits| limits.details = 1,
+    |limits| limits.lines = 4,
+    |limits| limits.groups = 1,
+    |limits| limits.details = 0,
+    |limits| limits.other_findings = 1,
+    |limits| limits.notes = 2,
+    |limits| limits.groups = 0,
+    |limits| limits.lines = 3,
+    |limits| limits.evidence = 4,
+    |limits| (limits.devices, limits.notes) = (1, 1),
+    |limits| limits.evidence = 3,
+    |limits| limits.lines = 2,
+    |limits| (limits.evidence, limits.other_findings) = (2, 0),
+    |limits| limits.lines = 1,
+];
 
 pub fn write_text(out: &mut impl Write, explanation: &Explanation, verbose: bool) -> io::Result<()> {
-    let mut page = Page { out, limits: if verbose { EVERYTHING } else { ONE_SCREEN }, omitted: 0 };
-    let mut devices: Vec<&Device> = explanation.devices.iter().collect();
-    devices.sort_by_key(|device| std::cmp::Reverse(device.state));
-    if devices.is_empty() {
-        page.line("unknown: ", "no device's records could be read")?;
-    }
-    for device in page.some(&devices, page.limits.devices) {
-        page.line(&format!("{}: ", device.state.name()), &headline(device))?;
-    }
-    if let Some((first, others)) = explanation.findings.split_first() {
-        page.finding(first)?;
-        page.line("  fingerprint  ", &explanation.fingerprint)?;
-        for finding in page.some(others, page.limits.other_findings) {
-            if verbose {
-                page.finding(finding)
-            } else {
-                page.line(&format!("also {}", label(finding)), &finding.summary)
-            }?;
+    write_for(out, explanation, verbose, Screen::default())
+}
+
+pub fn write_for(out: &mut impl Write, explanation: &Explanation, verbose: bool, screen: Screen) -> io::Result<()> {
+    let mut limits = if verbose { EVERYTHING } else { ROOMY };
+    let mut page = Page::of(explanation, verbose, screen, limits);
+    for cut in CUTS {
+        if verbose || page.lines.len() <= screen.rows {
+            break;
         }
+        cut(&mut limits);
+        page = Page::of(explanation, verbose, screen, limits);
     }
-    page.groups(&explanation.groups, verbose)?;
-    if verbose {
-        explanation.devices.iter().try_for_each(|device| page.parts(device))?;
-    }
-    for (index, note) in page.some(&explanation.notes, page.limits.notes).iter().enumerate() {
-        page.blank_if(index == 0)?;
-        page.line("note: ", note)?;
-    }
-    if page.omitted > 0 {
-        writeln!(page.out, "({} more lines with -v)", page.omitted)?;
-    }
-    Ok(())
+    page.lines.iter().try_for_each(|line| writeln!(out, "{line}"))
 }
 
 fn headline(device: &Device) -> String {
@@ -74,37 +104,132 @@ fn headline(device: &Device) -> String {
     }
 }
 
+fn colour_of(state: State) -> Style {
+    let colour = match state {
+        State::Idle | State::Running => AnsiColor::Green,
+        State::Unknown => AnsiColor::Yellow,
+        State::Stalled | State::Crashed | State::Unreadable => AnsiColor::Red,
+    };
+    colour.on_default().bold()
+}
+
 fn label(finding: &Finding) -> String {
     format!("{} ({}): ", finding.kind.name(), finding.confidence.name())
 }
 
-struct Page<'a, W> {
-    out: &'a mut W,
+fn phase_names(phases: &[Phase]) -> String {
+    let name = |phase: &Phase| format!("{}{}", phase.label, if phase.long { " (marked long)" } else { "" });
+    phases.iter().map(name).collect::<Vec<_>>().join("; ")
+}
+
+fn comparison(good: &LastGood) -> String {
+    let run = good.run_id.map(|id| format!(" as run {id}")).unwrap_or_default();
+    let took = good.took_at_most_seconds.map(|seconds| format!(", within {seconds:.2} s")).unwrap_or_default();
+    let ended = format!("the same kernels finished here {:.1} s earlier{run}{took}", good.seconds_before);
+    [ended].into_iter().chain(good.differences.iter().cloned()).collect::<Vec<_>>().join("; ")
+}
+
+/// Ends a line that was cut, within `columns`.
+fn clipped(line: &str, columns: usize) -> String {
+    let mut line = line.to_owned();
+    while display_width(&line) + 3 > columns && line.pop().is_some() {}
+    line + "..."
+}
+
+struct Page {
+    lines: Vec<String>,
+    screen: Screen,
     limits: Limits,
+    verbose: bool,
     omitted: usize,
 }
 
-impl<W: Write> Page<'_, W> {
-    fn some<'b, T>(&mut self, all: &'b [T], limit: usize) -> &'b [T] {
+impl Page {
+    fn of(explanation: &Explanation, verbose: bool, screen: Screen, limits: Limits) -> Self {
+        let mut page = Self { lines: Vec::new(), screen, limits, verbose, omitted: 0 };
+        page.headlines(explanation);
+        if let Some((first, others)) = explanation.findings.split_first() {
+            page.finding(first, explanation.last_good.as_ref());
+            page.fact("fingerprint", &explanation.fingerprint);
+            for finding in page.some(others, limits.other_findings) {
+                match verbose {
+                    true => page.finding(finding, None),
+                    false => page.line(PLAIN, &format!("also {}", label(finding)), &finding.summary),
+                }
+            }
+        }
+        page.groups(&explanation.groups);
+        explanation.devices.iter().filter(|_| verbose).for_each(|device| page.parts(device));
+        page.blank_if(!explanation.notes.is_empty());
+        for note in page.some(&explanation.notes, limits.notes) {
+            page.line(AnsiColor::Yellow.on_default(), "note: ", note);
+        }
+        if page.omitted > 0 {
+            page.lines.push(page.paint(FAINT, &format!("({} more with -v)", page.omitted)));
+        }
+        page
+    }
+
+    fn some<'a, T>(&mut self, all: &'a [T], limit: usize) -> &'a [T] {
         self.omitted += all.len().saturating_sub(limit);
         &all[..all.len().min(limit)]
     }
 
-    fn blank_if(&mut self, wanted: bool) -> io::Result<()> {
-        if wanted { writeln!(self.out) } else { Ok(()) }
+    fn blank_if(&mut self, wanted: bool) {
+        self.lines.extend(wanted.then(String::new));
+    }
+
+    fn paint(&self, style: Style, text: &str) -> String {
+        if self.screen.colour { format!("{style}{text}{style:#}") } else { text.to_owned() }
     }
 
     /// Wraps `text` under itself, after a label.
-    fn line(&mut self, label: &str, text: &str) -> io::Result<()> {
-        let indent = " ".repeat(label.len().min(15));
-        let options = textwrap::Options::new(WIDTH).initial_indent(label).subsequent_indent(&indent).break_words(false);
-        let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
-        writeln!(self.out, "{}", textwrap::fill(&printable(text), options))
+    fn line(&mut self, style: Style, label: &str, text: &str) {
+        let (indent, text) = (" ".repeat(label.len().min(LABEL_WIDTH)), printable(text));
+        let options = textwrap::Options::new(self.screen.columns).initial_indent(label).subsequent_indent(&indent);
+        let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation).break_words(!self.verbose);
+        let wrapped = textwrap::wrap(&text, options);
+        let shown = self.some(&wrapped, self.limits.lines);
+        for (index, line) in shown.iter().enumerate() {
+            let is_cut = index + 1 == shown.len() && shown.len() < wrapped.len();
+            let line = if is_cut { clipped(line, self.screen.columns) } else { line.to_string() };
+            self.lines.push(match line.strip_prefix(label).filter(|_| index == 0) {
+                Some(rest) => self.paint(style, label) + rest,
+                None => line,
+            });
+        }
     }
 
-    fn finding(&mut self, finding: &Finding) -> io::Result<()> {
-        writeln!(self.out)?;
-        self.line(&label(finding), &finding.summary)?;
+    /// A line whose columns mean something, which is therefore never wrapped.
+    fn row(&mut self, text: &str) {
+        let text = printable(text.trim_end());
+        let fits = self.verbose || display_width(&text) <= self.screen.columns;
+        let start = || text.chars().take(self.screen.columns).collect::<String>();
+        self.lines.push(if fits { text.to_string() } else { clipped(&start(), self.screen.columns) });
+    }
+
+    fn fact(&mut self, name: &str, text: &str) {
+        let style = if ["suspect", "next step"].contains(&name) { STRONG } else { FAINT };
+        self.line(style, &format!("  {name:<13}"), text);
+    }
+
+    fn headlines(&mut self, explanation: &Explanation) {
+        let mut devices: Vec<&Device> = explanation.devices.iter().collect();
+        devices.sort_by_key(|device| std::cmp::Reverse(device.state));
+        if devices.is_empty() {
+            self.line(colour_of(State::Unknown), "unknown: ", "no device's records could be read");
+        }
+        for device in self.some(&devices, self.limits.devices) {
+            self.line(colour_of(device.state), &format!("{}: ", device.state.name()), &headline(device));
+        }
+        if !explanation.phases.is_empty() {
+            self.line(STRONG, "phase: ", &phase_names(&explanation.phases));
+        }
+    }
+
+    fn finding(&mut self, finding: &Finding, last_good: Option<&LastGood>) {
+        self.blank_if(true);
+        self.line(STRONG, &label(finding), &finding.summary);
         let victims = (finding.victims > 0).then(|| finding.victims.to_string());
         let also_on = Some(self.some(&finding.also_on, self.limits.evidence).join(" ")).filter(|list| !list.is_empty());
         let also_on = also_on.map(|list| format!("{} more: {list}", finding.also_on.len()));
@@ -116,53 +241,47 @@ impl<W: Write> Page<'_, W> {
             ("same on", &also_on),
         ];
         for (name, value) in facts {
-            value.iter().try_for_each(|value| self.line(&format!("  {name:<13}"), value))?;
+            value.iter().for_each(|value| self.fact(name, value));
         }
         for (index, evidence) in self.some(&finding.evidence, self.limits.evidence).iter().enumerate() {
-            self.line(&format!("  {:<13}", if index == 0 { "evidence" } else { "" }), evidence)?;
+            self.fact(if index == 0 { "evidence" } else { "" }, evidence);
         }
-        if finding.advice.is_empty() { Ok(()) } else { self.line("  next step    ", &finding.advice) }
+        last_good.into_iter().for_each(|good| self.fact("last good", &comparison(good)));
+        if !finding.advice.is_empty() {
+            self.fact("next step", &finding.advice);
+        }
     }
 
-    fn groups(&mut self, groups: &[Group], verbose: bool) -> io::Result<()> {
-        self.blank_if(!groups.is_empty())?;
-        for (index, group) in self.some(groups, self.limits.groups).iter().enumerate() {
+    fn groups(&mut self, groups: &[Group]) {
+        let groups = self.some(groups, self.limits.groups);
+        self.blank_if(!groups.is_empty());
+        for (index, group) in groups.iter().enumerate() {
             let units = if group.unit.contains("wave") { "waves" } else { "units" };
             let who = if group.count == 1 { group.unit.clone() } else { format!("{} {units}", group.count) };
             let what: Vec<&str> = group.instruction.iter().chain(&group.source).map(String::as_str).collect();
-            writeln!(
-                self.out,
-                "{}",
-                printable(format!("{who:>16} at {}  {}", group.pc, what.join("  in ")).trim_end())
-            )?;
-            // One screen has room for a closer look at the two largest groups.
-            if let Some(detail) = group.detail.as_ref().filter(|_| verbose || index < 2) {
-                let lines = wave::group_lines(group.pc, detail, verbose);
-                lines.iter().try_for_each(|line| writeln!(self.out, "{}", printable(line)))?;
+            self.row(&format!("{who:>16} at {}  {}", group.pc, what.join("  in ")));
+            match group.detail.as_ref() {
+                Some(detail) if index < self.limits.details => {
+                    wave::group_lines(group.pc, detail, self.verbose).iter().for_each(|line| self.row(line));
+                }
+                detail => self.omitted += usize::from(detail.is_some()),
             }
         }
-        Ok(())
     }
 
-    fn parts(&mut self, device: &Device) -> io::Result<()> {
-        self.blank_if(!device.queues.is_empty() || !device.units.is_empty())?;
+    fn parts(&mut self, device: &Device) {
+        self.blank_if(!device.queues.is_empty() || !device.units.is_empty());
         for queue in &device.queues {
             let capacity = queue.capacity.map(|capacity| format!(" of {capacity}")).unwrap_or_default();
             let counts = format!("produced {}, consumed {}", queue.produced, queue.consumed);
-            self.line(
-                "queue ",
-                &format!(
-                    "{}: holds {}{capacity} ({counts}), still for {:.1} s",
-                    queue.id, queue.length, queue.still_seconds
-                ),
-            )?;
+            let (id, length, seconds) = (&queue.id, queue.length, queue.still_seconds);
+            self.line(FAINT, "queue ", &format!("{id}: holds {length}{capacity} ({counts}), still for {seconds:.1} s"));
         }
         for unit in &device.units {
             let pcs: Vec<String> = unit.pcs.iter().map(ToString::to_string).collect();
             let at = if pcs.is_empty() { String::new() } else { format!(" at {}", pcs.join(" ")) };
             let source = unit.source.as_ref().map(|source| format!(" in {source}")).unwrap_or_default();
-            self.line("unit ", &format!("{}: {}{at}{source}", unit.id, unit.state.name()))?;
+            self.line(FAINT, "unit ", &format!("{}: {}{at}{source}", unit.id, unit.state.name()));
         }
-        Ok(())
     }
 }
