@@ -107,7 +107,7 @@ fn the_generation_is_inferred_from_the_registers_and_arch_overrides_it() {
         "gfx90a"
     );
     assert!(
-        run(&["explain", "-", "--arch", "gfx90x"], &dump).exits(1).stderr.contains("unknown architecture `gfx90x`")
+        run(&["explain", "-", "--arch", "gfx90x"], &dump).exits(2).stderr.contains("unknown architecture `gfx90x`")
     );
 }
 

@@ -1,1 +1,14 @@
-//! End-to-end tests: jobs.
+//! A job under `run`, and what becomes of its incident: explained, compared and handed on.
+
+mod bundles;
+mod comparisons;
+mod hangs;
+mod job;
+mod passing_through;
+mod recorders;
+mod redaction;
+#[allow(dead_code)]
+#[path = "../e2e/rigs.rs"]
+mod rigs;
+mod screen;
+mod terminal;

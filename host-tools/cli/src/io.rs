@@ -1,30 +1,132 @@
 //! Reading input files and printing data.
 
-use std::io::{self, BufWriter, Read, StdoutLock, Write};
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek, StdoutLock, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
+use stallscope_report::explanation::Screen;
 use stallscope_report::printable;
 
+use crate::archive;
 use crate::commands::UsageError;
 
-/// Reads a whole file, or standard input for `-`.
+/// Of a pipe or a device, which may have no end, and of what a bundle unpacks to.
+pub const MAX_INPUT_BYTES: u64 = 1 << 30;
+/// Narrower than this, the verdict's labels leave its sentences no room.
+const MIN_COLUMNS: usize = 60;
+
+/// Reads a whole file, or standard input for `-`. A bundle gives its recording.
 pub fn read_input(path: &Path) -> Result<Vec<u8>> {
-    if path != Path::new("-") {
-        return std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-    }
-    let mut bytes = Vec::new();
-    io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
-    Ok(bytes)
+    let bytes = read_all(path).with_context(|| format!("cannot read {}", name_of(path)))?;
+    if archive::is_bundle(&bytes) { unpack(path, &bytes) } else { Ok(bytes) }
 }
 
-/// Prints through a buffer. Unlike `println!`, it does not panic when the reader has gone.
-pub fn print(write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>) -> Result<()> {
-    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+/// The same as a file, which a pipe or a bundle's recording is first copied to.
+pub fn open_input(path: &Path) -> Result<File> {
+    let open = || -> io::Result<(File, bool)> {
+        let mut file = match (path != Path::new("-")).then(|| File::open(path)).transpose()? {
+            Some(file) if file.metadata()?.is_file() => file,
+            Some(pipe) => copied(pipe)?,
+            None => copied(io::stdin())?,
+        };
+        let mut start = Vec::new();
+        (&file).take(archive::START_BYTES).read_to_end(&mut start)?;
+        file.rewind().map(|()| (file, archive::is_bundle(&start)))
+    };
+    let cannot_read = || format!("cannot read {}", name_of(path));
+    let (mut file, is_bundle) = open().with_context(cannot_read)?;
+    if !is_bundle {
+        return Ok(file);
+    }
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).with_context(cannot_read)?;
+    copied(&*unpack(path, &bytes)?).with_context(cannot_read)
+}
+
+fn name_of(path: &Path) -> Cow<'_, str> {
+    if path == Path::new("-") { "standard input".into() } else { path.to_string_lossy() }
+}
+
+fn unpack(path: &Path, bundle: &[u8]) -> Result<Vec<u8>> {
+    let (recording, is_whole) = archive::unpack(bundle).with_context(|| name_of(path).into_owned())?;
+    if !is_whole {
+        warn(&format!("{}: the bundle is cut off or damaged, so only its start is read", name_of(path)));
+    }
+    Ok(recording)
+}
+
+fn copied(stream: impl Read) -> io::Result<File> {
+    let mut copy = tempfile::tempfile()?;
+    drain(stream, &mut copy)?;
+    copy.rewind().map(|()| copy)
+}
+
+fn drain(stream: impl Read, into: &mut impl Write) -> io::Result<()> {
+    match io::copy(&mut stream.take(MAX_INPUT_BYTES + 1), into)? {
+        0..=MAX_INPUT_BYTES => Ok(()),
+        _ => Err(io::Error::other(format!("it has no end within {} GiB; name a file instead", MAX_INPUT_BYTES >> 30))),
+    }
+}
+
+fn read_all(path: &Path) -> io::Result<Vec<u8>> {
+    let stream: Box<dyn Read> = match path {
+        _ if path == Path::new("-") => Box::new(io::stdin()),
+        _ if path.is_file() => return std::fs::read(path),
+        _ => Box::new(File::open(path)?),
+    };
+    let mut bytes = Vec::new();
+    drain(stream, &mut bytes).map(|()| bytes)
+}
+
+/// Standard output. JSON leaves DEL, the C1 controls and the direction marks as they are, and a terminal obeys them, so
+/// here they become escapes that mean the same in JSON.
+pub struct Terminal(StdoutLock<'static>);
+
+impl Write for Terminal {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.is_ascii() && !bytes.contains(&0x7F) {
+            return self.0.write(bytes);
+        }
+        let (mut safe, mut buffer) = (Vec::with_capacity(bytes.len()), [0; 4]);
+        for chunk in bytes.utf8_chunks() {
+            for c in chunk.valid().chars() {
+                let text = &*c.encode_utf8(&mut buffer);
+                match c < '\x7f' || printable(text) == text {
+                    true => safe.extend(text.bytes()),
+                    false => write!(safe, "\\u{:04x}", u32::from(c))?,
+                }
+            }
+            safe.extend(chunk.invalid());
+        }
+        self.0.write_all(&safe).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// Prints text through a buffer. Unlike `println!`, it does not panic when the reader has gone.
+pub fn print(write: impl FnOnce(&mut BufWriter<Terminal>) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, Terminal(io::stdout().lock()));
     write(&mut out)?;
     Ok(out.flush()?)
+}
+
+/// A terminal's size, less a row for the prompt, and whether the user wants colour there.
+pub fn screen(stream: &(impl anstream::stream::RawStream + io::IsTerminal)) -> Screen {
+    let mut screen = Screen::default();
+    screen.colour = anstream::AutoStream::choice(stream) != anstream::ColorChoice::Never;
+    let size = io::IsTerminal::is_terminal(stream).then(ratatui::crossterm::terminal::window_size);
+    if let Some(size) = size.and_then(Result::ok).filter(|size| size.columns > 0) {
+        screen.columns = usize::from(size.columns).clamp(MIN_COLUMNS, screen.columns);
+        screen.rows = usize::from(size.rows).max(screen.rows) - 1;
+    }
+    screen
 }
 
 /// Writes a file whole or not at all, so that a failure leaves what was there. `-` is standard output.
@@ -37,7 +139,7 @@ pub fn write_output(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()
     let cannot_write = || format!("cannot write {}", path.display());
     // Renaming over a device, a pipe or a link would replace it.
     if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
-        let mut out = BufWriter::new(std::fs::File::create(path).with_context(cannot_write)?);
+        let mut out = BufWriter::new(File::create(path).with_context(cannot_write)?);
         return write(&mut out).and_then(|()| Ok(out.flush()?)).with_context(cannot_write);
     }
     let directory = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
@@ -74,5 +176,6 @@ pub fn print_line(text: &str) -> Result<()> {
 
 /// A diagnostic. Unlike `eprintln!`, it does not panic when standard error is closed.
 pub fn warn(text: &str) {
-    let _ = writeln!(io::stderr(), "stallscope: {}", printable(text));
+    // One write, so that it does not mingle with a job's own output.
+    let _ = io::stderr().write_all(format!("stallscope: {}\n", printable(text)).as_bytes());
 }

@@ -10,7 +10,7 @@ use stallscope_protocol::user_input::parse_integer;
 use super::{Outcome, UsageError};
 use crate::io;
 
-/// Split a register's value into its fields.
+/// Split a register's value into its fields
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   stallscope decode --arch gfx900 SQ_WAVE_STATUS 0x08412000

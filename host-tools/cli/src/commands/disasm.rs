@@ -1,5 +1,5 @@
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use stallscope_isa::amdgpu::{Class, Decoder};
@@ -44,14 +44,28 @@ pub(super) struct CodeArgs {
 
 impl CodeArgs {
     pub fn load(&self) -> Result<(Target, CodeFile)> {
-        let name = self.file.display();
-        match target::load(&io::read_input(&self.file)?, self.arch) {
-            Err(error @ (LoadError::NoTarget | LoadError::BundleChoice(_))) => {
-                bail!(UsageError(format!("{name}: {error}; use --arch")))
-            }
-            loaded => loaded.with_context(|| name.to_string()),
-        }
+        load_code(&self.file, &io::read_input(&self.file)?, self.arch)
     }
+}
+
+/// `--arch` wins over what an ELF file says of itself, which is worth a warning.
+pub(super) fn load_code(path: &Path, bytes: &[u8], arch: Option<Target>) -> Result<(Target, CodeFile)> {
+    let name = path.display();
+    let (target, code) = match target::load(bytes, arch) {
+        Err(error @ (LoadError::NoTarget | LoadError::BundleChoice(_))) => {
+            bail!(UsageError(format!("{name}: {error}; use --arch")))
+        }
+        loaded => loaded.with_context(|| name.to_string())?,
+    };
+    let own = (arch.is_some() && code.elf.is_some()).then(|| target::load(bytes, None).ok()).flatten();
+    let contradicts = |own: &Target| match (*own, target) {
+        (Target::Amd(own), Target::Amd(asked)) => own.name() != asked.name(),
+        (own, asked) => own != asked,
+    };
+    if let Some(own) = own.map(|(own, _)| own).filter(contradicts) {
+        io::warn(&format!("{name} was built for {own}, and is read as {target} because --arch says so"));
+    }
+    Ok((target, code))
 }
 
 enum Disassembler {

@@ -2,6 +2,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use stallscope_analysis::Replay;
+use stallscope_isa::target::{Target, TargetError};
+use stallscope_report::explanation::write_for;
 
 use super::Outcome;
 use crate::agent_link::AgentLink;
@@ -16,13 +18,13 @@ use crate::{io, recordings};
   stallscope explain hang.stall --json
   umr -O halt_waves -wa | stallscope explain -")]
 pub struct Args {
-    /// Recordings, dumps or logs; - is standard input [default: the newest incident]
+    /// Recordings, bundles, dumps or logs; - is standard input [default: the newest incident]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
     agent: AgentLink,
     /// The architecture of a dump, such as gfx900, in place of what is inferred
-    #[arg(long)]
+    #[arg(long, value_parser = known_arch)]
     arch: Option<String>,
     #[command(flatten)]
     style: Style,
@@ -38,6 +40,11 @@ pub struct Style {
     pub json: bool,
 }
 
+/// The name is kept as it was given, since a generation says less than the processor that stands for it.
+pub fn known_arch(name: &str) -> Result<String, TargetError> {
+    name.parse::<Target>().map(|_| name.to_owned())
+}
+
 pub fn run(mut args: Args) -> Result<Outcome> {
     if args.files.is_empty() {
         args.files.push(recordings::newest_incident(&args.agent.directory())?);
@@ -49,7 +56,7 @@ pub fn print(replay: &Replay, style: &Style) -> Result<Outcome> {
     let explanation = stallscope_analysis::explain(replay);
     match style.json {
         true => io::print_json(&explanation)?,
-        false => io::print(|out| stallscope_report::explanation::write_text(out, &explanation, style.verbose))?,
+        false => io::print(|out| write_for(out, &explanation, style.verbose, io::screen(&std::io::stdout())))?,
     }
     Ok(Outcome::Done)
 }

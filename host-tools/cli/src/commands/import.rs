@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(short, long, value_name = "OUT.stall")]
     output: PathBuf,
     /// The architecture, such as gfx900, in place of what is inferred
-    #[arg(long)]
+    #[arg(long, value_parser = super::explain::known_arch)]
     arch: Option<String>,
     /// Print what was imported as JSON
     #[arg(long)]

@@ -2,7 +2,6 @@
 
 mod agent;
 mod bundle;
-mod capture;
 mod decode;
 mod demo;
 mod diff;
@@ -14,24 +13,36 @@ mod generate;
 mod import;
 mod lint;
 mod mark;
-mod pause;
+mod requests;
 mod run;
 mod serve;
 mod show;
 mod sim;
-mod status;
 mod top;
 mod trace;
 mod verify;
 
 use std::fmt;
+use std::process::ExitCode;
 
 /// How a command that ran to its end exits.
 #[derive(Clone, Copy)]
 pub enum Outcome {
-    Done = 0,
+    Done,
     /// A check found something.
-    Found = 3,
+    Found,
+    /// That of a job which it ran.
+    Status(u8),
+}
+
+impl From<Outcome> for ExitCode {
+    fn from(outcome: Outcome) -> Self {
+        Self::from(match outcome {
+            Outcome::Done => 0,
+            Outcome::Found => 3,
+            Outcome::Status(status) => status,
+        })
+    }
 }
 
 /// Wrong usage that the argument parser cannot see. It exits with status 2.
@@ -49,58 +60,53 @@ impl std::error::Error for UsageError {}
 #[derive(clap::Subcommand)]
 pub enum Command {
     Demo(demo::Args),
+    Run(run::Args),
+    Mark(mark::Args),
     Explain(explain::Args),
+    Top(top::Args),
+    Diff(diff::Args),
+    Bundle(bundle::Args),
+    Export(export::Args),
     Show(show::Args),
-    Agent(agent::Args),
-    Status(status::Args),
-    Capture(capture::Args),
-    Pause(pause::PauseArgs),
-    Resume(pause::ResumeArgs),
-    Doctor(doctor::Args),
     Import(import::Args),
     Verify(verify::Args),
-    Export(export::Args),
+    Agent(agent::Args),
+    #[command(flatten)]
+    Requests(requests::Command),
+    Doctor(doctor::Args),
+    Serve(serve::Args),
     Trace(trace::Args),
     Disasm(disasm::Args),
     Lint(lint::Args),
     Decode(decode::Args),
-    Run(run::Args),
-    Mark(mark::Args),
-    Top(top::Args),
-    Diff(diff::Args),
-    Bundle(bundle::Args),
-    Serve(serve::Args),
-    Generate(generate::Args),
     Sim(sim::Args),
+    Generate(generate::Args),
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<Outcome> {
         match self {
             Self::Demo(args) => demo::run(args),
+            Self::Run(args) => run::run(args),
+            Self::Mark(args) => mark::run(args),
             Self::Explain(args) => explain::run(args),
+            Self::Top(args) => top::run(args),
+            Self::Diff(args) => diff::run(args),
+            Self::Bundle(args) => bundle::run(args),
+            Self::Export(args) => export::run(args),
             Self::Show(args) => show::run(args),
-            Self::Agent(args) => agent::run(args),
-            Self::Status(args) => status::run(args),
-            Self::Capture(args) => capture::run(args),
-            Self::Doctor(args) => doctor::run(args),
             Self::Import(args) => import::run(args),
             Self::Verify(args) => verify::run(args),
-            Self::Export(args) => export::run(args),
-            Self::Pause(args) => pause::pause(args),
-            Self::Resume(args) => pause::resume(args),
+            Self::Agent(args) => agent::run(args),
+            Self::Requests(args) => requests::run(args),
+            Self::Doctor(args) => doctor::run(args),
+            Self::Serve(args) => serve::run(args),
             Self::Trace(args) => trace::run(args),
             Self::Disasm(args) => disasm::run(args),
             Self::Lint(args) => lint::run(args),
             Self::Decode(args) => decode::run(args),
-            Self::Run(args) => run::run(args),
-            Self::Mark(args) => mark::run(args),
-            Self::Top(args) => top::run(args),
-            Self::Diff(args) => diff::run(args),
-            Self::Bundle(args) => bundle::run(args),
-            Self::Serve(args) => serve::run(args),
-            Self::Generate(args) => generate::run(args),
             Self::Sim(args) => sim::run(args),
+            Self::Generate(args) => generate::run(args),
         }
     }
 }

@@ -21,7 +21,7 @@ pub struct Args {
     #[command(flatten)]
     agent: AgentLink,
     /// The architecture of a dump, such as gfx900, in place of what is inferred
-    #[arg(long)]
+    #[arg(long, value_parser = super::explain::known_arch)]
     arch: Option<String>,
     /// Print JSON
     #[arg(long)]

@@ -58,8 +58,9 @@ pub fn run(args: Args) -> Result<Outcome> {
     };
     let mut simulator = Simulator::new(&scenario, sysroot)?;
     let place = printable(&sysroot.to_string_lossy()).to_string();
-    eprintln!("{} x {} with tt-metal {} mailboxes is up.", scenario.cards(), scenario.chip(), scenario.layout());
-    eprintln!("Watch it with: stallscope agent --sysroot {place}");
+    let (cards, chip, layout) = (scenario.cards(), scenario.chip(), scenario.layout());
+    let up = format!("{cards} x {chip} with tt-metal {layout} mailboxes is up.");
+    let _ = writeln!(std::io::stderr(), "{up}\nWatch it with: stallscope agent --sysroot {place}");
     let ran = simulator.run(&stop);
     simulator.end_workload()?;
     ran?;

@@ -7,7 +7,7 @@ use stallscope_analysis::integrity::check_readable;
 use stallscope_analysis::tenstorrent::{Card, verdict};
 use stallscope_isa::amdgpu::{Checker, Decoder, Profile};
 use stallscope_isa::hexagon::{self, Occupancy};
-use stallscope_isa::target::{self, Target};
+use stallscope_isa::target::Target;
 use stallscope_isa::tensix::{self, Chip, Code, Core, Kernel, Launch, Launched};
 use stallscope_model::graph::Graph;
 use stallscope_protocol::FILE_EXTENSION;
@@ -111,17 +111,15 @@ pub fn run(args: Args) -> Result<Outcome> {
             trace_capture(&replay, &args).with_context(|| path.display().to_string())?
         }
         _ if args.tile.is_some() => bail!(UsageError("--tile chooses a tile of a capture, and this is code".into())),
-        (Some(Input::Code(path, bytes)), arch) => {
-            match target::load(&bytes, arch).with_context(|| path.display().to_string())? {
-                (Target::Tensix(chip), _) => trace_tensix(chip, Some((path, bytes)), &args)?,
-                (Target::Amd(gpu), code) => Checker::new(Decoder::new(gpu)?, Profile::Default).trace(&code),
-                (Target::Hexagon(version), code) => {
-                    let trace = hexagon::trace(version, &code);
-                    chart = Some(trace.occupancy);
-                    trace.graph
-                }
+        (Some(Input::Code(path, bytes)), arch) => match super::disasm::load_code(path, &bytes, arch)? {
+            (Target::Tensix(chip), _) => trace_tensix(chip, Some((path, bytes)), &args)?,
+            (Target::Amd(gpu), code) => Checker::new(Decoder::new(gpu)?, Profile::Default).trace(&code),
+            (Target::Hexagon(version), code) => {
+                let trace = hexagon::trace(version, &code);
+                chart = Some(trace.occupancy);
+                trace.graph
             }
-        }
+        },
         (None, Some(Target::Tensix(chip))) => trace_tensix(chip, None, &args)?,
         (None, Some(_)) => {
             bail!(UsageError("--code is for the cores of a Tensix tile; give other code as FILE".into()))

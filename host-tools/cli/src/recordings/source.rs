@@ -90,7 +90,7 @@ impl Source {
         }
         let name = if path == Path::new("-") { "standard input".into() } else { path.to_string_lossy().into_owned() };
         let cannot_read = || format!("cannot read {name}");
-        let mut file = seekable(path).with_context(cannot_read)?;
+        let mut file = crate::io::open_input(path)?;
         let mut bytes = Vec::new();
         read_range(&file, 0..HEAD_BYTES, &mut bytes).with_context(cannot_read)?;
         if check_readable(&bytes).is_err() {
@@ -150,21 +150,6 @@ impl Source {
         reading.read(self, selection, |_| {}, visit)?;
         Ok(reading.integrity)
     }
-}
-
-/// A pipe is copied, since it can be read only once.
-fn seekable(path: &Path) -> std::io::Result<File> {
-    let mut input: Box<dyn Read> = if path == Path::new("-") {
-        Box::new(std::io::stdin())
-    } else {
-        match File::open(path)? {
-            file if file.metadata()?.is_file() => return Ok(file),
-            pipe => Box::new(pipe),
-        }
-    };
-    let mut copy = tempfile::tempfile()?;
-    std::io::copy(&mut input, &mut copy)?;
-    Ok(copy)
 }
 
 /// One pass over recordings. Given a source again, it goes on with what has been written since.

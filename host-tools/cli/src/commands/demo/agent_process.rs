@@ -1,6 +1,7 @@
 //! The real agent, as a child process.
 
 use std::fs::File;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -25,7 +26,13 @@ impl AgentProcess {
         std::fs::write(&config, format!("stall_after = {}\n", stall_after.as_secs_f64()))?;
         let mut command = Command::new(std::env::current_exe().context("cannot find this program's own file")?);
         command.arg("agent").arg("--config").arg(config).arg("--dir").arg(directory).arg("--sysroot").arg(sysroot);
-        command.env("STALLSCOPE_LOG", "error").stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?);
+        command.env("STALLSCOPE_LOG", "error").env_remove("NOTIFY_SOCKET");
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?);
+        // SAFETY: prctl is safe between fork and exec. The agent outlives a hangup, and must not outlive the demo.
+        #[allow(unsafe_code)]
+        unsafe {
+            command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?))
+        };
         let child = command.spawn().context("cannot start the agent")?;
         let mut agent = Self { child, directory: directory.to_owned(), log };
         while agent.status()?.is_none() {

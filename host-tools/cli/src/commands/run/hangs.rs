@@ -1,0 +1,173 @@
+//! The incidents that have come since a job began, and what each says of each device.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+use stallscope_analysis::Replay;
+use stallscope_analysis::timeline::Timeline;
+use stallscope_model::finding::Finding;
+use stallscope_model::system::{Explanation, State};
+use stallscope_protocol::amdgpu::schema::{self as amdgpu, mark};
+use stallscope_protocol::control::INCIDENT_DIRECTORY;
+use stallscope_protocol::record::Mark;
+use stallscope_protocol::stall::Activity;
+use stallscope_protocol::{FILE_EXTENSION, hexagon};
+
+use super::processes::Holdings;
+use crate::io;
+
+pub const WINDOW: &str = "window";
+const FAULTS: [&str; 5] = [Mark::LOST, hexagon::CRASH, mark::PAGE_FAULT, mark::TIMEOUT, mark::RESET];
+
+/// One device's standstill or fault.
+#[derive(Clone)]
+pub struct Hang {
+    pub device: String,
+    pub arch: String,
+    pub state: State,
+    pub incident: PathBuf,
+    pub explanation: Arc<Explanation>,
+    pub stall_after: Duration,
+    pub moved_again: bool,
+    /// The standstill has ended in some way, or the device was let go.
+    pub is_over: bool,
+    pub is_the_jobs: bool,
+    /// When the stall rule was due to fire, or when the fault came. A later incident gives the same hang the same time.
+    pub onset_ns: u64,
+    /// Of a GPU: the process of each user queue, and whether that queue stands still.
+    queue_owners: Vec<(u32, bool)>,
+}
+
+impl Hang {
+    fn of(timeline: &Timeline, explanation: &Arc<Explanation>, incident: &Path) -> Option<Self> {
+        let description = &timeline.description;
+        let device = explanation.devices.iter().find(|device| device.name == description.name)?;
+        if device.state < State::Stalled && timeline.activity() != Activity::Standstill {
+            return None;
+        }
+        let stall_after = description.stall_after()?;
+        let due_ns = timeline.still_since_ns().map(|since| since.saturating_add(stall_after.as_nanos() as u64));
+        let fault_ns = FAULTS.iter().filter_map(|kind| Some(timeline.mark(kind)?.time_ns)).max();
+        let ended = [Mark::RESUMED, Mark::CLEARED].iter().any(|kind| timeline.ending(kind).is_some());
+        Some(Self {
+            device: device.name.clone(),
+            arch: description.arch.clone(),
+            state: device.state,
+            incident: incident.to_owned(),
+            explanation: explanation.clone(),
+            stall_after,
+            moved_again: device.resumed_after_seconds.is_some(),
+            is_over: ended || (device.state == State::Stalled && timeline.mark(Mark::DETACHED).is_some()),
+            is_the_jobs: false,
+            onset_ns: fault_ns.or(due_ns)?,
+            queue_owners: queue_owners(timeline),
+        })
+    }
+
+    pub fn is_grave(&self) -> bool {
+        self.state >= State::Stalled
+    }
+
+    /// The first finding about this device, or else the one that holds it up.
+    pub fn cause(&self) -> Option<&Finding> {
+        let is_here = |finding: &&Finding| finding.unit.iter().any(|id| id.split('/').next() == Some(&self.device));
+        self.explanation.findings.iter().find(is_here).or(self.explanation.findings.first())
+    }
+
+    /// Jobs share a GPU, so a queue that stands still is its own process's hang and nobody else's.
+    pub fn concerns(&self, job: &Holdings) -> bool {
+        let has_still_queue = self.queue_owners.iter().any(|&(_, is_still)| is_still);
+        let mut owners = self.queue_owners.iter().filter(|&&(_, is_still)| is_still == has_still_queue);
+        let owns_a_queue = owners.any(|(pid, _)| job.pids.contains(pid));
+        self.arch == WINDOW || owns_a_queue || (!has_still_queue && job.devices.contains(&self.device))
+    }
+}
+
+fn queue_owners(timeline: &Timeline) -> Vec<(u32, bool)> {
+    let still = timeline.rule.pending_queues().filter(|queue| queue.activity == Activity::Standstill);
+    let still: Vec<usize> = still.map(|queue| queue.consumed_column).collect();
+    let queues = timeline.description.instances().filter(|instance| instance.block.name == amdgpu::block::USER_QUEUE);
+    let owners = queues.filter_map(|queue| {
+        let columns = queue.first_column..queue.first_column + queue.block.registers.len();
+        let index = queue.block.registers.iter().position(|register| register.name == amdgpu::column::PID)?;
+        let pid = timeline.track(columns.start + index)?.value as u32;
+        Some((pid, still.iter().any(|column| columns.contains(column))))
+    });
+    owners.collect()
+}
+
+pub struct Incidents {
+    directory: PathBuf,
+    job: u64,
+    /// On the agent's clock.
+    began_ns: u64,
+    older: BTreeSet<PathBuf>,
+    /// Each with its size when it was last read, and whether it was complete then.
+    newer: BTreeMap<PathBuf, (u64, bool)>,
+}
+
+impl Incidents {
+    pub fn from_now(agent_directory: &Path, job: u64) -> Self {
+        let directory = agent_directory.join(INCIDENT_DIRECTORY);
+        let began_ns = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |now| Duration::from(now).as_nanos() as u64);
+        Self { older: list(&directory).collect(), directory, job, began_ns, newer: BTreeMap::new() }
+    }
+
+    pub fn look_for_more(&mut self) {
+        for path in list(&self.directory).filter(|path| !self.older.contains(path)) {
+            self.newer.entry(path).or_default();
+        }
+    }
+
+    pub fn are_complete(&self) -> bool {
+        self.newer.values().all(|&(_, is_complete)| is_complete)
+    }
+
+    /// The hangs of each incident that has grown, once its captures are whole.
+    pub fn read_changes(&mut self) -> Vec<Hang> {
+        self.newer.retain(|path, _| path.exists());
+        let mut hangs = Vec::new();
+        for (path, (size, is_complete)) in &mut self.newer {
+            let Some(about) = path.metadata().ok().filter(|about| about.len() != *size) else { continue };
+            let bytes = match std::fs::read(path) {
+                Ok(bytes) => bytes,
+                Err(error) => {
+                    io::warn(&format!("there is an incident, but {} cannot be read: {error}", path.display()));
+                    (*size, *is_complete) = (about.len(), true);
+                    continue;
+                }
+            };
+            let mut replay = Replay::default();
+            replay.add(&path.to_string_lossy(), &bytes);
+            (*size, *is_complete) = (bytes.len() as u64, is_whole(&replay));
+            if *is_complete {
+                let mut explanation = stallscope_analysis::explain(&replay);
+                explanation.phases.retain(|phase| phase.job.is_none_or(|job| job == self.job));
+                let explanation = Arc::new(explanation);
+                hangs.extend(replay.timelines().iter().filter_map(|timeline| Hang::of(timeline, &explanation, path)));
+            }
+        }
+        hangs.retain(|hang| hang.onset_ns >= self.began_ns);
+        hangs
+    }
+}
+
+fn list(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let paths = directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == FILE_EXTENSION))
+}
+
+/// A device that joins an incident late is captured after the mark that calls it complete.
+fn is_whole(replay: &Replay) -> bool {
+    let mut bounds =
+        replay.host_marks().iter().filter(|mark| [Mark::INCIDENT, Mark::INCIDENT_COMPLETE].contains(&&*mark.kind));
+    let Some(complete) = bounds.next_back().filter(|mark| mark.kind == Mark::INCIDENT_COMPLETE) else { return false };
+    let is_under_way = |timeline: &Timeline| {
+        timeline.capture.end.is_none()
+            && timeline.capture.begin.as_ref().is_some_and(|begin| begin.time_ns > complete.time_ns)
+    };
+    !replay.timelines().iter().any(is_under_way)
+}

@@ -1,0 +1,131 @@
+//! Which processes are the job's, and which devices they hold.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use nix::sys::stat::{major, minor};
+
+#[derive(Clone, Copy)]
+pub struct Process {
+    pub pid: u32,
+    parent: u32,
+    state: char,
+}
+
+impl Process {
+    fn read(pid: u32) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The name before the bracket may hold anything.
+        let stat = String::from_utf8_lossy(&stat);
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+        Some(Self { pid, state: fields.next()?.chars().next()?, parent: fields.next()?.parse().ok()? })
+    }
+
+    /// By a signal or by a debugger.
+    pub fn is_stopped(self) -> bool {
+        matches!(self.state, 'T' | 't')
+    }
+
+    /// A process whose first thread has ended shows as a zombie while its other threads run.
+    fn is_alive(self) -> bool {
+        self.state != 'Z' || entries(format!("/proc/{}/task", self.pid)).count() > 1
+    }
+}
+
+fn entries(directory: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn name_of(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+/// The descendants of this process, but for those that are not the job's.
+pub struct Family {
+    strangers: Mutex<BTreeSet<u32>>,
+}
+
+impl Family {
+    /// From here on, a process of the job that outlives its parent stays in the family.
+    pub fn adopt_orphans() -> Self {
+        let _ = nix::sys::prctl::set_child_subreaper(true);
+        let family = Self { strangers: Mutex::default() };
+        // A shell that ends with `exec` leaves its own children here.
+        family.members().iter().for_each(|process| family.disown(process.pid));
+        family
+    }
+
+    pub fn disown(&self, pid: u32) {
+        self.strangers.lock().unwrap_or_else(PoisonError::into_inner).insert(pid);
+    }
+
+    pub fn members(&self) -> Vec<Process> {
+        let mut children: HashMap<u32, Vec<Process>> = HashMap::new();
+        let all: Vec<_> = entries("/proc").filter_map(|path| Process::read(name_of(&path).parse().ok()?)).collect();
+        let strangers = self.strangers.lock().unwrap_or_else(PoisonError::into_inner);
+        for process in all.into_iter().filter(|process| !strangers.contains(&process.pid)) {
+            children.entry(process.parent).or_default().push(process);
+        }
+        let (mut members, mut parents) = (Vec::new(), vec![std::process::id()]);
+        while let Some(parent) = parents.pop() {
+            let found = children.remove(&parent).unwrap_or_default();
+            parents.extend(found.iter().map(|process| process.pid));
+            members.extend(found.into_iter().filter(|process| process.is_alive()));
+        }
+        members
+    }
+}
+
+/// Some processes, and the devices that they hold, by the agent's names for them.
+#[derive(Default)]
+pub struct Holdings {
+    pub pids: BTreeSet<u32>,
+    pub devices: BTreeSet<String>,
+}
+
+impl Holdings {
+    pub fn of(processes: &[Process], sysroot: &Path) -> Self {
+        let pids: BTreeSet<u32> = processes.iter().map(|process| process.pid).collect();
+        let open = pids.iter().flat_map(|pid| entries(format!("/proc/{pid}/fd")));
+        let mut devices: BTreeSet<String> = open.filter_map(|descriptor| device_behind(&descriptor, sysroot)).collect();
+        // The driver's list also shows a process whose descriptors are out of sight, as under sudo.
+        for card in entries(sysroot.join("proc/driver/tenstorrent")) {
+            let clients = fs::read_to_string(card.join("pids")).unwrap_or_default();
+            if clients.split_whitespace().any(|pid| pid.parse().is_ok_and(|pid| pids.contains(&pid))) {
+                devices.insert(format!("tt{}", name_of(&card)));
+            }
+        }
+        Self { pids, devices }
+    }
+}
+
+fn device_behind(descriptor: &Path, sysroot: &Path) -> Option<String> {
+    let node = descriptor.read_link().ok()?;
+    let folder = node.parent()?;
+    if folder.ends_with("dev") {
+        return Some(name_of(&node).strip_prefix("fastrpc-")?.trim_end_matches("-secure").to_owned());
+    }
+    let is_card = folder.ends_with("dev/tenstorrent");
+    let about = (is_card || folder.ends_with("dev/dri")).then(|| descriptor.metadata().ok())??;
+    // A container may know a device under another number, which the kernel's own name for it gets round.
+    let known_as = sysroot.join(format!("sys/dev/char/{}:{}", major(about.rdev()), minor(about.rdev())));
+    let known_as = Some(known_as).filter(|_| about.file_type().is_char_device()).and_then(|link| link.read_link().ok());
+    let name = name_of(known_as.as_ref().unwrap_or(&node));
+    if is_card {
+        let is_watched = about.file_type().is_char_device() || is_under(&node, sysroot);
+        return is_watched.then(|| format!("tt{}", name.trim_start_matches("tenstorrent!")));
+    }
+    // A runtime opens every GPU, so only one on whose rings it has put work counts.
+    let usage = descriptor.parent()?.with_file_name("fdinfo").join(descriptor.file_name()?);
+    fs::read_to_string(usage).ok().filter(|usage| usage.contains("drm-engine-"))?;
+    let mut nodes = entries(sysroot.join("sys/class/drm").join(name).join("device/drm"));
+    nodes.find_map(|node| Some(format!("gpu{}", name_of(&node).strip_prefix("card")?.parse::<u32>().ok()?)))
+}
+
+/// A simulated card is a plain file, and a job may simulate cards that the agent does not watch.
+fn is_under(node: &Path, sysroot: &Path) -> bool {
+    sysroot.canonicalize().is_ok_and(|sysroot| node.starts_with(sysroot))
+}

@@ -1,0 +1,193 @@
+//! The agent that a job is recorded by: the one that is running, or else one of its own.
+//!
+//! Every `run` holds a shared lock on a file in the agent's directory, and an agent that `run` started ends when it can
+//! have that lock to itself. So jobs can share one, it lasts as long as the last of them, and it is never left behind.
+
+use std::fs::{DirBuilder, File};
+use std::io::{Read, Seek};
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::unistd::Pid;
+use stallscope_agent::{AgentError, ClientError, Options};
+use stallscope_protocol::control::{Request, Status};
+
+use super::processes::Family;
+use crate::agent_link::{ask_briefly, directory_from_environment};
+use crate::commands::Outcome;
+use crate::io;
+
+pub const FLAG: &str = "be-the-recorder";
+/// With this an agent would take a hang that looks like the last job's for the same one, and not capture it.
+const STANDING_FILE: &str = "standing.json";
+const LEASE_FILE: &str = "run.lock";
+/// For an agent to start, or to stop.
+const PATIENCE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(10);
+const MAX_STARTS: u32 = 3;
+/// These would let the agent speak for a systemd unit that the job runs in.
+const UNIT_VARIABLES: [&str; 4] = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM"];
+
+/// Is the agent, until no `run` needs it.
+pub fn serve(options: &Options) -> Result<Outcome> {
+    let lease = File::open(options.directory().join(LEASE_FILE)).context("only `run` starts this agent")?;
+    SigSet::all().thread_block()?;
+    std::thread::Builder::new().spawn(move || {
+        let _ = (lease.lock(), kill(Pid::this(), Signal::SIGTERM));
+        // Held to the end, so that the next `run` waits for the directory to be free.
+        std::mem::forget(lease);
+    })?;
+    SigSet::empty().thread_set_mask()?;
+    match stallscope_agent::run(options) {
+        // Another `run` was quicker, and its agent serves both.
+        Ok(()) | Err(AgentError::DirectoryInUse(_)) => Ok(Outcome::Done),
+        Err(error) => Err(error.into()),
+    }
+}
+
+pub struct Recorder {
+    options: Options,
+    directory: PathBuf,
+    family: Arc<Family>,
+    lease: Option<File>,
+    /// While the agent is this process's child.
+    own: Option<Child>,
+    starts: u32,
+    /// The user has been told that nothing records.
+    is_missed: bool,
+}
+
+fn wait_until(mut is_done: impl FnMut() -> bool) -> bool {
+    let began = Instant::now();
+    while !is_done() {
+        if began.elapsed() > PATIENCE {
+            return false;
+        }
+        std::thread::sleep(POLL);
+    }
+    true
+}
+
+impl Recorder {
+    /// Never fails: if nothing can record, it says so and stands in for an agent that is away.
+    pub fn connect(options: &Options, family: Arc<Family>) -> Self {
+        let answers = |directory: &PathBuf| ask_briefly(directory, Request::Status).is_ok();
+        let directory = options.dir.clone().or_else(directory_from_environment);
+        let directory = directory.or_else(|| Some(stallscope_agent::default_directory()).filter(answers));
+        let directory = directory.unwrap_or_else(|| options.directory());
+        let directory = std::path::absolute(&directory).unwrap_or(directory);
+        let mut recorder =
+            Self { options: options.clone(), directory, family, lease: None, own: None, starts: 0, is_missed: false };
+        if let Err(error) = recorder.join_or_start() {
+            recorder.miss(&error);
+        }
+        recorder
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    pub fn sysroot(&self) -> &Path {
+        &self.options.sysroot
+    }
+
+    pub fn ask(&self, request: Request) -> Result<Status> {
+        ask_briefly(&self.directory, request)
+    }
+
+    /// An agent of its own that has died is started again. Any other is left to whoever started it.
+    pub fn status(&mut self) -> Option<Status> {
+        let mut answer = self.ask(Request::Status);
+        if answer.is_err() && self.own.as_mut().is_some_and(has_ended) && self.starts < MAX_STARTS {
+            io::warn("the recorder has died, and is started again");
+            answer = self.start();
+        }
+        if answer.is_ok() && std::mem::take(&mut self.is_missed) {
+            io::warn("the job is recorded from here on");
+        }
+        answer.inspect_err(|error| self.miss(error)).ok()
+    }
+
+    fn miss(&mut self, error: &anyhow::Error) {
+        if !std::mem::replace(&mut self.is_missed, true) {
+            io::warn(&format!("the job goes on unrecorded: {error:#}"));
+        }
+    }
+
+    fn join_or_start(&mut self) -> Result<()> {
+        let leased = self.take_lease();
+        match self.ask(Request::Status) {
+            Ok(_) if self.options.config.is_some() => {
+                io::warn(&format!("the agent in {} is used, with its own configuration", self.directory.display()));
+            }
+            Ok(_) => {}
+            Err(error) => {
+                leased
+                    .with_context(|| format!("cannot use {}; --dir names another place", self.directory.display()))?;
+                ensure!(matches!(error.downcast_ref(), Some(ClientError::NotRunning(_))), error);
+                self.start()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn take_lease(&mut self) -> std::io::Result<()> {
+        let path = self.directory.join(LEASE_FILE);
+        DirBuilder::new().recursive(true).mode(0o750).create(&self.directory)?;
+        let lease = File::open(&path).or_else(|_| File::options().append(true).create(true).open(&path))?;
+        wait_until(|| !matches!(lease.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)));
+        lease.try_lock_shared()?;
+        self.lease = Some(lease);
+        Ok(())
+    }
+
+    fn start(&mut self) -> Result<Status> {
+        (self.starts, self.own) = (self.starts + 1, None);
+        let _ = std::fs::remove_file(self.directory.join(STANDING_FILE));
+        let mut log = tempfile::tempfile_in(&self.directory).context("cannot make the agent's log")?;
+        let mut command = Command::new(std::env::current_exe().context("cannot find this program's own file")?);
+        command.args(["run", &format!("--{FLAG}"), "--dir"]).arg(&self.directory).arg("--sysroot").arg(self.sysroot());
+        command.args(self.options.config.iter().flat_map(|file| [Path::new("--config"), file]));
+        UNIT_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+        // In a group of its own it outlasts Ctrl-C, which is when a last capture matters.
+        command.env("STALLSCOPE_LOG", "off").process_group(0);
+        let child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.try_clone()?).spawn();
+        let mut child = child.context("cannot start the agent")?;
+        self.family.disown(child.id());
+
+        let (mut status, mut complaint) = (None, String::new());
+        wait_until(|| {
+            status = self.ask(Request::Status).ok();
+            let complains = has_ended(&mut child)
+                && log.rewind().and_then(|()| log.read_to_string(&mut complaint)).is_ok_and(|length| length > 0);
+            status.is_some() || complains
+        });
+        ensure!(complaint.is_empty(), "{}", complaint.trim().trim_start_matches("stallscope: "));
+        let is_own = status.as_ref().is_none_or(|status| status.pid == child.id());
+        self.own = is_own.then_some(child);
+        match status {
+            Some(status) => Ok(status),
+            None => bail!("the agent does not answer yet"),
+        }
+    }
+
+    /// If this was the last job of an agent that `run` started, waits until that has written everything.
+    pub fn release(mut self) {
+        let is_last = self.lease.take().is_some_and(|lease| lease.try_lock().is_ok());
+        if let Some(own) = self.own.as_mut().filter(|_| is_last) {
+            wait_until(|| has_ended(own));
+        }
+    }
+}
+
+/// The main thread may have reaped it, which shows here as an error.
+fn has_ended(child: &mut Child) -> bool {
+    !matches!(child.try_wait(), Ok(None))
+}

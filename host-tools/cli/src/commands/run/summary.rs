@@ -1,0 +1,154 @@
+//! What `run` tells: on standard error as things happen, and as JUnit or JSON at the end.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::Path;
+use std::time::SystemTime;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+use stallscope_model::system::State;
+use stallscope_protocol::control::{DeviceState, Status};
+use stallscope_report::explanation::{write_for, write_text};
+use stallscope_report::junit::{self, Case, Problem};
+
+use super::hangs::Hang;
+use super::job::Ending;
+use crate::io;
+
+pub fn announce(hang: &Hang) {
+    let (device, incident) = (&hang.device, hang.incident.display());
+    match (hang.is_the_jobs, hang.state) {
+        (true, _) if hang.is_grave() => {
+            let mut page = b"\n".to_vec();
+            let _ = write_for(&mut page, &hang.explanation, false, io::screen(&std::io::stderr()));
+            let _ = std::io::stderr().write_all(&page);
+            io::warn(&format!("the capture is {incident}"));
+        }
+        (false, _) if hang.is_grave() => {
+            io::warn(&format!("{}. This job does not hold {device}. The capture is {incident}", headline(hang)));
+        }
+        (false, _) => {}
+        _ if hang.moved_again => io::warn(&format!("{device} has moved again, so it was slow and not stuck")),
+        (_, State::Unknown) => {
+            io::warn(&format!("{device} stands still, and {incident} cannot tell whether it is stuck"))
+        }
+        _ => io::warn(&format!("{device} stands still, but is computing and not stuck. The capture is {incident}")),
+    }
+}
+
+/// A hang that was there first is not the job's, though the job may well run into it.
+pub fn warn_of_old_trouble(status: &Status) {
+    for device in &status.devices {
+        match device.state {
+            DeviceState::Standstill => io::warn(&format!("{} stood still before the job began", device.name)),
+            DeviceState::Unreadable => io::warn(&format!("{} was unreadable before the job began", device.name)),
+            _ => {}
+        }
+    }
+}
+
+/// Silence must not pass for a job that was watched.
+pub fn warn_of_blind_spots(status: &Status) {
+    if status.devices.is_empty() {
+        io::warn("no device was found, so nothing was recorded; `stallscope doctor` says why");
+    }
+    for device in status.devices.iter().filter(|device| device.sweeps == 0) {
+        if matches!(device.state, DeviceState::Failed | DeviceState::Paused) || device.detail.contains("another agent")
+        {
+            let why = if device.detail.is_empty() { device.state.name() } else { &device.detail };
+            io::warn(&format!("{} was not recorded: {why}", device.name));
+        }
+    }
+    status.storage_error.iter().for_each(|error| io::warn(&format!("the recording is not whole: {error}")));
+}
+
+fn headline(hang: &Hang) -> String {
+    let phase = hang.explanation.phases.first().map(|phase| format!(" in {}", phase.label)).unwrap_or_default();
+    let cause = hang.cause().map(|cause| format!(": {}: {}", cause.kind.name(), cause.summary.trim_end_matches('.')));
+    format!("{} is {}{phase}{}", hang.device, hang.state.name(), cause.unwrap_or_default())
+}
+
+fn page(hang: &Hang) -> String {
+    let mut page = Vec::new();
+    let _ = write_text(&mut page, &hang.explanation, false);
+    format!("{}The capture is {}\n", String::from_utf8_lossy(&page), hang.incident.display())
+}
+
+pub struct Summary<'a> {
+    pub command: &'a [OsString],
+    pub started: SystemTime,
+    pub seconds: f64,
+    pub ending: Ending,
+    pub hangs: &'a [Hang],
+}
+
+impl Summary<'_> {
+    /// A report that cannot be written does not change the job's status.
+    pub fn report(&self, junit: Option<&Path>, json: bool) {
+        let written = junit.map(|path| io::write_output(path, |out| Ok(junit::write(out, &self.case())?)));
+        let printed = json.then(|| io::print(|out| writeln!(out, "{}", self.json())));
+        for error in written.into_iter().chain(printed).filter_map(Result::err).filter(|e| !io::is_closed_pipe(e)) {
+            io::warn(&format!("{error:#}"));
+        }
+    }
+
+    fn words(&self) -> Vec<String> {
+        self.command.iter().map(|word| word.to_string_lossy().into_owned()).collect()
+    }
+
+    fn json(&self) -> serde_json::Value {
+        let hangs = self.hangs.iter().map(|hang| {
+            let incident = hang.incident.to_string_lossy();
+            json!({ "device": hang.device, "state": hang.state, "incident": incident, "explanation": *hang.explanation })
+        });
+        json!({
+            "command": self.words(),
+            "status": self.ending.status(),
+            "killed": self.ending == Ending::Killed,
+            "seconds": (self.seconds * 1e3).round() / 1e3,
+            "hangs": hangs.collect::<Vec<_>>(),
+        })
+    }
+
+    /// A job that succeeded has passed, whatever its devices went through.
+    fn case(&self) -> Case {
+        let blamed = self.hangs.iter().rfind(|hang| hang.is_grave()).filter(|_| self.ending.status() != 0);
+        let mut properties = vec![("status", self.ending.status().to_string())];
+        if let Some(hang) = blamed {
+            properties.push(("state", hang.state.name().to_owned()));
+            properties.push(("fingerprint", hang.explanation.fingerprint.clone()));
+            properties.push(("incident", hang.incident.to_string_lossy().into_owned()));
+            properties.extend(hang.explanation.phases.first().map(|phase| ("phase", phase.label.clone())));
+        }
+        let hung = blamed.map(|hang| Problem {
+            kind: hang.cause().map_or(hang.state.name(), |cause| cause.kind.name()).to_owned(),
+            message: headline(hang),
+            details: page(hang),
+            is_error: false,
+        });
+        Case {
+            name: self.words().join(" "),
+            host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
+            started: humantime::format_rfc3339_seconds(self.started).to_string(),
+            seconds: self.seconds,
+            problem: hung.or_else(|| self.failure()),
+            properties,
+            output: self.hangs.iter().map(page).collect::<Vec<_>>().join("\n"),
+        }
+    }
+
+    fn failure(&self) -> Option<Problem> {
+        let (kind, message) = match self.ending {
+            Ending::Exited(0) => return None,
+            Ending::Signalled(number) => {
+                let name = Signal::try_from(number).map_or(format!("signal {number}"), |signal| signal.to_string());
+                ("signal", format!("the command was ended by {name}"))
+            }
+            Ending::NotStarted(error) => ("not-started", format!("the command cannot be run: {}", error.desc())),
+            ending => ("exit-status", format!("the command exited with status {}", ending.status())),
+        };
+        let is_error = matches!(self.ending, Ending::NotStarted(_));
+        Some(Problem { is_error, kind: kind.to_owned(), details: message.clone(), message })
+    }
+}

@@ -1,0 +1,292 @@
+//! The thread that follows the agent while a job runs, tells of each hang, and says when one should end the job.
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant, SystemTime};
+
+use stallscope_model::system::State;
+use stallscope_protocol::control::{DeviceState, DeviceStatus, Request, Status};
+use stallscope_protocol::hexagon;
+use stallscope_protocol::phase::Phase;
+use stallscope_protocol::tenstorrent::Chip;
+use tempfile::TempDir;
+
+use super::hangs::{Hang, Incidents, WINDOW};
+use super::processes::{Family, Holdings};
+use super::recorder::Recorder;
+use super::summary;
+use crate::io;
+
+const POLL: Duration = Duration::from_millis(200);
+const LAST_POLL: Duration = Duration::from_millis(25);
+/// Between two looks at the job's processes lies this many times what one look took.
+const SURVEY_SPACING: u32 = 100;
+/// How long the agent may take to notice a fault that the job died of, or that the job has left its card.
+const FAULT_DELAY: Duration = Duration::from_millis(300);
+const LEAVING_PATIENCE: Duration = Duration::from_secs(2);
+/// The agent gives a capture 30 s.
+const CAPTURE_PATIENCE: Duration = Duration::from_secs(35);
+
+/// How a job's `mark` commands tell whose phase they name.
+pub struct Identity {
+    pub id: u64,
+    scratch: Option<TempDir>,
+}
+
+impl Identity {
+    /// The id differs between containers that have the same pid, and fits a JSON number.
+    pub fn new() -> Self {
+        let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+        let id = u64::from(std::process::id()) << 30 | micros & ((1 << 30) - 1);
+        Self { id, scratch: tempfile::Builder::new().prefix("stallscope-").tempdir().ok() }
+    }
+
+    pub fn phase_file(&self) -> Option<PathBuf> {
+        Some(self.scratch.as_ref()?.path().join("phase.json"))
+    }
+
+    fn phase(&self) -> Option<Phase> {
+        serde_json::from_slice(&std::fs::read(self.phase_file()?).ok()?).ok()
+    }
+}
+
+#[derive(Default)]
+struct Findings {
+    hangs: Vec<Hang>,
+    /// The hang that should end the job, and when that was last true.
+    fatal: Option<(Hang, Instant)>,
+}
+
+#[derive(Clone, Default)]
+struct Shared(Arc<Mutex<Findings>>);
+
+impl Shared {
+    fn get(&self) -> MutexGuard<'_, Findings> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The main thread's end.
+pub struct Watch {
+    shared: Shared,
+    /// Carries whether the job failed.
+    job_ended: Sender<bool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Watch {
+    pub fn start(recorder: Recorder, identity: Identity, family: Arc<Family>, may_kill: bool) -> Self {
+        let (shared, (job_ended, ending)) = (Shared::default(), mpsc::channel());
+        let watcher = Watcher {
+            incidents: Incidents::from_now(recorder.directory(), identity.id),
+            shared: shared.clone(),
+            status: None,
+            hangs: Vec::new(),
+            held: Holdings::default(),
+            survey_due: Instant::now(),
+            unexcused: None,
+            is_excused: false,
+            excuse: String::new(),
+            recorder,
+            identity,
+            family,
+            may_kill,
+        };
+        let thread = thread::Builder::new().name("watcher".to_owned()).spawn(move || watcher.run(&ending));
+        let thread = thread.inspect_err(|error| io::warn(&format!("the job goes on unwatched: {error}"))).ok();
+        Self { shared, job_ended, thread }
+    }
+
+    /// Its device. A job that was stopped until `continued` first gets the time to feed the device again.
+    pub fn fatal_hang(&self, continued: Option<Instant>) -> Option<String> {
+        let findings = self.shared.get();
+        let (hang, seen) = findings.fatal.as_ref()?;
+        continued.is_none_or(|at| seen.saturating_duration_since(at) >= hang.stall_after).then(|| hang.device.clone())
+    }
+
+    /// Waits for the last captures, unless `is_interrupted`, and gives the job's hangs.
+    pub fn finish(self, has_failed: bool, mut is_interrupted: impl FnMut() -> bool) -> Vec<Hang> {
+        let _ = self.job_ended.send(has_failed);
+        let deadline = Instant::now() + 2 * CAPTURE_PATIENCE;
+        while self.thread.as_ref().is_some_and(|thread| !thread.is_finished()) && Instant::now() < deadline {
+            if is_interrupted() {
+                break;
+            }
+        }
+        self.shared.get().hangs.iter().filter(|hang| hang.is_the_jobs).cloned().collect()
+    }
+}
+
+struct Watcher {
+    recorder: Recorder,
+    identity: Identity,
+    family: Arc<Family>,
+    may_kill: bool,
+    shared: Shared,
+    /// The last that an agent gave.
+    status: Option<Status>,
+    incidents: Incidents,
+    hangs: Vec<Hang>,
+    /// Everything that the job has been seen to hold, since it may be gone by the time of the verdict.
+    held: Holdings,
+    survey_due: Instant,
+    /// Since when the job has had no reason to leave a device standing, if it ever had one.
+    unexcused: Option<Instant>,
+    is_excused: bool,
+    /// The last such reason that the user was given.
+    excuse: String,
+}
+
+fn is_sampled(device: &DeviceStatus) -> bool {
+    matches!(device.state, DeviceState::Idle | DeviceState::Running | DeviceState::Standstill)
+}
+
+impl Watcher {
+    fn run(mut self, ending: &Receiver<bool>) {
+        let has_failed = loop {
+            let fatal = self.poll().and_then(|status| self.fatal_hang(&status));
+            self.shared.get().fatal = fatal.map(|hang| (hang, Instant::now()));
+            match ending.recv_timeout(POLL) {
+                Err(RecvTimeoutError::Timeout) => {}
+                ended => break ended.unwrap_or(true),
+            }
+        };
+        self.take_last_look(has_failed);
+        self.status.iter().for_each(summary::warn_of_blind_spots);
+        self.recorder.release();
+    }
+
+    fn poll(&mut self) -> Option<Status> {
+        let status = self.recorder.status()?;
+        let before = self.status.replace(status.clone());
+        match &before {
+            None => summary::warn_of_old_trouble(&status),
+            Some(before) if before.pid != status.pid => self.hangs.iter_mut().for_each(|hang| hang.is_over = true),
+            Some(_) => {}
+        }
+        if before.as_ref().is_none_or(|before| before.pid != status.pid) {
+            let _ = self.identity.phase().map(|phase| self.recorder.ask(Request::Mark(phase)));
+        }
+        if before.is_none_or(|before| (before.pid, before.incidents) != (status.pid, status.incidents)) {
+            self.incidents.look_for_more();
+        }
+        let is_unclaimed = |device: &DeviceStatus| is_sampled(device) && !self.held.devices.contains(&device.name);
+        if Instant::now() >= self.survey_due
+            && status.devices.iter().any(|device| device.arch != WINDOW && is_unclaimed(device))
+        {
+            self.survey();
+        }
+        self.read_incidents();
+        Some(status)
+    }
+
+    fn survey(&mut self) {
+        let began = Instant::now();
+        let Holdings { pids, devices } = Holdings::of(&self.family.members(), self.recorder.sysroot());
+        self.held.pids.extend(pids);
+        self.held.devices.extend(devices);
+        self.survey_due = Instant::now() + began.elapsed() * SURVEY_SPACING;
+    }
+
+    fn read_incidents(&mut self) {
+        for mut hang in self.incidents.read_changes() {
+            self.survey();
+            let is_same = |known: &Hang| {
+                known.device == hang.device && (known.incident == hang.incident || known.onset_ns == hang.onset_ns)
+            };
+            let index = self.hangs.iter().position(is_same);
+            let known = index.map(|index| &self.hangs[index]);
+            // Another device's incident shows this one's hang again, and is not told how it ends.
+            if known.is_some_and(|known| known.incident != hang.incident && known.state >= hang.state && !known.is_over)
+            {
+                continue;
+            }
+            hang.is_the_jobs = hang.concerns(&self.held);
+            if known.is_none_or(|known| (known.state, known.moved_again) != (hang.state, hang.moved_again)) {
+                summary::announce(&hang);
+            }
+            match index {
+                Some(index) => self.hangs[index] = hang,
+                None => self.hangs.push(hang),
+            }
+            self.shared.get().hangs.clone_from(&self.hangs);
+        }
+    }
+
+    /// After an excuse has ended, the device must stand for the whole threshold again.
+    fn fatal_hang(&mut self, status: &Status) -> Option<Hang> {
+        if !self.may_kill {
+            return None;
+        }
+        let phases = status.phases.iter().filter(|phase| phase.job.is_none_or(|job| job == self.identity.id));
+        let long = self.identity.phase().into_iter().chain(phases.cloned()).find(|phase| phase.long);
+        let mut excuse = long.map(|phase| format!("the phase \"{}\" is marked long", phase.label));
+        let standing = self.hangs.iter().filter(|hang| hang.is_grave() && stands(hang, status));
+        let (standing, mut fatal): (Vec<&Hang>, _) = (standing.collect(), None);
+        if !standing.is_empty() {
+            let members = self.family.members();
+            let now = Holdings::of(&members, self.recorder.sysroot());
+            fatal = standing.into_iter().find(|hang| hang.concerns(&now)).cloned();
+            let is_stopped = members.iter().any(|process| process.is_stopped());
+            excuse = excuse.or(is_stopped.then(|| "one of its processes is stopped".to_owned()));
+        }
+        if std::mem::replace(&mut self.is_excused, excuse.is_some()) {
+            self.unexcused = Some(Instant::now());
+        }
+        let Some(excuse) = excuse else {
+            return fatal.filter(|hang| self.unexcused.is_none_or(|at| at.elapsed() >= hang.stall_after));
+        };
+        // A DSP restarts by itself, so a crash that the job has outlived is not held against it later.
+        self.hangs.iter_mut().filter(|hang| hang.arch == hexagon::ARCH).for_each(|hang| hang.is_over = true);
+        if fatal.is_some() && excuse != self.excuse {
+            io::warn(&format!("the job is left running, because {excuse}"));
+            self.excuse = excuse;
+        }
+        None
+    }
+
+    /// The agent takes a last capture of a card whose workload leaves while it stands still.
+    fn take_last_look(&mut self, has_failed: bool) {
+        let ended = Instant::now();
+        while let Some(status) = self.poll() {
+            let is_card = |device: &&DeviceStatus| {
+                Chip::named(&device.arch).is_some() && self.held.devices.contains(&device.name)
+            };
+            let is_leaving =
+                status.devices.iter().filter(is_card).any(|card| is_sampled(card) && card.still_seconds.is_some());
+            let may_fault =
+                has_failed && status.devices.iter().any(|device| device.arch != WINDOW && is_sampled(device));
+            let patience = if is_leaving {
+                LEAVING_PATIENCE
+            } else if may_fault {
+                FAULT_DELAY
+            } else {
+                Duration::ZERO
+            };
+            if ended.elapsed() >= patience {
+                // The answer also says that the recorder has dealt with everything that came before.
+                let _ = self.recorder.ask(Request::Mark(Phase { job: Some(self.identity.id), ..Phase::default() }));
+                break;
+            }
+            thread::sleep(LAST_POLL);
+        }
+        self.incidents.look_for_more();
+        self.read_incidents();
+        while !self.incidents.are_complete() && ended.elapsed() < CAPTURE_PATIENCE && self.poll().is_some() {
+            thread::sleep(LAST_POLL);
+        }
+    }
+}
+
+/// Whether what the incident shows is still so.
+fn stands(hang: &Hang, status: &Status) -> bool {
+    let now = status.devices.iter().find(|device| device.name == hang.device);
+    !hang.is_over
+        && match hang.state {
+            State::Unreadable => !now.is_some_and(is_sampled),
+            State::Crashed if hang.arch == hexagon::ARCH => true,
+            _ => now.is_some_and(|device| device.state == DeviceState::Standstill),
+        }
+}

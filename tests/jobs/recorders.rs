@@ -1,0 +1,116 @@
+//! Whose agent records, and that the job never suffers for it.
+
+use nix::sys::signal::Signal;
+use stallscope_test_support::{stallscope, wait_for};
+
+use crate::job::{Host, signal, state_of};
+
+#[test]
+fn a_recorder_that_cannot_start_only_warns() {
+    let host = Host::new();
+    host.scratch.write("agent.toml", "stall_aftr = 1");
+    let mut job = host.run("--kill", "stallscope mark --long load && echo fine");
+    assert_eq!(job.exits(0).stdout(), "fine\n");
+    assert!(job.stderr().contains("goes on unrecorded") && job.stderr().contains("stall_after"), "{}", job.stderr());
+
+    let host = Host::new();
+    host.scratch.write("agent", "a file, where the directory should be");
+    assert!(host.run("--kill", "exit 3").exits(3).stderr().contains("--dir names another place"));
+}
+
+#[test]
+fn a_device_that_was_not_recorded_is_named() {
+    let host = Host::new();
+    std::fs::remove_file(host.scratch.path("fpga0")).unwrap();
+    let mut job = host.obedient("");
+    host.scratch.wait_for_status("the failure", |status| status["devices"][0]["state"] == "failed");
+    job.send("exit");
+    assert!(job.exits(0).stderr().contains("fpga0 was not recorded"), "{}", job.stderr());
+}
+
+#[test]
+fn a_recorder_that_dies_is_replaced_and_a_long_phase_outlives_it() {
+    let host = Host::new();
+    let mut job = host.obedient("--kill");
+    job.tell("stallscope mark --long loading");
+    let first = host.agent_but(0);
+    signal(first, Signal::SIGKILL);
+    host.agent_but(first);
+    host.scratch.wait_for_status("the phase", |status| status["phases"][0]["label"] == "loading");
+    host.hang();
+    job.await_output("left running, because the phase \"loading\" is marked long");
+    job.send("exit 0");
+    job.exits(0);
+}
+
+#[test]
+fn a_frozen_agent_does_not_keep_the_job_from_running_or_marking() {
+    let host = Host::new();
+    let agent = host.scratch.start_agent(&host.config());
+    let mut job = host.obedient("--kill");
+    signal(agent.0.id(), Signal::SIGSTOP);
+    job.send("stallscope mark next && exit 4");
+    job.await_output("the phase is not in the history");
+    signal(agent.0.id(), Signal::SIGCONT);
+    job.exits(4);
+}
+
+#[test]
+fn a_running_agent_is_used_and_left_running_and_its_old_hang_is_not_the_jobs() {
+    let host = Host::new();
+    let other = crate::rigs::Fpga::new(&host.scratch, "fpga1");
+    let mut agent = host.scratch.start_agent(&(host.config() + &other.config));
+    other.set(&[1, 0]);
+    host.scratch.wait_for_status("the old incident", |status| status["incidents"] == 1);
+
+    let mut job = host.obedient("--kill");
+    job.await_output("fpga1 stood still before the job began");
+    // This incident shows the old hang again.
+    job.tell("stallscope mark green && stallscope capture");
+    job.send("exit 0");
+    assert!(!job.exits(0).stderr().contains("stalled"), "{}", job.stderr());
+    assert_eq!(host.scratch.wait_for_status("the agent", |_| true)["phases"], serde_json::json!([]));
+
+    let mut job = host.obedient("--kill");
+    host.hang();
+    assert!(job.exits(124).junit()["failure.message"].starts_with("fpga0 is stalled: queue-stall"));
+    assert!(agent.terminate().success());
+}
+
+#[test]
+fn two_jobs_share_an_agent_that_lasts_until_the_second_ends() {
+    let host = Host::new();
+    let mut jobs = [(); 2].map(|()| host.run("--kill", crate::job::OBEDIENT));
+    jobs.iter().for_each(|job| job.await_output("ready"));
+    let agent = host.agent_but(0);
+    let parent = std::fs::read_to_string(format!("/proc/{agent}/status")).unwrap();
+    jobs.sort_by_key(|job| !parent.contains(&format!("PPid:\t{}\n", job.process.0.id())));
+    let [mut starter, mut other] = jobs;
+    starter.send("exit 0");
+    starter.exits(0);
+    assert_eq!(host.agent_but(0), agent);
+    host.hang();
+    assert!(!other.exits(124).stderr().contains("unrecorded"), "{}", other.stderr());
+    wait_for("the agent to end", || state_of(agent).is_none().then_some(()));
+}
+
+#[test]
+fn an_agent_does_not_outlive_a_run_that_is_killed() {
+    let host = Host::new();
+    let job = host.obedient("");
+    let agent = host.agent_but(0);
+    signal(job.process.0.id(), Signal::SIGKILL);
+    wait_for("the agent to end", || state_of(agent).is_none().then_some(()));
+}
+
+#[test]
+fn outside_a_job_mark_needs_an_agent() {
+    let host = Host::new();
+    assert!(stallscope!("mark", "one", "--dir", host.scratch.dir()).exits(1).stderr.contains("no agent is running"));
+    let _agent = host.scratch.start_agent(&host.config());
+    let label = "\u{1}".repeat(5000);
+    let phase = stallscope!("mark", label, "--long", "--json", "--dir", host.scratch.dir()).exits(0).json();
+    assert_eq!(host.scratch.wait_for_status("the agent", |_| true)["phases"][0], phase);
+    stallscope!("mark", "", "--dir", host.scratch.dir()).exits(0);
+    assert_eq!(host.scratch.wait_for_status("the agent", |_| true)["phases"], serde_json::json!([]));
+}
