@@ -56,7 +56,7 @@ impl Header {
         (self.wall_ns != 0).then(|| self.wall_ns.wrapping_add(time_ns.wrapping_sub(self.start_ns)))
     }
 
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let mut bytes = [
             &SKIPPABLE_MAGIC[..],
             &(HEADER_BYTES as u32 - 8).to_le_bytes(),

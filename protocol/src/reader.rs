@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::description::Description;
-use crate::frame::{self, Damage, Fault, Frame, Header, MAX_RAW_BYTES, NO_DEVICE, StreamId};
-use crate::record::{Record, RecordError, Records};
+use crate::frame::{self, Damage, Fault, Frame, Header, NO_DEVICE, StreamId};
+use crate::record::{Allowance, Record, RecordError, Records};
 use crate::sweep::Sweep;
 
 /// What one frame holds. It is given whole or not at all.
@@ -28,6 +28,7 @@ pub struct Reader {
     descriptions: HashMap<u64, Arc<Description>>,
     /// Runs of sequence numbers already given: first to last.
     seen: HashMap<StreamId, BTreeMap<u64, u64>>,
+    allowance: Allowance,
 }
 
 impl Reader {
@@ -43,7 +44,7 @@ impl Reader {
         if !frame.header.holds(Record::DESCRIPTION_KIND) || self.description(&frame.header).is_some() {
             return;
         }
-        for record in decode(frame).unwrap_or_default().known {
+        for record in self.allowance.decode(frame).unwrap_or_default().known {
             if let Record::Description(description) = record {
                 self.descriptions.insert(frame.header.description_hash, Arc::new(description));
             }
@@ -90,7 +91,7 @@ impl Reader {
 
     fn contents(&mut self, frame: &Frame) -> Result<Contents, Fault> {
         let header = frame.header;
-        let Records { known, unknown } = decode(frame)?;
+        let Records { known, unknown } = self.allowance.decode(frame)?;
         let description = self.descriptions.get(&header.description_hash).cloned();
         if description.is_none() && header.device != NO_DEVICE {
             return Err(Fault::NoDescription);
@@ -112,15 +113,6 @@ impl Reader {
         self.mark_seen(&header);
         Ok(Contents { header, description, sweeps, records, unknown_records: unknown })
     }
-}
-
-fn decode(frame: &Frame) -> Result<Records, Fault> {
-    let size = frame.header.raw_bytes as usize;
-    if size > MAX_RAW_BYTES {
-        return Err(content(format!("a frame claims {size} bytes, and the limit is {MAX_RAW_BYTES}")));
-    }
-    let raw = zstd::bulk::decompress(frame.body, size).map_err(|e| content(format!("zstd refuses a frame: {e}")))?;
-    Record::decode_all(&raw).map_err(content)
 }
 
 fn content(cause: impl ToString) -> Fault {

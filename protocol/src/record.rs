@@ -1,10 +1,13 @@
 //! The records of a frame. Postcard has no field tags, so each sits in an envelope of kind, version and length.
 
+mod allowance;
+
 use std::collections::BTreeMap;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::allowance::Allowance;
+use self::allowance::Meter;
 use crate::codec::{CodecError, PackedSweeps};
 use crate::description::{Description, DescriptionError};
 
@@ -82,6 +85,8 @@ impl Mark {
     pub const STANDSTILL: &str = "standstill";
     /// The device stopped answering.
     pub const LOST: &str = "lost";
+    /// A read of the device has not returned, so its sweeps end here for now. The label says for how long.
+    pub const BLOCKED: &str = "blocked";
     /// A capture begins. The label says what asked for it.
     pub const CAPTURE: &str = "capture";
     /// The label is empty, or says what cut the capture short.
@@ -137,16 +142,19 @@ pub struct Records {
 
 impl Record {
     pub const DESCRIPTION_KIND: u32 = 1;
+    pub const SWEEPS_KIND: u32 = 2;
+    pub const MARK_KIND: u32 = 6;
+    pub const LOSS_KIND: u32 = 7;
 
     pub fn kind(&self) -> u32 {
         match self {
             Self::Description(_) => Self::DESCRIPTION_KIND,
-            Self::Sweeps(_) => 2,
+            Self::Sweeps(_) => Self::SWEEPS_KIND,
             Self::Snapshot(_) => 3,
             Self::Code(_) => 4,
             Self::Text(_) => 5,
-            Self::Mark(_) => 6,
-            Self::Loss(_) => 7,
+            Self::Mark(_) => Self::MARK_KIND,
+            Self::Loss(_) => Self::LOSS_KIND,
         }
     }
 
@@ -176,11 +184,15 @@ impl Record {
         postcard::to_io(&Envelope { kind: self.kind(), version: RECORD_VERSION, body: &body }, out).map(drop)
     }
 
-    pub(crate) fn decode_all(mut bytes: &[u8]) -> Result<Records, RecordError> {
+    pub(crate) fn decode_all(bytes: &[u8]) -> Result<Records, RecordError> {
+        Self::decode_metered(bytes, &mut Meter::full())
+    }
+
+    fn decode_metered(mut bytes: &[u8], meter: &mut Meter) -> Result<Records, RecordError> {
         let mut records = Records::default();
         while !bytes.is_empty() {
-            let (envelope, rest) = postcard::take_from_bytes::<Envelope>(bytes)?;
-            match Self::decode(&envelope)? {
+            let (envelope, rest) = meter.take::<Envelope>(bytes)?;
+            match Self::decode(&envelope, meter)? {
                 Some(record) => records.known.push(record),
                 None => records.unknown += 1,
             }
@@ -189,22 +201,19 @@ impl Record {
         Ok(records)
     }
 
-    fn decode(envelope: &Envelope) -> Result<Option<Self>, RecordError> {
-        fn body<T: DeserializeOwned>(envelope: &Envelope) -> postcard::Result<T> {
-            postcard::from_bytes(envelope.body)
-        }
+    fn decode(envelope: &Envelope, meter: &mut Meter) -> Result<Option<Self>, RecordError> {
         Ok(Some(match (envelope.kind, envelope.version) {
             (Self::DESCRIPTION_KIND, RECORD_VERSION) => {
-                let description: Description = body(envelope)?;
+                let description: Description = meter.take(envelope.body)?.0;
                 description.validate()?;
                 Self::Description(description)
             }
-            (2, RECORD_VERSION) => Self::Sweeps(body(envelope)?),
-            (3, RECORD_VERSION) => Self::Snapshot(body(envelope)?),
-            (4, RECORD_VERSION) => Self::Code(body(envelope)?),
-            (5, RECORD_VERSION) => Self::Text(body(envelope)?),
-            (6, RECORD_VERSION) => Self::Mark(body(envelope)?),
-            (7, RECORD_VERSION) => Self::Loss(body(envelope)?),
+            (Self::SWEEPS_KIND, RECORD_VERSION) => Self::Sweeps(meter.take(envelope.body)?.0),
+            (3, RECORD_VERSION) => Self::Snapshot(meter.take(envelope.body)?.0),
+            (4, RECORD_VERSION) => Self::Code(meter.take(envelope.body)?.0),
+            (5, RECORD_VERSION) => Self::Text(meter.take(envelope.body)?.0),
+            (Self::MARK_KIND, RECORD_VERSION) => Self::Mark(meter.take(envelope.body)?.0),
+            (Self::LOSS_KIND, RECORD_VERSION) => Self::Loss(meter.take(envelope.body)?.0),
             _ => return Ok(None),
         }))
     }

@@ -17,7 +17,10 @@ use crate::{amdgpu, hexagon};
 /// The source of a [`Text`] that says what an importer skipped or assumed. `explain` shows it as a note.
 pub const NOTE: &str = "import-note";
 
-const MAX_INPUT_BYTES: u64 = 512 << 20;
+/// A gzip file may hold this much whatever its size, and beyond that several times what the dullest log packs to.
+const FREE_GUNZIP_BYTES: u64 = 32 << 20;
+const MAX_GUNZIP_EXPANSION: u64 = 200;
+const MAX_GUNZIP_BYTES: u64 = 512 << 20;
 const RECORDS_A_FRAME: usize = 256;
 const GZIP_MAGIC: [u8; 2] = [0x1F, 0x8B];
 
@@ -71,7 +74,8 @@ pub fn as_recording<'a>(bytes: &'a [u8], arch: Option<&str>) -> Result<Cow<'a, [
     if bytes.is_empty() || frame::is_recording(&bytes) {
         return Ok(check_readable(&bytes).map(|()| bytes)?);
     }
-    let dump = Dump { bytes: &bytes, text: &paste::clean(&bytes), arch };
+    let text = if bytes.starts_with(b"\x7fELF") { String::new() } else { paste::clean(&bytes) };
+    let dump = Dump { bytes: &bytes, text: &text, arch };
     let mut devices = Vec::new();
     for importer in IMPORTERS {
         devices.extend(importer(&dump)?);
@@ -86,11 +90,19 @@ pub fn as_recording<'a>(bytes: &'a [u8], arch: Option<&str>) -> Result<Cow<'a, [
 }
 
 fn gunzip(bytes: &[u8]) -> Result<(Cow<'static, [u8]>, bool), ImportError> {
-    let mut plain = Vec::new();
-    match flate2::read::MultiGzDecoder::new(bytes).take(MAX_INPUT_BYTES + 1).read_to_end(&mut plain) {
-        Ok(length) if length as u64 > MAX_INPUT_BYTES => {
-            Err(ImportError::Gzip(format!("holds more than {} MiB", MAX_INPUT_BYTES >> 20)))
-        }
+    let limit = (FREE_GUNZIP_BYTES + bytes.len() as u64 * MAX_GUNZIP_EXPANSION).min(MAX_GUNZIP_BYTES);
+    let contents = || flate2::read::MultiGzDecoder::new(bytes).take(limit + 1);
+    // It is measured first, so that refusing it takes no memory.
+    let mut measured = contents();
+    let _ = std::io::copy(&mut measured, &mut std::io::sink());
+    if measured.limit() == 0 {
+        return Err(ImportError::Gzip(format!(
+            "holds more than {} MiB, the limit for its size; unpack it first if you trust it",
+            limit >> 20
+        )));
+    }
+    let mut plain = Vec::with_capacity((limit + 1 - measured.limit()) as usize);
+    match contents().read_to_end(&mut plain) {
         Err(error) if plain.is_empty() => Err(ImportError::Gzip(format!("is damaged: {error}"))),
         result => Ok((Cow::Owned(plain), result.is_err())),
     }

@@ -1,8 +1,16 @@
 //! Code as people have it: an ELF file, a listing, or raw bytes.
 
+use std::collections::HashMap;
+
 use object::{FileFlags, Object, ObjectKind, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 use crate::amdgpu::listing;
+
+const MAX_SECTIONS: usize = 1 << 14;
+/// Each finding repeats its function's name.
+const MAX_NAME_CHARACTERS: usize = 4096;
+/// Names may share their ends, and two symbol tables may share the names.
+const MAX_REUSE: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CodeFileError {
@@ -14,6 +22,10 @@ pub enum CodeFileError {
     NoCode,
     #[error("this is text, but no line starts with an address and an instruction word, as in `6160: 0286a783`")]
     NoListingLines,
+    #[error("the code is in more than {MAX_SECTIONS} separate pieces")]
+    TooManySections,
+    #[error("the ELF file is damaged: its sections or names overlap, and hold far more than the file does")]
+    Overlaps,
 }
 
 /// Contiguous code. In a relocatable ELF the address is 0, so a PC is a section offset.
@@ -51,6 +63,7 @@ impl CodeFile {
         let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
         let is_text = !text.chars().any(|c| c.is_control() && !c.is_whitespace() && c != '\x1b');
         match is_text.then(|| listing::parse(&text).unwrap_or_else(|| parse_listing(&text))) {
+            Some(sections) if sections.len() > MAX_SECTIONS => Err(CodeFileError::TooManySections),
             Some(sections) if !sections.is_empty() => Ok(Self { sections, elf: None }),
             Some(_) if !malformed && text.contains('\n') => Err(CodeFileError::NoListingLines),
             _ => Ok(Self { sections: vec![Section { bytes: bytes.to_vec(), ..Section::default() }], elf: None }),
@@ -60,18 +73,28 @@ impl CodeFile {
 
 fn parse_elf(bytes: &[u8]) -> Result<CodeFile, CodeFileError> {
     let file = object::File::parse(bytes)?;
+    let code = || file.sections().filter(|section| section.kind() == SectionKind::Text && section.size() > 0);
+    let all_symbols = || file.symbols().chain(file.dynamic_symbols());
+    if code().count() > MAX_SECTIONS {
+        return Err(CodeFileError::TooManySections);
+    }
+    let names = code().map(|section| section.name_bytes()).chain(all_symbols().map(|symbol| symbol.name_bytes()));
+    let fits = |left: usize, part: &[u8]| left.checked_sub(part.len());
+    code().flat_map(|section| section.data()).try_fold(bytes.len(), fits).ok_or(CodeFileError::Overlaps)?;
+    names.flatten().try_fold(bytes.len().saturating_mul(MAX_REUSE), fits).ok_or(CodeFileError::Overlaps)?;
+
+    let mut functions = HashMap::<_, Vec<_>>::new();
+    for symbol in all_symbols().filter(|symbol| symbol.kind() == SymbolKind::Text) {
+        let function = symbol.name().ok().map(|name| (symbol.address(), short_name(name)));
+        functions.entry(symbol.section_index()).or_default().extend(function);
+    }
     let mut sections = Vec::new();
-    for section in file.sections().filter(|section| section.kind() == SectionKind::Text && section.size() > 0) {
-        let mut symbols: Vec<(u64, String)> = file
-            .symbols()
-            .chain(file.dynamic_symbols())
-            .filter(|symbol| symbol.section_index() == Some(section.index()) && symbol.kind() == SymbolKind::Text)
-            .filter_map(|symbol| Some((symbol.address(), symbol.name().ok()?.to_owned())))
-            .collect();
+    for section in code() {
+        let mut symbols = functions.remove(&Some(section.index())).unwrap_or_default();
         symbols.sort();
         symbols.dedup();
         sections.push(Section {
-            name: section.name().unwrap_or_default().to_owned(),
+            name: short_name(section.name().unwrap_or_default()),
             address: if file.kind() == ObjectKind::Relocatable { 0 } else { section.address() },
             bytes: section.data()?.to_vec(),
             symbols,
@@ -82,6 +105,10 @@ fn parse_elf(bytes: &[u8]) -> Result<CodeFile, CodeFileError> {
     }
     let flags = if let FileFlags::Elf { e_flags, .. } = file.flags() { e_flags } else { 0 };
     Ok(CodeFile { sections, elf: Some(ElfHeader { architecture: file.architecture(), flags, entry: file.entry() }) })
+}
+
+pub(crate) fn short_name(name: &str) -> String {
+    name.chars().take(MAX_NAME_CHARACTERS).collect()
 }
 
 fn parse_listing(text: &str) -> Vec<Section> {

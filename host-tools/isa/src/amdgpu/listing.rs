@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::code_file::{Section, append, parse_listing_line};
+use crate::code_file::{Section, append, parse_listing_line, short_name};
 
 /// `None` when the text is none of these.
 pub(crate) fn parse(text: &str) -> Option<Vec<Section>> {
@@ -53,7 +53,7 @@ fn objdump(text: &str) -> Vec<Section> {
             let is_label = ["L", ".L", "BB", ".LBB", "label_"].iter().any(|prefix| {
                 name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
             });
-            function = if is_label { function } else { Some(name.to_owned()) };
+            function = if is_label { function } else { Some(short_name(name)) };
         }
     }
     sections

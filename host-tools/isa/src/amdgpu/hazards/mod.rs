@@ -3,6 +3,7 @@
 mod code;
 mod flow;
 mod forwarding;
+mod parts;
 mod present;
 mod rules;
 mod runs;
@@ -103,7 +104,18 @@ impl Checker {
         for section in &file.sections {
             let starts_function = section.symbols.first().is_some_and(|(address, _)| *address == section.address);
             let is_window = file.elf.is_none() && section.address != 0 && !starts_function;
-            report.merge(self.report(&self.decoder.program(section), section, is_window));
+            for (number, (part, is_midway)) in parts::parts(&self.decoder, section).enumerate() {
+                let is_window = is_midway || (is_window && number == 0);
+                let mut found = self.report(&self.decoder.program(&part), &part, is_window);
+                if number > 0 && part.symbols.first().is_none_or(|(address, _)| *address != part.address) {
+                    let size = parts::MAX_PART_BYTES >> 20;
+                    found.notes.push(format!(
+                        "code that has no symbol for over {size} MiB is checked in parts, and branches between them \
+                         are not followed"
+                    ));
+                }
+                report.merge(found);
+            }
         }
         report
     }
