@@ -31,8 +31,21 @@ impl TomlError {
 pub fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T, TomlError> {
     toml::from_str(text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
-        TomlError::at(text, offset, suggest(error.message()).unwrap_or_else(|| error.message().to_owned()))
+        let message = suggest(error.message()).unwrap_or_else(|| error.message().to_owned());
+        let hint = unseen_cause(text, offset).map(|hint| format!("; {hint}")).unwrap_or_default();
+        TomlError::at(text, offset, message + &hint)
     })
+}
+
+/// Characters that word processors and web pages put in, which look right and are not.
+fn unseen_cause(text: &str, offset: usize) -> Option<&'static str> {
+    const CAUSES: [(&[char], &str); 3] = [
+        (&['\r'], "save the file with LF or CRLF line endings"),
+        (&['“', '”', '‘', '’'], "this line has curly quotes, and needs straight ones"),
+        (&['\u{a0}', '\u{202f}', '\u{200b}'], "this line has a no-break space or an invisible one"),
+    ];
+    let line = text[text.get(..offset)?.rfind('\n').map_or(0, |end| end + 1)..].lines().next()?;
+    CAUSES.into_iter().find(|(characters, _)| line.contains(*characters)).map(|(_, cause)| cause)
 }
 
 /// Serde quotes the wrong name and then the valid ones in backticks, and offers no other way to get them.
@@ -59,9 +72,12 @@ pub fn nearest<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>, count:
 
 /// Reads `10s`, `10 s`, `500ms`, `1m 30s` or a bare number of seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    if text.trim_end().strip_suffix('M').is_some_and(|number| !number.ends_with(char::is_alphabetic)) {
+        return Err(format!("{text:?} could be minutes or months; write it like \"5min\""));
+    }
     let parsed = match text.trim().parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
+        Err(_) => humantime::parse_duration(&text.to_lowercase().replace(['µ', 'μ'], "u")).ok(),
     };
     parsed.ok_or_else(|| format!("{text:?} is not a duration; write it like \"10s\" or \"500ms\""))
 }
@@ -99,7 +115,13 @@ pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Erro
 
 /// For `#[serde(deserialize_with)]`: see [`parse_integer`].
 pub fn integer<'de, D: Deserializer<'de>, T: TryFrom<u64>>(input: D) -> Result<T, D::Error> {
-    let parse = |text: &str| T::try_from(parse_integer(text)?).map_err(|_| format!("{text} is too large"));
+    let parse = |text: &str| match parse_integer(text)? {
+        // Data sheets pad hexadecimal offsets with zeros.
+        10.. if text.starts_with('0') && !text.contains(['x', 'X']) => {
+            Err(format!("{text:?} could be decimal or hexadecimal; write it like 64 or 0x40"))
+        }
+        number => T::try_from(number).map_err(|_| format!("{text} is too large")),
+    };
     input.deserialize_any(Scalar { expected: "a whole number", parse })
 }
 
