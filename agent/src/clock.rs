@@ -9,7 +9,7 @@ use stallscope_protocol::writer::Moment;
 #[derive(Clone)]
 pub enum Clock {
     System,
-    Manual { now_ns: Arc<AtomicU64>, wall_at_zero_ns: u64 },
+    Manual { now_ns: Arc<AtomicU64>, wall_at_zero_ns: Arc<AtomicU64> },
 }
 
 impl Clock {
@@ -24,7 +24,7 @@ impl Clock {
         let monotonic_ns = self.now();
         let wall_ns = match self {
             Self::System => SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos),
-            Self::Manual { wall_at_zero_ns, .. } => wall_at_zero_ns + monotonic_ns,
+            Self::Manual { wall_at_zero_ns, .. } => wall_at_zero_ns.load(Ordering::Relaxed).wrapping_add(monotonic_ns),
         };
         Moment { monotonic_ns, wall_ns }
     }

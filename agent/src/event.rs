@@ -9,6 +9,7 @@ use stallscope_protocol::description::Description;
 use stallscope_protocol::phase::Phase;
 use stallscope_protocol::record::{Mark, Record};
 
+use crate::config::Config;
 use crate::driver::{Errand, Notice};
 use crate::sampler::ring::RingReader;
 use crate::sampler::status::Gauges;
@@ -24,7 +25,23 @@ pub enum Event {
     /// A person asks for a capture of every device.
     Capture(Sender<Result<Captured, String>>),
     Mark(Phase, Sender<Result<(), String>>),
+    /// The limits on storage have changed.
+    #[allow(dead_code)]
+    Reconfigure(Arc<Config>),
     Stop,
+}
+
+#[derive(Clone)]
+pub struct Trigger {
+    pub mark: Mark,
+    /// When the stall rule fired: a digest of the registers that stand still. It tells this hang from another.
+    pub digest: Option<u64>,
+}
+
+impl From<Mark> for Trigger {
+    fn from(mark: Mark) -> Self {
+        Self { mark, digest: None }
+    }
 }
 
 /// An incident whose capture has finished.
@@ -39,7 +56,9 @@ pub enum DeviceEvent {
     Records(Vec<Record>),
     Errand(Errand),
     /// Opens an incident, or joins the one that this belongs to.
-    Trigger(Mark),
+    Trigger(Trigger),
+    /// The device of this name is not, or no longer, where it stood before a restart or a pause.
+    MovedOn(String),
     /// The device has given this incident all that it will. `stands` keeps the incident open for how it ends.
     Answer {
         incident: IncidentId,
@@ -55,6 +74,7 @@ pub enum DeviceEvent {
 
 pub struct Attached {
     pub description: Arc<Description>,
+    pub period_ns: u64,
     pub ring: RingReader,
     pub gauges: Arc<Gauges>,
     pub commands: Sender<Command>,

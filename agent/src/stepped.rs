@@ -1,13 +1,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use stallscope_protocol::control::Status;
 
 use crate::clock::{Clock, millis, nanos};
 use crate::config::Config;
 use crate::discovery::{Discovery, Host};
+use crate::driver::Notice;
 use crate::error::AgentError;
 use crate::event::{CHANNEL_DEPTH, Command, Event};
 use crate::recorder::Recorder;
@@ -21,6 +22,7 @@ const TURNS: usize = 64;
 /// and repeatable. It sees the devices that exist when it starts, and has no control socket.
 pub struct Stepped {
     now_ns: Arc<AtomicU64>,
+    wall_at_zero_ns: Arc<AtomicU64>,
     samplers: Vec<(Sampler, u64)>,
     recorder: Recorder,
 }
@@ -28,7 +30,8 @@ pub struct Stepped {
 impl Stepped {
     pub fn start(config: Config, directory: &Path, sysroot: &Path) -> Result<Self, AgentError> {
         let now_ns = Arc::new(AtomicU64::new(millis(1000)));
-        let clock = Clock::Manual { now_ns: now_ns.clone(), wall_at_zero_ns: Clock::System.moment().wall_ns };
+        let wall_at_zero_ns = Arc::new(AtomicU64::new(Clock::System.moment().wall_ns));
+        let clock = Clock::Manual { now_ns: now_ns.clone(), wall_at_zero_ns: wall_at_zero_ns.clone() };
         let (sender, events) = crossbeam_channel::bounded(CHANNEL_DEPTH);
         let recorder = Recorder::open(directory, &config, clock.clone(), events)?;
         let stall_after = config.stall_after;
@@ -36,7 +39,7 @@ impl Stepped {
             Host { config: Arc::new(config), sysroot: Sysroot(sysroot.to_owned()), directory: directory.to_owned() };
         let found = Discovery::new(host).survey().added;
         let sampler = |(id, (_, found))| (Sampler::new(id, found, stall_after, clock.clone(), sender.clone()), 0);
-        Ok(Self { now_ns, samplers: (0..).zip(found).map(sampler).collect(), recorder })
+        Ok(Self { now_ns, wall_at_zero_ns, samplers: (0..).zip(found).map(sampler).collect(), recorder })
     }
 
     /// Moves the clock, then does what has fallen due. Step a simulator by the same time between calls.
@@ -56,6 +59,18 @@ impl Stepped {
                 *due_ns = sampler.step();
             }
         }
+    }
+
+    /// Steps the wall clock, as NTP or an administrator may.
+    pub fn set_wall_clock(&mut self, time: SystemTime) {
+        let wall_ns = time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, nanos);
+        self.wall_at_zero_ns.store(wall_ns.wrapping_sub(self.now_ns.load(Relaxed)), Relaxed);
+    }
+
+    /// Starts what `stallscope pause` or `resume` does.
+    pub fn set_paused(&mut self, paused: bool) {
+        let notice = if paused { Notice::Paused } else { Notice::Resumed };
+        self.samplers.iter().for_each(|(sampler, _)| drop(sampler.handle().commands.send(Command::Notify(notice))));
     }
 
     /// Starts what `stallscope capture` does. It finishes as time advances.

@@ -1,6 +1,6 @@
 //! The driver for a `[[window]]`: registers at fixed offsets of a PCI BAR, a UIO device or a file.
 
-use std::fs::{Metadata, OpenOptions};
+use std::fs::{File, Metadata, OpenOptions};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -25,9 +25,17 @@ struct WindowDriver {
     path: PathBuf,
     /// Consumed counters come first, so that a queue's length cannot read as negative.
     read_order: Vec<usize>,
-    /// With the device and inode numbers of the file behind it.
-    mapping: Option<(Mapping, (u64, u64))>,
+    last_offset: u32,
+    mapping: Option<Mapped>,
     trouble_since_ns: Option<u64>,
+}
+
+struct Mapped {
+    mapping: Mapping,
+    /// The device and inode numbers of the file behind it.
+    identity: (u64, u64),
+    /// That file, unless it is a device, which has no length.
+    file: Option<File>,
 }
 
 pub fn survey(host: &Host, survey: &mut Survey) {
@@ -49,6 +57,7 @@ impl WindowDriver {
             name,
             path: sysroot.resolve(&config.path),
             read_order,
+            last_offset: config.registers.iter().map(|register| register.offset).max().unwrap_or(0),
             mapping: None,
             trouble_since_ns: None,
         }
@@ -60,7 +69,8 @@ impl WindowDriver {
 
     fn check_length(&self, metadata: &Metadata) -> Result<(), Fault> {
         let fits = |offset: u32| self.config.offset.saturating_add(u64::from(offset) + 4) <= metadata.len();
-        match self.config.registers.iter().find(|register| metadata.is_file() && !fits(register.offset)) {
+        let is_cut = metadata.is_file() && !fits(self.last_offset);
+        match self.config.registers.iter().take_while(|_| is_cut).find(|register| !fits(register.offset)) {
             Some(register) => Err(self.failed(format_args!(
                 "too short: it has {} bytes, and register {:?} is at offset {:#x}",
                 metadata.len(),
@@ -71,10 +81,11 @@ impl WindowDriver {
         }
     }
 
-    fn map(&self) -> Result<(Mapping, (u64, u64)), Fault> {
+    fn map(&self) -> Result<Mapped, Fault> {
         let registers = &self.config.registers;
-        let last = registers.iter().map(|register| register.offset).max();
-        let last = last.ok_or_else(|| self.failed("the window lists no registers"))?;
+        if registers.is_empty() {
+            return Err(self.failed("the window lists no registers"));
+        }
         if let Some(register) = registers.iter().find(|r| !(self.config.offset | u64::from(r.offset)).is_multiple_of(4))
         {
             let (name, offset) = (register.name.get_ref(), self.config.offset.wrapping_add(register.offset.into()));
@@ -88,21 +99,28 @@ impl WindowDriver {
             return Err(self.failed("it is neither a file nor a character device"));
         }
         self.check_length(&metadata)?;
-        let mapping = Mapping::new(&file, self.config.offset, last as usize + 4, Access::Read);
-        Ok((mapping.map_err(|e| self.failed(format_args!("cannot map it: {e}")))?, (metadata.dev(), metadata.ino())))
+        let mapping = Mapping::new(&file, self.config.offset, self.last_offset as usize + 4, Access::Read);
+        let mapping = mapping.map_err(|e| self.failed(format_args!("cannot map it: {e}")))?;
+        let file = metadata.is_file().then_some(file);
+        Ok(Mapped { mapping, identity: (metadata.dev(), metadata.ino()), file })
     }
 
     fn read(&mut self, readings: &mut Vec<Reading>) -> Result<(), Fault> {
-        let (mut mapping, identity) = self.mapping.take().map_or_else(|| self.map(), Ok)?;
+        let mut mapped = self.mapping.take().map_or_else(|| self.map(), Ok)?;
         readings.extend((0..self.read_order.len() as u32).map(|column| Reading { column, value: None }));
         for &index in &self.read_order {
             let register = &self.config.registers[index];
-            let word = mapping
+            let word = mapped
+                .mapping
                 .load(register.offset as usize)
                 .map_err(|e| self.failed(format_args!("{e}: it shrank or was removed")))?;
             readings[index].value = Some(u64::from(word) & low_bits(register.bits));
         }
-        self.mapping = Some((mapping, identity));
+        // A file that is cut within a page gives zeros from there on, and no fault.
+        if let Some(file) = &mapped.file {
+            self.check_length(&file.metadata().map_err(|e| self.failed(e))?)?;
+        }
+        self.mapping = Some(mapped);
         Ok(())
     }
 
@@ -149,11 +167,11 @@ impl Driver for WindowDriver {
         })
     }
 
-    /// A file that was replaced or cut within a page would go on giving old values or zeros, with no fault.
+    /// A file that was replaced would go on giving old values, with no fault.
     fn check(&mut self) -> Result<(), Fault> {
-        let metadata = std::fs::metadata(&self.path).ok().filter(|metadata| self.check_length(metadata).is_ok());
+        let metadata = std::fs::metadata(&self.path).ok();
         let now = metadata.map(|metadata| (metadata.dev(), metadata.ino()));
-        self.mapping.take_if(|(_, identity)| Some(*identity) != now);
+        self.mapping.take_if(|mapped| Some(mapped.identity) != now);
         Ok(())
     }
 

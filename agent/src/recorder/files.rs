@@ -1,11 +1,11 @@
 //! The directories of recordings.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use stallscope_protocol::FILE_EXTENSION;
+use stallscope_protocol::{FILE_EXTENSION, frame};
 
 const FILE_MODE: u32 = 0o640;
 
@@ -16,8 +16,18 @@ pub struct Numbered {
     pub bytes: u64,
 }
 
+/// A synced file is lost with its directory, so each new directory is made durable in its parent.
 pub fn create_directory(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o750).create(path)
+    let is_missing = |path: &&Path| !path.as_os_str().is_empty() && !path.is_dir();
+    let missing: Vec<&Path> = path.ancestors().take_while(is_missing).collect();
+    DirBuilder::new().recursive(true).mode(0o750).create(path)?;
+    missing.into_iter().for_each(sync_name_if_possible);
+    Ok(())
+}
+
+/// The parent may be somebody else's, and not for this user to read.
+pub fn sync_name_if_possible(path: &Path) {
+    let _ = sync_directory(&path.join(".."));
 }
 
 pub fn create(path: &Path) -> io::Result<File> {
@@ -25,6 +35,33 @@ pub fn create(path: &Path) -> io::Result<File> {
     // The umask must not shut out the group. A file system without modes may refuse, which does no harm.
     let _ = file.set_permissions(fs::Permissions::from_mode(FILE_MODE));
     Ok(file)
+}
+
+/// Appends frames to a file of `length` bytes, and keeps that up to date.
+///
+/// Part of a frame would make `zstd -t` refuse the file, so a failed write takes it back. Whole frames stay, since a
+/// reader may have passed them. `length` becomes `None` when the file is left torn.
+pub fn append(mut file: &File, length: &mut Option<u64>, frames: &[u8]) -> io::Result<()> {
+    let start = length.take().ok_or_else(|| io::Error::other("an earlier write left part of a frame"))?;
+    let written = file.write_all(frames);
+    let take_back = || {
+        let reached = file.metadata().ok()?.len().checked_sub(start)?;
+        let torn = frame::frames(frames.get(..reached as usize)?).find_map(Result::err);
+        torn.map_or(Some(start + reached), |torn| {
+            Some(start + torn.offset as u64).filter(|&end| file.set_len(end).is_ok())
+        })
+    };
+    *length = if written.is_ok() { Some(start + frames.len() as u64) } else { take_back() };
+    written
+}
+
+pub fn is_disk_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+/// A file that is gone already is no failure.
+pub fn remove(path: &Path) -> io::Result<()> {
+    fs::remove_file(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// Makes a new name durable.
@@ -44,4 +81,8 @@ pub fn list(directory: &Path) -> io::Result<Vec<Numbered>> {
         .collect();
     files.sort_by_key(|file| file.number);
     Ok(files)
+}
+
+pub fn find(directory: &Path, number: u64) -> Option<Numbered> {
+    list(directory).ok()?.into_iter().find(|file| file.number == number)
 }

@@ -1,37 +1,39 @@
 //! The recent past, as numbered segments. It only appends, and retention only unlinks whole files.
 
 use std::collections::{HashSet, VecDeque};
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use stallscope_protocol::FILE_EXTENSION;
+use stallscope_protocol::frame::Header;
 use stallscope_protocol::writer::EncodedFrame;
 
 use super::Source;
 use super::files::{self, Numbered};
-use crate::clock::millis;
+use crate::clock::{millis, nanos};
+use crate::config::Config;
 
+const MIN_SEGMENT_BYTES: u64 = 8 << 10;
 const MAX_SEGMENT_BYTES: u64 = 4 << 20;
 const REDESCRIBE_NS: u64 = millis(60_000);
 
 /// Where a recent frame lies, so that an incident can copy it.
 pub struct Recent {
     pub source: Source,
-    pub sequence: u64,
-    end_ns: u64,
+    pub header: Header,
+    pub length: u64,
     segment: u64,
     file: Arc<File>,
     offset: u64,
-    length: usize,
 }
 
 impl Recent {
-    pub fn read(&self) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; self.length];
-        self.file.read_exact_at(&mut bytes, self.offset).map(|()| bytes)
+    pub fn read(&self) -> io::Result<EncodedFrame> {
+        let mut bytes = vec![0; self.length as usize];
+        self.file.read_exact_at(&mut bytes, self.offset).map(|()| EncodedFrame { header: self.header, bytes })
     }
 }
 
@@ -42,112 +44,173 @@ struct Open {
     dirty: bool,
 }
 
+#[derive(Default)]
 pub struct History {
     directory: PathBuf,
     limit: u64,
     recent_span_ns: u64,
-    /// The last is the open one, if one is open.
+    /// The last is the open one, if one is open. It goes only once it has a successor, so no number is used twice.
     segments: VecDeque<Numbered>,
-    next_number: u64,
     open: Option<Open>,
+    /// In the order of their sequence numbers.
     recent: VecDeque<Recent>,
+    has_filled_disk: bool,
+    /// Of a segment that was closed since the last call of `sync`.
+    sync_error: Option<io::Error>,
 }
 
 impl History {
     /// A new start never appends to an old segment, so a torn end needs no repair.
-    pub fn open(directory: &Path, limit: u64, recent_span_ns: u64) -> io::Result<Self> {
+    pub fn open(directory: &Path, config: &Config) -> io::Result<Self> {
         files::create_directory(directory)?;
-        let mut segments: VecDeque<_> = files::list(directory)?.into();
-        // An agent that died between creating a segment and writing to it left a file that is not valid zstd.
-        segments.retain(|segment| segment.bytes > 0 || fs::remove_file(&segment.path).is_err());
-        let next_number = segments.back().map_or(1, |last| last.number.wrapping_add(1));
-        let directory = directory.to_owned();
-        Ok(Self { directory, limit, recent_span_ns, segments, next_number, open: None, recent: VecDeque::new() })
+        let segments = files::list(directory)?.into();
+        let mut history = Self { directory: directory.to_owned(), segments, ..Self::default() };
+        history.configure(config);
+        Ok(history)
+    }
+
+    pub fn configure(&mut self, config: &Config) {
+        self.limit = config.storage.history_size;
+        self.recent_span_ns = nanos(config.storage.lead_up.saturating_add(config.stall_after));
     }
 
     pub fn bytes(&self) -> u64 {
         self.segments.iter().map(|segment| segment.bytes).sum()
     }
 
-    pub fn recent(&self) -> impl Iterator<Item = &Recent> {
-        self.recent.iter()
+    /// Those from a sequence number on.
+    pub fn recent(&self, from: u64) -> impl DoubleEndedIterator<Item = &Recent> {
+        self.recent.range(self.recent.partition_point(|frame| frame.header.sequence < from)..)
     }
 
+    /// On a full disk the recent past is worth more than the distant.
     pub fn append(&mut self, source: &Source, frame: &EncodedFrame) -> io::Result<()> {
-        let segment_bytes = (self.limit / 8).min(MAX_SEGMENT_BYTES);
-        if self.segments.back().is_some_and(|last| last.bytes >= segment_bytes) {
-            self.sync()?;
-            self.open = None;
+        self.forget(frame.header.end_ns);
+        let most_bytes = (source.description_frames.len() + frame.bytes.len()) as u64;
+        if most_bytes > self.limit {
+            return Err(io::Error::other(format!("a frame of {most_bytes} bytes exceeds storage.history_size")));
         }
-        self.shrink_to(self.limit.saturating_sub((source.description_frames.len() + frame.bytes.len()) as u64));
+        match self.try_append(source, frame, most_bytes) {
+            Err(error) if files::is_disk_full(&error) && self.make_way(most_bytes) => {
+                self.try_append(source, frame, most_bytes)
+            }
+            written => written,
+        }
+    }
+
+    fn try_append(&mut self, source: &Source, frame: &EncodedFrame, most_bytes: u64) -> io::Result<()> {
+        let (room, segment_bytes) = (self.limit - most_bytes, self.segment_bytes());
+        if self.segments.back().is_some_and(|last| last.bytes >= segment_bytes || last.bytes > room) {
+            self.close_segment();
+        }
         let mut open = self.open.take().map_or_else(|| self.start_segment(), Ok)?;
+        self.shrink_to(room);
         let end_ns = frame.header.end_ns;
         if end_ns.saturating_sub(open.described_ns) > REDESCRIBE_NS {
             (open.described, open.described_ns) = (HashSet::new(), end_ns);
         }
-        let is_new = open.described.insert(source.origin.description_hash);
-        let bytes = [if is_new { &source.description_frames[..] } else { &[] }, &frame.bytes].concat();
+        let hash = source.origin.description_hash;
+        let descriptions = if open.described.contains(&hash) { &[] } else { &source.description_frames[..] };
         let segment = self.segments.back_mut().ok_or(io::ErrorKind::NotFound)?;
-        if let Err(error) = (&*open.file).write_all(&bytes) {
-            // Part of a frame would make `zstd -t` refuse the file. If it cannot be taken back, the file is left.
-            self.open = open.file.set_len(segment.bytes).ok().map(|()| Open { described: HashSet::new(), ..open });
-            // On a full disk the recent past is worth more than the distant.
-            if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
-                self.shrink_to(self.bytes().saturating_sub(1));
-            }
-            return Err(error);
+        let mut end = Some(segment.bytes);
+        let written = files::append(&open.file, &mut end, &[descriptions, &frame.bytes].concat());
+        open.dirty |= end != Some(segment.bytes);
+        segment.bytes = end.unwrap_or(segment.bytes + most_bytes);
+        if written.is_ok() {
+            open.described.insert(hash);
+            let (source, file, length) = (source.clone(), open.file.clone(), frame.bytes.len() as u64);
+            let offset = segment.bytes - length;
+            self.recent.push_back(Recent {
+                source,
+                header: frame.header,
+                length,
+                segment: segment.number,
+                file,
+                offset,
+            });
         }
-        segment.bytes += bytes.len() as u64;
-        self.recent.push_back(Recent {
-            source: source.clone(),
-            sequence: frame.header.sequence,
-            end_ns,
-            segment: segment.number,
-            file: open.file.clone(),
-            offset: segment.bytes - frame.bytes.len() as u64,
-            length: frame.bytes.len(),
-        });
-        self.open = Some(Open { dirty: true, ..open });
-        self.forget(end_ns);
-        Ok(())
+        self.open = Some(open);
+        if end.is_none() {
+            self.close_segment();
+        }
+        written
     }
 
+    /// An eighth of what there is room for, so that removing one costs little.
+    fn segment_bytes(&self) -> u64 {
+        let room = if self.has_filled_disk { self.bytes().min(self.limit) } else { self.limit };
+        (room / 8).clamp(MIN_SEGMENT_BYTES, MAX_SEGMENT_BYTES)
+    }
+
+    /// A failure may be of anything that was written since the last call. What follows goes to a new segment.
     pub fn sync(&mut self) -> io::Result<()> {
-        let Some(open) = self.open.as_mut().filter(|open| open.dirty) else { return Ok(()) };
+        self.sync_segment();
+        self.sync_error.take().map_or(Ok(()), Err)
+    }
+
+    fn sync_segment(&mut self) {
+        let Some(open) = self.open.as_mut().filter(|open| open.dirty) else { return };
         open.dirty = false;
-        let synced = open.file.sync_data();
-        // Somebody removed it, and whatever went on being written there would be lost unseen.
-        self.open.take_if(|open| open.file.metadata().is_ok_and(|about| about.nlink() == 0));
-        synced
+        let synced = open.file.sync_data().and_then(|()| match open.file.metadata()?.nlink() {
+            0 => Err(io::Error::other("somebody removed its newest segment")),
+            _ => Ok(()),
+        });
+        if let Err(error) = synced {
+            (self.open, self.sync_error) = (None, Some(error));
+        }
+    }
+
+    fn close_segment(&mut self) {
+        self.sync_segment();
+        self.open = None;
     }
 
     fn start_segment(&mut self) -> io::Result<Open> {
-        let number = self.next_number;
-        self.next_number = number.wrapping_add(1);
-        let path = self.directory.join(format!("{number:08}.{FILE_EXTENSION}"));
         files::create_directory(&self.directory)?;
-        let file = Arc::new(files::create(&path)?);
-        self.segments.push_back(Numbered { number, path, bytes: 0 });
+        let number = self.segments.back().map_or(1, |last| last.number.wrapping_add(1));
+        let path = self.directory.join(format!("{number:08}.{FILE_EXTENSION}"));
+        let created = files::create(&path);
+        if created.is_ok() || path.exists() {
+            // One that was created and never written to is not valid zstd.
+            self.segments.retain(|segment| segment.bytes > 0 || files::remove(&segment.path).is_err());
+            self.segments.push_back(Numbered { number, bytes: path.metadata().map_or(0, |about| about.len()), path });
+        }
+        let file = Arc::new(created?);
         files::sync_directory(&self.directory)?;
         Ok(Open { file, described: HashSet::new(), described_ns: 0, dirty: false })
     }
 
+    /// For a full disk: removes the oldest segments until `bytes` are freed. The last goes only when no incident would
+    /// want any of it. True when something was freed.
+    pub fn make_way(&mut self, bytes: u64) -> bool {
+        self.has_filled_disk = true;
+        let before = self.bytes();
+        if self.segments.len() == 1 && before > 0 && self.recent.is_empty() {
+            self.close_segment();
+            self.open = self.start_segment().ok();
+        }
+        self.shrink_to(before.saturating_sub(bytes));
+        self.bytes() < before
+    }
+
     fn shrink_to(&mut self, limit: u64) {
         let mut total = self.bytes();
-        while total > limit && self.segments.len() > usize::from(self.open.is_some()) {
-            let Some(oldest) = self.segments.pop_front() else { break };
-            total -= oldest.bytes;
-            if let Some(error) = fs::remove_file(&oldest.path).err().filter(|e| e.kind() != io::ErrorKind::NotFound) {
-                log::warn!("cannot remove {}: {error}", oldest.path.display());
+        while total > limit && self.segments.len() > 1 {
+            let oldest = &self.segments[0];
+            match files::remove(&oldest.path) {
+                Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => return,
+                Err(error) => log::warn!("cannot remove {}: {error}", oldest.path.display()),
+                Ok(()) => {}
             }
+            total -= oldest.bytes;
+            // Its space is freed only once it is closed.
+            self.recent.retain(|frame| frame.segment != oldest.number);
+            self.segments.pop_front();
         }
     }
 
-    /// Also closes segments that were unlinked, so that their space is freed.
     fn forget(&mut self, now_ns: u64) {
-        let oldest = self.segments.front().map_or(0, |segment| segment.number);
-        let is_old = |frame: &Recent| frame.segment < oldest || frame.end_ns + self.recent_span_ns < now_ns;
-        while self.recent.front().is_some_and(is_old) {
+        while self.recent.front().is_some_and(|frame| frame.header.end_ns + self.recent_span_ns < now_ns) {
             self.recent.pop_front();
         }
     }

@@ -2,21 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use crossbeam_channel::Sender;
 use stallscope_protocol::FILE_EXTENSION;
 use stallscope_protocol::control::Captured;
-use stallscope_protocol::record::Mark;
-use stallscope_protocol::writer::Moment;
+use stallscope_protocol::record::{Mark, Record};
+use stallscope_protocol::writer::{EncodedFrame, Moment};
 
-use super::history::History;
+use super::history::{History, Recent};
+use super::shelf::{DRAFT_PREFIX, Shelf};
 use super::{Source, files};
 use crate::event::{DeviceId, IncidentId};
 
+/// Only marks and reports of losses may use the last of the budget, so that an incident can say how it ends.
+const RESERVED_BYTES: u64 = 4 << 10;
+const BRIEF_KINDS: u16 = 1 << Record::MARK_KIND | 1 << Record::LOSS_KIND;
+const ROUTINE_KINDS: u16 = BRIEF_KINDS | 1 << Record::SWEEPS_KIND;
+
 pub struct Incident {
+    /// The number that its name starts with.
     pub id: IncidentId,
     pub path: PathBuf,
     pub opened_ns: u64,
@@ -26,27 +33,38 @@ pub struct Incident {
     pub deadline_ns: u64,
     /// Devices whose standstill this incident is about. Only the marks that end it come here.
     pub standing: BTreeSet<DeviceId>,
-    pub is_announced: bool,
+    /// Of the standstills that have triggered, until their captures are in.
+    pub digests: BTreeMap<DeviceId, u64>,
+    pub bytes: u64,
+    /// Its size when it was announced.
+    pub announced_bytes: Option<u64>,
     pub trigger: Option<(String, Mark)>,
     pub requester: Option<Sender<Result<Captured, String>>>,
     pub write_error: Option<String>,
+    /// Frames that it should hold and does not, until they are reported.
+    pub missing: u64,
     /// The file has this name until it holds the trigger, so that nobody sees it empty.
     draft: Option<PathBuf>,
     file: File,
-    bytes: u64,
-    dirty: bool,
+    is_torn: bool,
+    unsynced_frames: u64,
     described: HashSet<u64>,
     last_sequence: HashMap<DeviceId, u64>,
 }
 
+/// Where an incident finds room: among the older incidents within the budget, and in the history on a full disk.
+pub struct Space<'a> {
+    pub shelf: &'a mut Shelf,
+    pub history: &'a mut History,
+}
+
 impl Incident {
-    pub fn create(directory: &Path, id: IncidentId, opened_ns: u64, now: Moment) -> io::Result<Self> {
-        files::create_directory(directory)?;
-        let number = files::list(directory)?.last().map_or(1, |last| last.number.wrapping_add(1));
+    pub fn create(space: &mut Space, opened_ns: u64, now: Moment) -> io::Result<Self> {
+        let (directory, id) = (&space.shelf.directory, space.shelf.next_number);
         let time = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_nanos(now.wall_ns));
-        let name = format!("{number:06}-{}.{FILE_EXTENSION}", time.to_string().replace([':', '-'], ""));
-        let draft = directory.join(".draft");
-        let _ = fs::remove_file(&draft);
+        let name = format!("{id:06}-{}.{FILE_EXTENSION}", time.to_string().replace([':', '-'], ""));
+        let draft = directory.join(format!("{DRAFT_PREFIX}-{id}"));
+        files::remove(&draft)?;
         Ok(Self {
             id,
             path: directory.join(name),
@@ -54,46 +72,94 @@ impl Incident {
             awaited: BTreeMap::new(),
             deadline_ns: 0,
             standing: BTreeSet::new(),
-            is_announced: false,
+            digests: BTreeMap::new(),
+            bytes: 0,
+            announced_bytes: None,
             trigger: None,
             requester: None,
             write_error: None,
-            file: files::create(&draft)?,
+            missing: 0,
+            file: match files::create(&draft) {
+                Err(error) if files::is_disk_full(&error) && space.history.make_way(1) => files::create(&draft),
+                created => created,
+            }?,
             draft: Some(draft),
-            bytes: 0,
-            dirty: true,
+            is_torn: false,
+            unsynced_frames: 0,
             described: HashSet::new(),
             last_sequence: HashMap::new(),
         })
     }
 
-    /// Copies the recent frames that it lacks: of one device, or of all.
-    pub fn catch_up(&mut self, history: &History, device: Option<DeviceId>) {
-        for recent in history.recent() {
-            let from = recent.source.origin.device;
-            let is_missing = self.last_sequence.get(&from).is_none_or(|&last| recent.sequence > last);
-            if is_missing && device.is_none_or(|device| device == from) {
-                match recent.read() {
-                    Ok(bytes) => self.append(&recent.source, Some(recent.sequence), &bytes),
-                    Err(error) => self.write_error = Some(format!("cannot read the history: {error}")),
+    /// Copies the recent frames that it lacks, of one device or of all, as far back as `most_bytes` reach.
+    pub fn catch_up(&mut self, space: &mut Space, device: Option<DeviceId>, most_bytes: u64) {
+        let is_wanted = |recent: &&Recent| {
+            let from = recent.header.device;
+            device.is_none_or(|device| device == from)
+                && self.last_sequence.get(&from).is_none_or(|&last| recent.header.sequence > last)
+        };
+        let wanted: Vec<_> = space.history.recent(0).filter(is_wanted).map(|it| (it.header, it.length)).collect();
+        let mut bytes_left: u64 = wanted.iter().map(|&(_, length)| length).sum();
+        for (header, length) in wanted {
+            self.last_sequence.insert(header.device, header.sequence);
+            // Making way for one frame may have taken the next.
+            let recent = space.history.recent(header.sequence).next().filter(|recent| recent.header == header);
+            let recent = recent.filter(|_| bytes_left <= most_bytes);
+            bytes_left -= length;
+            match recent.map(|recent| (recent.source.clone(), recent.read())) {
+                Some((source, Ok(frame))) if self.append(space, &source, &frame) => {}
+                // A draft that fails is made again with less.
+                Some((_, Ok(_))) if self.draft.is_some() => return,
+                Some((_, Ok(_))) => {}
+                Some((_, Err(error))) => {
+                    log::warn!("{} lacks a frame: cannot read the history: {error}", self.path.display());
+                    self.missing += 1;
                 }
+                // A shorter lead-up is no loss, but part of a capture is.
+                None => self.missing += u64::from(header.kinds & !ROUTINE_KINDS != 0),
             }
         }
     }
 
-    /// `sequence` is given for a frame that the history has too. A failure is kept in `write_error`.
-    pub fn append(&mut self, source: &Source, sequence: Option<u64>, frame: &[u8]) {
-        let hash = source.origin.description_hash;
-        let bytes = [if self.described.contains(&hash) { &[] } else { &source.description_frames[..] }, frame].concat();
-        if let Err(error) = self.file.write_all(&bytes) {
-            let _ = self.file.set_len(self.bytes);
-            self.write_error = Some(format!("cannot write {}: {error}", self.path.display()));
-            return;
-        }
-        self.bytes += bytes.len() as u64;
-        self.dirty = true;
-        self.described.insert(hash);
-        self.last_sequence.extend(sequence.map(|sequence| (source.origin.device, sequence)));
+    /// As [`Self::append`], for a frame that the history has too.
+    pub fn share(&mut self, space: &mut Space, source: &Source, frame: &EncodedFrame) -> bool {
+        self.last_sequence.insert(frame.header.device, frame.header.sequence);
+        self.append(space, source, frame)
+    }
+
+    /// True when it was written. A failure is kept in `write_error` and `missing`.
+    pub fn append(&mut self, space: &mut Space, source: &Source, frame: &EncodedFrame) -> bool {
+        let reserved = if frame.header.kinds & !BRIEF_KINDS == 0 { 0 } else { RESERVED_BYTES };
+        let is_written = self.describe(space, source) && self.write(space, &frame.bytes, reserved);
+        *if is_written { &mut self.unsynced_frames } else { &mut self.missing } += 1;
+        is_written
+    }
+
+    pub fn describe(&mut self, space: &mut Space, source: &Source) -> bool {
+        let (hash, frames) = (source.origin.description_hash, &source.description_frames);
+        frames.is_empty()
+            || self.described.contains(&hash)
+            || (self.write(space, frames, RESERVED_BYTES) && self.described.insert(hash))
+    }
+
+    fn write(&mut self, space: &mut Space, frames: &[u8], reserved: u64) -> bool {
+        let length = frames.len() as u64;
+        let mut end = (!self.is_torn).then_some(self.bytes);
+        let mut attempt = |space: &mut Space| {
+            space.shelf.make_room(length + reserved)?;
+            let written = files::append(&self.file, &mut end, frames);
+            let grown = if self.is_torn { 0 } else { end.map_or(length, |end| end - self.bytes) };
+            (self.bytes, self.is_torn) = (self.bytes + grown, end.is_none());
+            space.shelf.note_growth(grown);
+            written
+        };
+        let written = match attempt(space) {
+            Err(error) if files::is_disk_full(&error) && space.history.make_way(length) => attempt(space),
+            written => written,
+        };
+        // A draft's lasting name holds the time, which would make each try a new line in the log.
+        let path = self.draft.as_ref().unwrap_or(&self.path).display();
+        written.inspect_err(|error| self.write_error = Some(format!("cannot write {path}: {error}"))).is_ok()
     }
 
     pub fn sync(&mut self) {
@@ -103,26 +169,19 @@ impl Incident {
     }
 
     fn try_sync(&mut self) -> io::Result<()> {
-        if std::mem::take(&mut self.dirty) {
-            self.file.sync_data()?;
-        }
-        if let Some(draft) = self.draft.take() {
+        let frames = std::mem::take(&mut self.unsynced_frames);
+        let synced = if frames == 0 { Ok(()) } else { self.file.sync_data().inspect_err(|_| self.missing += frames) };
+        if let Some(draft) = &self.draft {
             fs::rename(draft, &self.path)?;
+            self.draft = None;
             self.path.parent().map_or(Ok(()), files::sync_directory)?;
         }
-        Ok(())
+        synced
     }
 }
 
-/// Keeps the first incident, which explains a storm, and those still open; the rest go oldest first.
-pub fn prune(directory: &Path, limit: u64, open: &[Incident]) {
-    let files = files::list(directory).unwrap_or_default();
-    let mut total: u64 = files.iter().map(|file| file.bytes).sum();
-    let middle = files.get(1..files.len().saturating_sub(1)).unwrap_or_default();
-    for file in middle.iter().filter(|file| open.iter().all(|incident| incident.path != file.path)) {
-        if total > limit && fs::remove_file(&file.path).is_ok() {
-            log::warn!("removed {} to stay within storage.incidents_size", file.path.display());
-            total -= file.bytes;
-        }
+impl Drop for Incident {
+    fn drop(&mut self) {
+        let _ = self.draft.as_deref().map(files::remove);
     }
 }

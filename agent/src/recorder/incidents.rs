@@ -1,30 +1,36 @@
 //! Which incident a trigger belongs to, and when an incident is complete. One hang is one incident.
 
-use std::thread::{self, JoinHandle};
+use std::io;
 
 use crossbeam_channel::Sender;
 use stallscope_protocol::control::Captured;
+use stallscope_protocol::frame::NO_DEVICE;
 use stallscope_protocol::record::{Mark, Record};
 
-use super::incident::{self, Incident};
-use super::{Recorder, Source};
+use super::hangs::Hang;
+use super::incident::{Incident, Space};
+use super::losses::Count;
+use super::{Recorder, Source, files};
 use crate::clock::millis;
-use crate::driver::Errand;
-use crate::event::{Announcement, CaptureRequest, Command, DeviceId, IncidentId};
+use crate::event::{Announcement, CaptureRequest, Command, DeviceId, IncidentId, Trigger};
 
 /// A device whose read never returns must not keep an incident from being announced.
 const ANSWER_WITHIN_NS: u64 = millis(30_000);
-const MAX_ERRANDS: usize = 64;
-
-pub struct RunningErrand {
-    thread: JoinHandle<Vec<Record>>,
-    source: Source,
-    incidents: Vec<IncidentId>,
-}
 
 impl Recorder {
-    pub(super) fn trigger(&mut self, device: DeviceId, mark: Mark) {
+    pub(super) fn trigger(&mut self, device: DeviceId, trigger: Trigger) {
         self.drain(device, true);
+        if !self.is_known_hang(device, &trigger) {
+            match self.join_or_open(device, &trigger.mark) {
+                Ok(index) => self.incidents[index].digests.extend(trigger.digest.map(|digest| (device, digest))),
+                Err(_) => drop(self.unopened.insert(device, trigger.clone())),
+            }
+        }
+        self.write(device, &[Record::Mark(trigger.mark)]);
+        self.sync_incidents();
+    }
+
+    fn join_or_open(&mut self, device: DeviceId, mark: &Mark) -> Result<usize, String> {
         // A device that already stood still when an incident opened is part of the same hang.
         let since_ns = mark.numbers.get(Mark::STILL_SINCE_NS).copied();
         let belongs = |incident: &Incident| {
@@ -32,20 +38,59 @@ impl Recorder {
             let stood_already = is_hang && since_ns.is_some_and(|since| since <= incident.opened_ns);
             stood_already || incident.standing.contains(&device)
         };
-        match self.incidents.iter().position(belongs) {
-            Some(index) => {
-                self.incidents[index].catch_up(&self.history, Some(device));
-                self.ask(index, Some(device), false);
+        // A queue that sticks again and again beside one that stays stuck would fill the budget with one file.
+        let growth = self.shelf.limit / 8;
+        let is_overgrown =
+            |incident: &Incident| incident.announced_bytes.is_some_and(|at| incident.bytes > at + growth);
+        let Some(index) = self.incidents.iter().position(|incident| belongs(incident) && !is_overgrown(incident))
+        else {
+            for incident in self.incidents.iter_mut().filter(|incident| is_overgrown(incident)) {
+                incident.standing.remove(&device);
             }
-            None if self.open_incident(mark.time_ns, Some((device, &mark))).is_ok() => {}
-            None => drop(self.unopened.insert(device, mark.clone())),
+            return self.open_incident(mark.time_ns, Some((device, mark)));
+        };
+        self.catch_up(index, device);
+        self.ask(index, Some(device), false);
+        Ok(index)
+    }
+
+    /// Whether an incident from before a restart or a pause is about this very standstill.
+    fn is_known_hang(&mut self, device: DeviceId, trigger: &Trigger) -> bool {
+        let Some(name) = self.lanes.get(&device).map(|lane| lane.description.name.as_str()) else { return false };
+        let hang = self.hangs.get(name).filter(|hang| Some(hang.digest) == trigger.digest);
+        let hang = hang.filter(|_| self.incidents.iter().all(|incident| !incident.standing.contains(&device)));
+        let Some(file) = hang.and_then(|hang| files::find(&self.shelf.directory, hang.incident)) else { return false };
+        log::warn!(stallscope_device = name; "{name}: this is still the hang of {}", file.path.display());
+        self.update_status(|status| status.last_incident = status.last_incident.take().or(Some(file.path)));
+        true
+    }
+
+    /// Forgets a device's hang. If a restart or a pause closed its incident, that is told of the `ending` here.
+    pub(super) fn end_hang(&mut self, device: DeviceId, ending: Option<&Mark>) {
+        let hang = self.lanes.get(&device).and_then(|lane| self.hangs.forget(&lane.description.name));
+        let Some((hang, mark)) = hang.zip(ending) else { return };
+        let is_told = |incident: &Incident| incident.id == hang.incident && incident.standing.contains(&device);
+        if !self.incidents.iter().any(is_told) && self.append_ending(&hang, mark).is_err() {
+            self.ledger.lose(device, Count::records(1), "an incident could not be told how it ended");
         }
-        self.write(device, &[Record::Mark(mark)]);
-        self.sync_incidents();
+    }
+
+    fn append_ending(&mut self, hang: &Hang, mark: &Mark) -> io::Result<()> {
+        let frame = hang.ending(mark.clone(), self.clock.moment())?;
+        self.survey_shelf(true)?;
+        self.shelf.make_room(frame.len() as u64)?;
+        let Some(found) = files::find(&self.shelf.directory, hang.incident) else { return Ok(()) };
+        let file = std::fs::File::options().append(true).open(found.path)?;
+        files::append(&file, &mut Some(found.bytes), &frame)?;
+        self.shelf.note_growth(frame.len() as u64);
+        if let Some(open) = self.incidents.iter_mut().find(|incident| incident.id == hang.incident) {
+            open.bytes += frame.len() as u64;
+        }
+        file.sync_data()
     }
 
     pub(super) fn capture_on_request(&mut self, reply: Sender<Result<Captured, String>>) {
-        if self.lanes.is_empty() && self.history.recent().next().is_none() {
+        if self.lanes.is_empty() && self.history.recent(0).next().is_none() {
             let _ = reply.send(Err("there is nothing to capture: no device has been recorded yet".to_owned()));
             return;
         }
@@ -58,40 +103,74 @@ impl Recorder {
 
     /// `opener` is `None` when a person asked.
     fn open_incident(&mut self, opened_ns: u64, opener: Option<(DeviceId, &Mark)>) -> Result<usize, String> {
-        let created = Incident::create(&self.incident_directory, self.next_incident, opened_ns, self.clock.moment());
-        let mut incident = created
-            .map_err(|error| format!("cannot create an incident in {}: {error}", self.incident_directory.display()))
-            .inspect_err(|error| self.report_incident(Some(error.clone())))?;
-        self.next_incident += 1;
-        self.lanes.values().for_each(|lane| incident.append(&lane.source, None, &[]));
         let name = opener.and_then(|(device, _)| self.lanes.get(&device)).map(|lane| lane.description.name.clone());
-        incident.trigger = name.clone().zip(opener.map(|(_, mark)| mark.clone()));
-        self.write_host_mark(&mut incident, Mark::new(opened_ns, Mark::INCIDENT, name.unwrap_or_default()));
-        incident.catch_up(&self.history, None);
-        self.phases.marks().into_iter().for_each(|mark| self.write_host_mark(&mut incident, mark));
+        let opening = Mark::new(opened_ns, Mark::INCIDENT, name.clone().unwrap_or_default());
+        let mut lead_up_bytes = u64::MAX;
+        let drafted = loop {
+            match self.draft_incident(&opening, lead_up_bytes) {
+                // The disk holds less than the budget, and the capture needs room more than the lead-up does.
+                Ok(cut) if cut.write_error.is_some() && lead_up_bytes > 0 => {
+                    lead_up_bytes = lead_up_bytes.min(cut.bytes) / 4;
+                }
+                Ok(mut incident) => break incident.write_error.take().map_or(Ok(incident), Err),
+                Err(e) => break Err(format!("cannot create an incident in {}: {e}", self.shelf.directory.display())),
+            }
+        };
+        let mut incident = drafted.inspect_err(|error| {
+            let _ = self.survey_shelf(true);
+            self.report_incident(Some(error.clone()));
+        })?;
+        self.shelf.next_number = incident.id.saturating_add(1);
+        incident.trigger = name.zip(opener.map(|(_, mark)| mark.clone()));
         self.incidents.push(incident);
         self.ask(self.incidents.len() - 1, None, opener.is_none());
         Ok(self.incidents.len() - 1)
     }
 
-    fn write_host_mark(&mut self, incident: &mut Incident, mark: Mark) {
-        let host = Source::host();
-        match self.frames.encode(host.origin, self.clock.moment(), &[Record::Mark(mark)]) {
-            Ok(frame) => incident.append(&host, None, &frame.bytes),
-            Err(error) => incident.write_error = Some(error.to_string()),
+    fn draft_incident(&mut self, opening: &Mark, lead_up_bytes: u64) -> io::Result<Incident> {
+        self.survey_shelf(false)?;
+        let mut space = Space { shelf: &mut self.shelf, history: &mut self.history };
+        let mut incident = Incident::create(&mut space, opening.time_ns, self.clock.moment())?;
+        if self.lanes.values().all(|lane| incident.describe(&mut space, &lane.source))
+            && self.write_host_mark(&mut incident, opening.clone())
+        {
+            let most_bytes = lead_up_bytes.min(self.shelf.room_for_history());
+            incident.catch_up(&mut Space { shelf: &mut self.shelf, history: &mut self.history }, None, most_bytes);
         }
+        for mark in self.phases.marks() {
+            let _ = incident.write_error.is_none() && self.write_host_mark(&mut incident, mark);
+        }
+        Ok(incident)
+    }
+
+    pub(super) fn survey_shelf(&mut self, keeps_newest: bool) -> io::Result<()> {
+        self.shelf.survey(self.incidents.iter().map(|incident| (incident.id, incident.bytes)), keeps_newest)
+    }
+
+    fn write_host_mark(&mut self, incident: &mut Incident, mark: Mark) -> bool {
+        let (host, mut space) = (Source::host(), Space { shelf: &mut self.shelf, history: &mut self.history });
+        let frame = self.frames.encode(host.origin, self.clock.moment(), &[Record::Mark(mark)]);
+        frame.is_ok_and(|frame| incident.append(&mut space, &host, &frame))
     }
 
     fn report_incident(&mut self, error: Option<String>) {
         self.incident_error = error;
-        self.report_storage(None);
+        self.report_storage();
+    }
+
+    fn catch_up(&mut self, index: usize, device: DeviceId) {
+        let most_bytes = self.shelf.room_for_history();
+        let mut space = Space { shelf: &mut self.shelf, history: &mut self.history };
+        self.incidents[index].catch_up(&mut space, Some(device), most_bytes);
     }
 
     /// Gives the incidents that are about this device's standstills its sweeps since they last had any.
     pub(super) fn bring_up_to_date(&mut self, device: DeviceId) {
         self.drain(device, true);
-        for incident in self.incidents.iter_mut().filter(|incident| incident.standing.contains(&device)) {
-            incident.catch_up(&self.history, Some(device));
+        for index in 0..self.incidents.len() {
+            if self.incidents[index].standing.contains(&device) {
+                self.catch_up(index, device);
+            }
         }
     }
 
@@ -102,8 +181,11 @@ impl Recorder {
         let request = CaptureRequest { incident: incident.id, opened_ns: incident.opened_ns, forced };
         for (&device, lane) in self.lanes.iter().filter(|(device, _)| only.is_none_or(|only| only == **device)) {
             incident.awaited.insert(device, lane.description.name.clone());
-            // A sampler that has stopped has also sent the event that ends the wait.
-            let _ = lane.commands.send(Command::Capture(request));
+            // A sampler that has stopped has also sent the event that ends the wait. Requests to one that is stuck
+            // would pile up.
+            if !lane.was_blocked_at(incident.opened_ns) {
+                let _ = lane.commands.send(Command::Capture(request));
+            }
         }
     }
 
@@ -119,70 +201,75 @@ impl Recorder {
         }
     }
 
-    pub(super) fn start_errand(&mut self, device: DeviceId, errand: Errand) {
-        let waiting = self.incidents.iter().filter(|incident| incident.awaited.contains_key(&device));
-        let incidents = waiting.map(|incident| incident.id).collect();
-        let Some(lane) = self.lanes.get(&device).filter(|_| self.errands.len() < MAX_ERRANDS) else { return };
-        match thread::Builder::new().name("errand".to_owned()).spawn(errand) {
-            Ok(thread) => self.errands.push(RunningErrand { thread, source: lane.source.clone(), incidents }),
-            Err(error) => log::warn!("{}: the workload's files are left out: {error}", lane.description.name),
-        }
-    }
-
-    /// Files are large and the same at each capture, so they stay out of the history.
-    fn finish_errands(&mut self) {
-        for errand in self.errands.extract_if(.., |errand| errand.thread.is_finished()) {
-            for record in errand.thread.join().unwrap_or_default() {
-                let frame = self.frames.encode(errand.source.origin, self.clock.moment(), &[record]);
-                for incident in self.incidents.iter_mut().filter(|incident| errand.incidents.contains(&incident.id)) {
-                    match &frame {
-                        Ok(frame) => incident.append(&errand.source, None, &frame.bytes),
-                        Err(error) => incident.write_error = Some(error.to_string()),
-                    }
-                }
-            }
-        }
-    }
-
     fn sync_incidents(&mut self) {
         self.incidents.iter_mut().for_each(Incident::sync);
     }
 
     pub(super) fn tend_incidents(&mut self, is_stopping: bool) {
-        self.finish_errands();
+        self.finish_errands(is_stopping);
         self.sync_incidents();
         let now = self.clock.now();
         let mut incidents = std::mem::take(&mut self.incidents);
         let count = incidents.len();
         incidents.retain_mut(|incident| {
-            let has_errand = self.errands.iter().any(|errand| errand.incidents.contains(&incident.id));
-            let is_complete = (incident.awaited.is_empty() && !has_errand) || now > incident.deadline_ns || is_stopping;
+            let is_blocked = |device| self.lanes.get(device).is_some_and(|it| it.was_blocked_at(incident.opened_ns));
+            let has_all = incident.awaited.keys().all(is_blocked) && !self.has_errand_for(incident.id);
+            let is_complete = has_all || now > incident.deadline_ns || is_stopping;
             if is_complete {
-                self.announce(incident);
+                self.complete(incident);
             }
             !is_complete || !incident.standing.is_empty()
         });
-        if incidents.len() < count {
-            incident::prune(&self.incident_directory, self.incidents_size, &incidents);
-        }
         self.incidents = incidents;
+        if self.incidents.len() < count {
+            let _ = self.survey_shelf(true);
+        }
     }
 
-    fn announce(&mut self, incident: &mut Incident) {
+    /// Called at each round for as long as the incident stays open, since later devices may join it.
+    fn complete(&mut self, incident: &mut Incident) {
         let unfinished: Vec<String> = std::mem::take(&mut incident.awaited).into_values().collect();
-        let is_first = !std::mem::replace(&mut incident.is_announced, true);
-        if is_first && incident.write_error.is_none() {
+        let is_first = incident.announced_bytes.is_none();
+        let is_whole = incident.missing == 0;
+        // An incident that lacks frames and cannot say so is left without an end.
+        if (is_whole || self.report_missing(incident)) && is_first {
             self.write_host_mark(incident, Mark::new(self.clock.now(), Mark::INCIDENT_COMPLETE, ""));
-            incident.sync();
         }
+        incident.sync();
         let error = incident.write_error.take();
+        self.remember_hangs(incident, is_whole);
         if is_first || error.is_some() {
             self.report_incident(error.clone());
         }
-        if !is_first {
-            return;
+        if is_first {
+            incident.announced_bytes = Some(incident.bytes);
+            self.announce(incident, error.map_or(Ok(unfinished), Err));
         }
-        log::warn!("captured {}", incident.path.display());
+    }
+
+    /// In the history, and in the incident if it can take even that.
+    fn report_missing(&mut self, incident: &mut Incident) -> bool {
+        self.ledger.lose(NO_DEVICE, Count::records(incident.missing), "an incident could not take a frame");
+        let (host, reports) = (Source::host(), self.ledger.take_reports(NO_DEVICE, self.clock.now()));
+        let is_told = self.store(&host, &reports, |space, frame| incident.share(space, &host, frame));
+        incident.missing = 0;
+        is_told
+    }
+
+    /// A hang whose incident is not whole deserves another.
+    fn remember_hangs(&mut self, incident: &mut Incident, is_whole: bool) {
+        for (device, digest) in std::mem::take(&mut incident.digests) {
+            if let Some(lane) = self.lanes.get(&device).filter(|_| is_whole && incident.standing.contains(&device)) {
+                let description_hash = lane.source.origin.description_hash;
+                let hang = Hang { digest, incident: incident.id, stream: self.stream, device, description_hash };
+                self.hangs.remember(&lane.description.name, hang);
+            }
+        }
+    }
+
+    /// `outcome` has the devices that did not answer in time.
+    fn announce(&mut self, incident: &mut Incident, outcome: Result<Vec<String>, String>) {
+        log::debug!("captured {}", incident.path.display());
         self.update_status(|status| {
             status.incidents += 1;
             status.last_incident = Some(incident.path.clone());
@@ -192,7 +279,7 @@ impl Recorder {
             log::warn!("no hook runs for {}: too many are waiting", incident.path.display());
         }
         if let Some(requester) = incident.requester.take() {
-            let _ = requester.send(error.map_or(Ok(Captured { path: incident.path.clone(), unfinished }), Err));
+            let _ = requester.send(outcome.map(|unfinished| Captured { path: incident.path.clone(), unfinished }));
         }
     }
 }

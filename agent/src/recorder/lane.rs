@@ -6,76 +6,83 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_channel::Sender;
 use stallscope_protocol::codec::Packer;
 use stallscope_protocol::description::Description;
-use stallscope_protocol::record::{Loss, Record};
+use stallscope_protocol::record::{Mark, Record};
 use stallscope_protocol::sweep::Sweep;
 
-use super::Source;
+use super::losses::{Count, Ledger};
+use super::{FLUSH_PERIOD_NS, Source};
 use crate::event::Command;
 use crate::sampler::ring::RingReader;
-use crate::sampler::status::Gauges;
+use crate::sampler::status::{Gauges, STUCK_AFTER_NS, stuck_text};
 
 pub struct Lane {
     pub source: Source,
     pub description: Arc<Description>,
+    pub period_ns: u64,
     pub ring: RingReader,
     pub gauges: Arc<Gauges>,
     pub commands: Sender<Command>,
     pub packer: Packer,
-    pub losses: Losses,
+    pub step: Step,
 }
 
-/// What has been lost, against what the recording already says.
-#[derive(Clone, Copy, Default)]
-pub struct Losses {
-    dropped_recorded: u64,
-    unwritten_sweeps: u64,
-    unwritten_records: u64,
+/// The step that the sampler was in at the last flush.
+#[derive(Default)]
+pub struct Step {
+    began_ns: u64,
+    /// Flushes count the time, since the clock also runs while the whole process is stopped.
+    flushes: u64,
+    sweeps_missed: u64,
+}
+
+impl Step {
+    fn is_blocked(&self) -> bool {
+        self.flushes * FLUSH_PERIOD_NS > STUCK_AFTER_NS
+    }
 }
 
 impl Lane {
     /// Moves sweeps from the ring into the block. True when it stopped because the block is full.
-    pub fn drain(&mut self, scratch: &mut Sweep) -> bool {
+    pub fn drain(&mut self, scratch: &mut Sweep, ledger: &mut Ledger) -> bool {
         while !self.packer.is_full() && self.ring.pop(scratch) {
             if let Err(error) = self.packer.push(scratch) {
-                log::error!("{}: a sweep cannot be stored: {error}", self.description.name);
-                self.note_unwritten(1, 0);
+                let name = self.description.name.as_str();
+                log::error!(stallscope_device = name; "{name}: a sweep cannot be stored: {error}");
+                ledger.lose(self.source.origin.device, Count::sweeps(1), "a sweep could not be stored");
             }
         }
         self.packer.is_full()
     }
 
     /// Closes the block, and adds whatever was lost since the last one.
-    pub fn take_records(&mut self, time_ns: u64) -> Vec<Record> {
-        let dropped_recorded = self.gauges.dropped.load(Relaxed);
-        let before = std::mem::replace(&mut self.losses, Losses { dropped_recorded, ..Losses::default() });
-        let losses = [
-            (dropped_recorded - before.dropped_recorded, 0, "the ring was full"),
-            (before.unwritten_sweeps, before.unwritten_records, "a write failed"),
-        ];
-        let losses = losses.into_iter().filter(|&(sweeps, records, _)| sweeps + records > 0);
+    pub fn take_records(&mut self, time_ns: u64, ledger: &mut Ledger) -> Vec<Record> {
         let block = (!self.packer.is_empty()).then(|| Record::Sweeps(self.packer.finish(&self.description)));
-        let loss =
-            |(sweeps, records, reason): (u64, u64, &str)| Loss { time_ns, sweeps, records, reason: reason.into() };
-        block.into_iter().chain(losses.map(loss).map(Record::Loss)).collect()
+        block.into_iter().chain(ledger.take_reports(self.source.origin.device, time_ns)).collect()
     }
 
-    /// The counts travel in the next frame that can be written.
-    pub fn count_as_lost(&mut self, records: &[Record]) {
-        for record in records {
-            match record {
-                Record::Sweeps(block) => self.note_unwritten(block.sweep_count() as u64, 0),
-                Record::Loss(loss) => {
-                    self.losses.unwritten_sweeps += loss.sweeps;
-                    self.losses.unwritten_records += loss.records;
-                }
-                _ => self.note_unwritten(0, 1),
-            }
+    /// Called at each flush. A sampler that is stuck in a read can count nothing, so the sweeps that it misses are
+    /// counted here. Gives a mark when that begins.
+    pub fn watch_sampler(&mut self, now_ns: u64, ledger: &mut Ledger) -> Option<Mark> {
+        let began_ns = self.gauges.step_began_ns.load(Relaxed);
+        if began_ns == 0 || began_ns != self.step.began_ns {
+            self.step = Step { began_ns, ..Step::default() };
+            return None;
         }
+        let was_blocked = self.step.is_blocked();
+        self.step.flushes += 1;
+        if !self.step.is_blocked() {
+            return None;
+        }
+        let stuck_ns = now_ns.saturating_sub(began_ns);
+        let missed = stuck_ns / self.period_ns - self.step.sweeps_missed;
+        self.step.sweeps_missed += missed;
+        self.gauges.sweeps.fetch_add(missed, Relaxed);
+        ledger.lose(self.source.origin.device, Count::sweeps(missed), "a read did not return");
+        (!was_blocked).then(|| Mark::new(now_ns, Mark::BLOCKED, stuck_text(stuck_ns)))
     }
 
-    fn note_unwritten(&mut self, sweeps: u64, records: u64) {
-        self.gauges.unwritten.fetch_add(sweeps, Relaxed);
-        self.losses.unwritten_sweeps += sweeps;
-        self.losses.unwritten_records += records;
+    /// Whether it is in a read that was overdue already at `time_ns`.
+    pub fn was_blocked_at(&self, time_ns: u64) -> bool {
+        self.step.is_blocked() && self.step.began_ns + STUCK_AFTER_NS <= time_ns
     }
 }

@@ -29,6 +29,8 @@ const RETRY_NS: u64 = millis(500);
 /// How long to stay away after a reset notice that no second notice follows.
 pub const RESET_HOLD_OFF: Duration = Duration::from_secs(60);
 const RESET_COMING: &str = "a reset was announced";
+/// The label of the mark with which a pause lets go of a device.
+pub const PAUSED: &str = "paused";
 
 /// What the sampler and its session share.
 struct Context {
@@ -39,6 +41,16 @@ struct Context {
     gauges: Arc<Gauges>,
     stall_after: Duration,
     requests: Vec<CaptureRequest>,
+    /// Since the start or the last pause, nothing has shown that a hang from before then is over.
+    may_still_hang: bool,
+}
+
+impl Context {
+    fn note_moved_on(&mut self) {
+        if std::mem::take(&mut self.may_still_hang) {
+            self.outbox.send(DeviceEvent::MovedOn(self.name.clone()));
+        }
+    }
 }
 
 pub struct Sampler {
@@ -66,7 +78,16 @@ impl Sampler {
         let Found { name, arch, driver, heeds_resets } = found;
         let (gauges, outbox) = (Arc::new(Gauges::new(&name, &arch)), Outbox::new(id, events));
         Self {
-            context: Context { name, driver, clock, outbox, gauges, stall_after, requests: Vec::new() },
+            context: Context {
+                name,
+                driver,
+                clock,
+                outbox,
+                gauges,
+                stall_after,
+                requests: Vec::new(),
+                may_still_hang: true,
+            },
             commands: crossbeam_channel::unbounded(),
             session: None,
             arch,
@@ -95,7 +116,8 @@ impl Sampler {
                 self.obey(command);
             }
         }
-        self.context.outbox.drain(Instant::now() + Duration::from_secs(2));
+        let unsent = self.context.outbox.drain(Instant::now() + Duration::from_secs(2));
+        self.context.gauges.unsent.fetch_add(unsent, Relaxed);
     }
 
     /// Does what is due, and says when to be called again.
@@ -148,7 +170,8 @@ impl Sampler {
         match notice {
             Notice::Paused => {
                 self.paused = true;
-                self.release(&Fault::Unavailable("paused".to_owned()));
+                self.release(&Fault::Unavailable(PAUSED.to_owned()));
+                self.context.may_still_hang = true;
             }
             Notice::Resumed if self.session.is_none() => {
                 (self.paused, self.attach_at_ns) = (false, 0);
@@ -183,10 +206,16 @@ impl Sampler {
                 );
                 return self.release(&fault);
             }
-            Err(fault) => return self.release(&fault),
+            Err(fault) => {
+                if !matches!(fault, Fault::Failed(_)) {
+                    self.context.note_moved_on();
+                }
+                return self.release(&fault);
+            }
         };
         self.is_lost = false;
-        log::info!("{}: recording. {}", self.context.name, attachment.limits);
+        let name = self.context.name.as_str();
+        log::info!(stallscope_device = name; "{name}: recording. {}", attachment.limits);
         self.begin_session(now, attachment);
     }
 
@@ -201,10 +230,12 @@ impl Sampler {
             return self.release(&Fault::Failed(format!("it cannot be described: {error}")));
         }
         let mark = Mark::new(now, Mark::ATTACHED, attachment.limits.clone());
+        let period_ns = nanos(attachment.period).max(1);
         let (session, description, ring) = Session::new(attachment, &self.context);
         let Handle { commands, gauges } = self.handle();
         self.context.outbox.send(DeviceEvent::Attached(Box::new(Attached {
             description,
+            period_ns,
             ring,
             gauges,
             commands,
@@ -228,7 +259,8 @@ impl Sampler {
         self.is_lost |= state == DeviceState::Unreadable;
         if !self.paused && *fault != Fault::Changed && context.gauges.set(state, &fault.to_string()) {
             let level = if state == DeviceState::Waiting { log::Level::Info } else { log::Level::Warn };
-            log::log!(level, "{}: {}: {fault}", context.name, state.name());
+            let (name, state) = (context.name.as_str(), state.name());
+            log::log!(level, stallscope_device = name, stallscope_state = state; "{name}: {state}: {fault}");
         }
     }
 }

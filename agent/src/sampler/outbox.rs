@@ -34,10 +34,14 @@ impl Outbox {
         true
     }
 
-    /// For the end of the thread, once the device has been let go.
-    pub fn drain(&mut self, deadline: Instant) {
-        for event in self.waiting.drain(..) {
-            let _ = self.channel.send_deadline(event, deadline);
-        }
+    /// For the end of the thread, once the device has been let go. Gives how many records could not be sent.
+    pub fn drain(&mut self, deadline: Instant) -> u64 {
+        let unsent = self.waiting.drain(..).filter_map(|event| self.channel.send_deadline(event, deadline).err());
+        let records = unsent.map(|unsent| match unsent.into_inner() {
+            Event::Device(_, DeviceEvent::Records(records)) => records.len() as u64,
+            Event::Device(_, DeviceEvent::Answer { .. } | DeviceEvent::MovedOn(_) | DeviceEvent::PartlyEnded) => 0,
+            _ => 1,
+        });
+        records.sum()
     }
 }

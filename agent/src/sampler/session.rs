@@ -11,10 +11,10 @@ use stallscope_protocol::sweep::{Depth, Sweep};
 
 use super::Context;
 use super::ring::{RingReader, RingWriter, ring};
-use super::standstills::{Ending, Standstills};
+use super::standstills::{self, Ending, Standstills};
 use crate::clock::{millis, nanos};
 use crate::driver::{Advice, Attachment, CapturePart, Fault, Progress};
-use crate::event::{CaptureRequest, DeviceEvent};
+use crate::event::{CaptureRequest, DeviceEvent, Trigger};
 
 const CHECK_PERIOD_NS: u64 = millis(50);
 /// With the check period and one more step, this keeps a handle from outliving its workload by 250 ms.
@@ -33,12 +33,14 @@ struct Capture {
 }
 
 pub struct Session {
+    description: Arc<Description>,
     rule: StallRule,
     ring: RingWriter,
     sweep: Sweep,
     period_ns: u64,
-    limits: String,
-    shown: Option<DeviceState>,
+    /// Until the first sweep has shown them.
+    limits: Option<String>,
+    first_sweep_ns: Option<u64>,
     sweep_due_ns: u64,
     check_due_ns: u64,
     capture: Option<Capture>,
@@ -55,12 +57,13 @@ impl Session {
         let columns = description.column_count();
         let (writer, reader) = ring((RING_SPAN_NS / period_ns) as usize + 4, typical_readings, columns);
         let session = Self {
+            description: description.clone(),
             rule: StallRule::new(description.clone(), context.stall_after),
             ring: writer,
             sweep: Sweep { readings: Vec::with_capacity(columns), ..Sweep::default() },
             period_ns,
-            limits,
-            shown: None,
+            limits: Some(limits),
+            first_sweep_ns: None,
             sweep_due_ns: 0,
             check_due_ns: 0,
             capture: None,
@@ -113,7 +116,7 @@ impl Session {
         }
         if self.is_suspect() && self.standstills.is_empty() {
             let label = if *why == Fault::NoWorkload { "the workload exited".to_owned() } else { why.to_string() };
-            context.outbox.send(DeviceEvent::Trigger(self.mark(context.clock.now(), Mark::STANDSTILL, &label)));
+            context.outbox.send(DeviceEvent::Trigger(self.mark(context.clock.now(), Mark::STANDSTILL, &label).into()));
             self.begin_capture(context, &label, Vec::new());
         }
         while self.capture.is_some() && context.clock.now() < deadline {
@@ -127,7 +130,7 @@ impl Session {
         let (now, why) = (context.clock.now(), fault.to_string());
         self.end_capture(context, &why);
         if matches!(fault, Fault::Lost(_)) {
-            context.outbox.send(DeviceEvent::Trigger(self.mark(now, Mark::LOST, &why)));
+            context.outbox.send(DeviceEvent::Trigger(self.mark(now, Mark::LOST, &why).into()));
         }
         context.outbox.send(DeviceEvent::Detached(Mark::new(now, Mark::DETACHED, why)));
         context.gauges.still_since_ns.store(0, Relaxed);
@@ -168,11 +171,11 @@ impl Session {
             None => {}
             Some(Advice::Capture(why)) => self.start_steps(context, &why, Vec::new()),
             Some(Advice::Incident { mark, capture, errand }) => {
-                log::warn!("{}: {}: {}", context.name, mark.kind, mark.label);
+                log::warn!(stallscope_device = context.name.as_str(); "{}: {}: {}", context.name, mark.kind, mark.label);
                 let why = mark.kind.clone();
                 // The driver has said whether this needs a capture, so the incident's own request starts none.
                 (self.standstills, self.capture_ended_ns) = (Standstills::default(), mark.time_ns);
-                context.outbox.send(DeviceEvent::Trigger(mark));
+                context.outbox.send(DeviceEvent::Trigger(mark.into()));
                 errand.into_iter().for_each(|errand| context.outbox.send(DeviceEvent::Errand(errand)));
                 if capture {
                     self.start_steps(context, &why, Vec::new());
@@ -185,21 +188,27 @@ impl Session {
         let (now, since) = (self.sweep.start_ns, self.rule.still_since_ns());
         context.gauges.still_since_ns.store(since.unwrap_or(0), Relaxed);
         if let Some(ending) = self.standstills.take_ending(&self.rule) {
-            log::info!("{}: a standstill is over", context.name);
+            log::info!(stallscope_device = context.name.as_str(); "{}: a standstill is over", context.name);
             context.outbox.send(match ending {
                 Ending::Partly => DeviceEvent::PartlyEnded,
                 Ending::Resumed => DeviceEvent::Ended(Mark::new(now, Mark::RESUMED, "")),
                 Ending::Cleared => DeviceEvent::Ended(Mark::new(now, Mark::CLEARED, "")),
             });
         }
+        let first_sweep_ns = *self.first_sweep_ns.get_or_insert(now);
+        if since.is_none_or(|since| since > first_sweep_ns) {
+            context.note_moved_on();
+        }
         if let Some(since_ns) = since.filter(|_| self.standstills.has_untriggered(&self.rule) && context.outbox.flush())
         {
             log::warn!(
+                stallscope_device = context.name.as_str();
                 "{}: work is owed and has not moved for {:.1} s",
                 context.name,
                 now.saturating_sub(since_ns) as f64 / 1e9
             );
-            context.outbox.send(DeviceEvent::Trigger(self.mark(now, Mark::STANDSTILL, "")));
+            let digest = Some(standstills::digest(&self.description, &self.rule, &self.sweep));
+            context.outbox.send(DeviceEvent::Trigger(Trigger { mark: self.mark(now, Mark::STANDSTILL, ""), digest }));
             if self.standstills.learn(&self.rule) {
                 self.start_steps(context, Mark::STANDSTILL, Vec::new());
             }
@@ -210,8 +219,9 @@ impl Session {
             Activity::Running | Activity::Suspect => DeviceState::Running,
             Activity::Standstill => DeviceState::Standstill,
         };
-        if self.shown.replace(state) != Some(state) {
-            context.gauges.set(state, &self.limits);
+        match self.limits.take() {
+            Some(limits) => drop(context.gauges.set(state, &limits)),
+            None => context.gauges.set_activity(state),
         }
     }
 

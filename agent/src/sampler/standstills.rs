@@ -1,7 +1,30 @@
 //! The standstills that some incident knows of, one for each of the rule's clocks, so that each triggers once and
 //! ends by itself.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use stallscope_protocol::description::{Description, Role};
 use stallscope_protocol::stall::{Activity, ClockId, StallRule};
+use stallscope_protocol::sweep::{Depth, Sweep};
+
+/// Of the readings in `sweep` that would have changed if the work that stands still had moved.
+pub fn digest(description: &Description, rule: &StallRule, sweep: &Sweep) -> u64 {
+    let stalled = rule.pending_queues().filter(|queue| queue.activity == Activity::Standstill);
+    let consumed: Vec<usize> = stalled.map(|queue| queue.consumed_column).collect();
+    let has_shared_clock = rule.owed().count() > rule.pending_queues().count();
+    let shows_progress = |column: usize| {
+        let register = description.locate(column).map(|(instance, index)| &instance.block.registers[index]);
+        register.is_some_and(|register| register.role != Role::None && register.depth == Depth::Glance)
+    };
+    let mut hasher = DefaultHasher::new();
+    for reading in &sweep.readings {
+        let column = reading.column as usize;
+        if consumed.contains(&column) || (has_shared_clock && shows_progress(column)) {
+            (column, reading.value).hash(&mut hasher);
+        }
+    }
+    hasher.finish()
+}
 
 struct Known {
     clock: ClockId,

@@ -1,6 +1,6 @@
-//! What a sampler shows the other threads. Only a change of state takes the lock, never a sweep.
+//! What a sampler shows the other threads. Only taking a device or letting it go takes the lock, never a sweep.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use stallscope_protocol::control::{DeviceState, DeviceStatus};
@@ -8,19 +8,30 @@ use stallscope_protocol::control::{DeviceState, DeviceStatus};
 use crate::clock::millis;
 
 /// A thread that has been inside one step for this long is stuck in a read.
-const STUCK_AFTER_NS: u64 = millis(5000);
+pub const STUCK_AFTER_NS: u64 = millis(5000);
+
+pub fn stuck_text(stuck_ns: u64) -> String {
+    format!("a read has not returned for {} s", stuck_ns / millis(1000))
+}
+
+/// The states that a sweep can give.
+const ACTIVITIES: [DeviceState; 3] = [DeviceState::Idle, DeviceState::Running, DeviceState::Standstill];
 
 #[derive(Default)]
 pub struct Gauges {
     pub sweeps: AtomicU64,
     /// Dropped because the ring was full.
     pub dropped: AtomicU64,
-    /// Sampled, but not written.
+    /// Due, but not written for another reason.
     pub unwritten: AtomicU64,
+    /// Records that the sampler still held when it ended.
+    pub unsent: AtomicU64,
     /// 0 when no work is owed.
     pub still_since_ns: AtomicU64,
     /// 0 between steps.
     pub step_began_ns: AtomicU64,
+    /// Counts from 1 into `ACTIVITIES`, and overrides the state in `status`.
+    activity: AtomicUsize,
     status: Mutex<DeviceStatus>,
 }
 
@@ -35,21 +46,74 @@ impl Gauges {
         let mut status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
         let changed = status.state != state || status.detail != detail;
         status.state = state;
+        self.activity.store(0, Relaxed);
         detail.clone_into(&mut status.detail);
         changed
+    }
+
+    /// Changes the state and leaves the detail.
+    pub fn set_activity(&self, state: DeviceState) {
+        self.activity.store(ACTIVITIES.iter().position(|&known| known == state).map_or(0, |index| index + 1), Relaxed);
     }
 
     pub fn read(&self, now_ns: u64) -> DeviceStatus {
         let age =
             |since: &AtomicU64| Some(since.load(Relaxed)).filter(|&at| at != 0).map(|at| now_ns.saturating_sub(at));
         let mut status = self.status.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        status.state = self.activity.load(Relaxed).checked_sub(1).map_or(status.state, |index| ACTIVITIES[index]);
         status.sweeps = self.sweeps.load(Relaxed);
         status.lost_sweeps = self.dropped.load(Relaxed) + self.unwritten.load(Relaxed);
         status.still_seconds = age(&self.still_since_ns).map(|ns| (ns / millis(1)) as f64 / 1e3);
         if let Some(stuck) = age(&self.step_began_ns).filter(|&ns| ns > STUCK_AFTER_NS) {
             status.state = DeviceState::Unreadable;
-            status.detail = format!("a read has not returned for {} s", stuck / millis(1000));
+            status.detail = stuck_text(stuck);
         }
         status
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::clock::Clock;
+    use crate::config::Config;
+    use crate::discovery::{Discovery, Host};
+    use crate::sampler::Sampler;
+    use crate::sysroot::Sysroot;
+
+    #[test]
+    fn a_sweep_takes_no_lock() {
+        let directory = tempfile::tempdir().unwrap();
+        let registers = std::fs::File::create(directory.path().join("registers")).unwrap();
+        registers.set_len(8).unwrap();
+        let config = r#"[[window]]
+            path = "registers"
+            registers = [{ name = "in", offset = 0 }, { name = "out", offset = 4 }]
+            queues = [{ name = "queue", produced = "in", consumed = "out" }]"#;
+        let config = Arc::new(Config::parse(config, &directory.path().join("agent.toml")).unwrap());
+        let host = Host { config, sysroot: Sysroot(directory.path().into()), directory: directory.path().into() };
+        let found = Discovery::new(host).survey().added.remove(0).1;
+        let (now_ns, (events, _recorder)) = (Arc::new(AtomicU64::new(1)), crossbeam_channel::unbounded());
+        let clock = Clock::Manual { now_ns: now_ns.clone(), wall_at_zero_ns: Arc::default() };
+        let mut sampler = Sampler::new(0, found, Duration::from_secs(10), clock, events);
+        sampler.step();
+
+        let gauges = sampler.handle().gauges;
+        let held = gauges.status.lock().unwrap();
+        let sweeping = std::thread::spawn(move || {
+            registers.write_all_at(&[1], 0).unwrap();
+            for _ in 0..100 {
+                now_ns.fetch_add(millis(10), Relaxed);
+                sampler.step();
+            }
+        });
+        stallscope_test_support::wait_for("the sweeps", || sweeping.is_finished().then_some(()));
+        drop(held);
+        let status = gauges.read(0);
+        assert_eq!((status.sweeps, status.state), (101, DeviceState::Running));
     }
 }

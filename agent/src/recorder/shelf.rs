@@ -1,0 +1,72 @@
+//! The directory of incidents, and its budget. Room is made before each write, so the budget holds at every moment.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::files::{self, Numbered};
+
+/// An incident's name starts with this until it holds its trigger.
+pub const DRAFT_PREFIX: &str = ".draft";
+
+pub struct Shelf {
+    pub directory: PathBuf,
+    pub limit: u64,
+    /// It never goes down, even when files are removed.
+    pub next_number: u64,
+    /// Those that may go, oldest first.
+    spare: VecDeque<Numbered>,
+    /// Of all the others.
+    kept_bytes: u64,
+}
+
+impl Shelf {
+    /// A draft that a crash left behind goes: it held only a copy of the history.
+    pub fn open(directory: &Path, limit: u64) -> Self {
+        for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+            if entry.file_name().to_string_lossy().starts_with(DRAFT_PREFIX) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        Self { directory: directory.to_owned(), limit, next_number: 1, spare: VecDeque::new(), kept_bytes: 0 }
+    }
+
+    /// Looks at the directory again. The first incident stays, since it explains a storm. So do those that are `open`,
+    /// which are given by number and size, and the newest unless another is about to follow it.
+    pub fn survey(&mut self, open: impl Iterator<Item = (u64, u64)>, keeps_newest: bool) -> io::Result<()> {
+        files::create_directory(&self.directory)?;
+        let (open, listed): (Vec<_>, _) = (open.collect(), files::list(&self.directory)?);
+        let [first, newest] = [listed.first(), listed.last()].map(|file| file.map(|file| file.number));
+        self.next_number = self.next_number.max(newest.map_or(1, |newest| newest.saturating_add(1)));
+        let closed = listed.into_iter().filter(|file| open.iter().all(|&(number, _)| number != file.number));
+        let (kept, spare): (VecDeque<_>, _) =
+            closed.partition(|file| Some(file.number) == first || (keeps_newest && Some(file.number) == newest));
+        self.kept_bytes = kept.iter().map(|file| file.bytes).chain(open.iter().map(|&(_, bytes)| bytes)).sum();
+        self.spare = spare;
+        Ok(())
+    }
+
+    /// How much history an incident may copy now. Its captures matter more, and may take all the rest.
+    pub fn room_for_history(&self) -> u64 {
+        (self.limit / 4).min(self.limit.saturating_sub(self.kept_bytes) / 2)
+    }
+
+    /// Removes old incidents until `bytes` more would fit.
+    pub fn make_room(&mut self, bytes: u64) -> io::Result<()> {
+        let left = self.limit.checked_sub(self.kept_bytes + bytes);
+        let left = left.ok_or_else(|| io::Error::other("there is no room within storage.incidents_size"))?;
+        let mut spare_bytes: u64 = self.spare.iter().map(|file| file.bytes).sum();
+        while let Some(oldest) = self.spare.front().filter(|_| spare_bytes > left) {
+            files::remove(&oldest.path)?;
+            log::warn!("removed {} to stay within storage.incidents_size", oldest.path.display());
+            spare_bytes -= oldest.bytes;
+            self.spare.pop_front();
+        }
+        Ok(())
+    }
+
+    pub fn note_growth(&mut self, bytes: u64) {
+        self.kept_bytes += bytes;
+    }
+}
