@@ -1,1 +1,21 @@
-//! End-to-end tests: faults.
+//! What the recorder keeps on a bad day. `docs/reliability.md` has the method, and the command for the full counts.
+
+mod campaign;
+mod configuration;
+mod damage;
+mod devices;
+mod disks;
+mod fuzzing;
+mod intercept;
+mod kills;
+mod limits;
+mod power_loss;
+#[path = "../fuzz/src/reseal.rs"]
+mod reseal;
+mod restarts;
+#[allow(dead_code, reason = "it serves the end-to-end tests too")]
+#[path = "../e2e/rigs.rs"]
+mod rigs;
+mod storms;
+#[path = "../fuzz/src/targets.rs"]
+mod targets;

@@ -1,0 +1,89 @@
+//! Storms of hangs. The budget is measured on the disk before each write, and not only when all is over.
+
+use std::cell::Cell;
+use std::path::Path;
+use std::rc::Rc;
+
+use rand::Rng;
+use stallscope_protocol::record::Mark;
+
+use crate::campaign::{ReadBack, count, dice, stamp};
+use crate::intercept::{Answer, Call, Interception, intercept};
+use crate::rigs::{CardRig, Fpga, STARVED, Scratch, explain, run, scenario};
+
+const BUDGET: u64 = 64 << 10;
+const CONFIG: &str = "stall_after = 0.3\nstorage = { incidents_size = \"64KiB\", history_size = \"64KiB\" }\n";
+
+/// The most that `history/` or `incidents/` has held.
+fn watch_peak(scratch: &Scratch) -> (Rc<Cell<u64>>, Interception) {
+    let peak = Rc::new(Cell::new(0));
+    let seen = peak.clone();
+    let interception = intercept(&scratch.dir(), move |call, path| {
+        let directory = path.parent().filter(|it| it.ends_with("history") || it.ends_with("incidents"));
+        if let (Call::Write(bytes), Some(directory)) = (call, directory) {
+            let sizes = directory.read_dir().unwrap().map(|entry| entry.unwrap().metadata().unwrap().len());
+            seen.set(seen.get().max(sizes.sum::<u64>() + bytes as u64));
+        }
+        Answer::Pass
+    });
+    (peak, interception)
+}
+
+fn number(incident: &Path) -> u64 {
+    incident.file_name().unwrap().to_str().unwrap()[..6].parse().unwrap()
+}
+
+fn assert_keeps_first_and_newest(scratch: &Scratch, incidents: u64, peak: u64) {
+    let files = scratch.recordings("incidents");
+    assert_eq!((number(&files[0]), number(files.last().unwrap())), (1, incidents));
+    assert!((files.len() as u64) < incidents && (BUDGET / 2..=BUDGET).contains(&peak), "{peak} bytes in {files:?}");
+    [&files[0], files.last().unwrap()]
+        .iter()
+        .for_each(|it| assert_eq!(explain(it)["findings"][0]["kind"], "queue-stall"));
+}
+
+#[test]
+fn a_storm_on_several_devices_and_across_restarts_never_exceeds_the_budget() {
+    let (runs, mut all_incidents, mut highest) = (count(1, 20), 0, 0);
+    for number in 0..runs {
+        let (scratch, mut dice) = (Scratch::new(), dice(number));
+        let fpgas = ["a", "b", "c"].map(|name| (Fpga::new(&scratch, name), dice.random_range(40..400)));
+        let ((peak, _interception), mut incidents) = (watch_peak(&scratch), 0);
+        let config: String = [CONFIG].into_iter().chain(fpgas.iter().map(|(fpga, _)| fpga.config.as_str())).collect();
+        for _ in 0..3 {
+            let mut agent = scratch.stepped_agent(&config);
+            run(&mut agent, 30, |tick| {
+                fpgas.iter().for_each(|(it, ticks)| it.set(&[9999, tick / ticks, 0, 0, stamp(tick)]))
+            });
+            run(&mut agent, 1, |_| fpgas.iter().for_each(|(fpga, _)| fpga.set(&[9999, 9999])));
+            incidents += agent.status().incidents;
+        }
+        assert_keeps_first_and_newest(&scratch, incidents, peak.get());
+        (all_incidents, highest) = (all_incidents + incidents, highest.max(peak.get()));
+    }
+    println!("storms: {runs}, with {all_incidents} incidents; at most {highest} of {BUDGET} bytes");
+}
+
+#[test]
+fn an_incident_that_stays_open_while_another_queue_flaps_does_not_grow_without_end() {
+    let scratch = Scratch::new();
+    let (fpga, (peak, _interception)) = (Fpga::new(&scratch, "fpga0"), watch_peak(&scratch));
+    let mut agent = scratch.stepped_agent(&[CONFIG, &fpga.config].concat());
+    run(&mut agent, 150, |tick| fpga.set(&[9999, tick / 50, 1, 0, stamp(tick)]));
+    assert_keeps_first_and_newest(&scratch, agent.status().incidents, peak.get());
+}
+
+#[test]
+fn a_capture_that_is_larger_than_the_budget_is_cut_and_says_so() {
+    let scratch = Scratch::new();
+    let (peak, _interception) = watch_peak(&scratch);
+    scratch.write("agent/incidents/000001-20260101T000000Z.stall", vec![0; 52 << 10]);
+    let mut rig = CardRig::in_scratch(scratch, &scenario(STARVED, "blackhole", "newest"), CONFIG);
+    let incident = rig.run_to_incident();
+    let status = rig.agent.status();
+    assert!(status.storage_error.unwrap().contains("storage.incidents_size") && peak.get() <= BUDGET);
+    let read = ReadBack::of([(&incident, &std::fs::read(&incident).unwrap())]);
+    assert!(status.lost_records > 0 && read.lost().1 == status.lost_records, "{:?}", read.losses);
+    assert_eq!(read.marked(Mark::INCIDENT_COMPLETE), 1);
+    assert!(explain(&incident)["notes"].to_string().contains("records were dropped"));
+}
