@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 
 use stallscope_protocol::control::Request;
 use stallscope_protocol::phase::Phase;
@@ -34,8 +35,7 @@ fn a_hook_gets_the_facts_as_text_and_a_complete_incident() {
     );
     let agent = agent.launch(&format!("{QUICK}{hooks}{}", window_named(NAME, "a")), &[("WATCHDOG_USEC", "9000000")]);
     let phase = Phase { label: "test\0one".to_owned(), ..Phase::default() };
-    let has_phase = stallscope_agent::ask(&agent.path("state"), &Request::Mark(phase))
-        .is_ok_and(|_| !agent.status().phases.is_empty());
+    stallscope_agent::ask(&agent.path("state"), &Request::Mark(phase)).unwrap();
     agent.hang("a");
     let status = agent.wait_for("the hooks", |status| status.hooks.succeeded + status.hooks.failed == 2);
     assert_eq!(status.hooks.last_error, None);
@@ -43,12 +43,8 @@ fn a_hook_gets_the_facts_as_text_and_a_complete_incident() {
     let facts = agent.read("facts");
     let facts: HashMap<&str, &str> = facts.split('\0').filter_map(|entry| entry.split_once('=')).collect();
     let fact = |name: &str| facts[format!("STALLSCOPE_{name}").as_str()];
-    assert_eq!(["DEVICE", "ARCH", "TRIGGER"].map(fact), [NAME, "window", "standstill"]);
-    assert!(has_phase && fact("PHASE") == "test one", "{facts:?}");
-    assert_eq!(
-        [fact("INCIDENT"), fact("DIR")],
-        [status.last_incident.unwrap(), agent.path("state")].each_ref().map(|p| p.to_str().unwrap())
-    );
+    assert_eq!(["DEVICE", "ARCH", "TRIGGER", "PHASE"].map(fact), [NAME, "window", "standstill", "test one"]);
+    assert_eq!(["INCIDENT", "DIR"].map(fact).map(PathBuf::from), [status.last_incident.unwrap(), agent.path("state")]);
     assert_eq!(fact("HOST"), fs::read_to_string("/proc/sys/kernel/hostname").unwrap().trim());
     assert!(fact("STILL_SECONDS").parse::<f64>().unwrap() >= 0.2 && !facts.contains_key("WATCHDOG_USEC"));
     assert_eq!(agent.read("words"), format!("{}|$HOME > *|", tool.display()));

@@ -67,6 +67,8 @@ fn the_base_unit_captures_a_hung_card_and_a_drop_in_adds_the_kernels_name() {
     );
     machine.run(&format!("runuser -u alice -- perl -e '{announce}'"));
     machine.wait_for_status("the reset notice", |status| status["devices"][0]["detail"] == "a reset was announced");
+    machine.run("rm -r /tmp/tt_umd_listeners");
+    machine.wait_until("stallscope status | grep 'out of reach on tt0: resets come unannounced'");
 
     machine.enable_drop_in("workload-files");
     let verdict = machine.explain_incident();

@@ -47,6 +47,8 @@ struct Members {
     not_observed: Vec<DeviceStatus>,
     /// By key.
     out_of_reach: BTreeMap<String, Vec<OutOfReach>>,
+    /// Of every device that heeds resets.
+    reset_gap: Option<OutOfReach>,
     paused: bool,
     stopped: bool,
     /// Until the notice that it is done.
@@ -150,12 +152,17 @@ impl Fleet {
         members.awaits_reset() || members.running.values().any(matters)
     }
 
+    pub fn set_reset_gap(&self, gap: Option<OutOfReach>) {
+        self.members().reset_gap = gap;
+    }
+
     /// The part about devices and storage.
     pub fn status(&self) -> Status {
         let (members, now) = (self.members(), Clock::System.now());
-        let observed = members.running.values().map(|member| DeviceStatus {
-            out_of_reach: members.out_of_reach.get(&member.key).cloned().unwrap_or_default(),
-            ..member.status(now)
+        let observed = members.running.values().map(|member| {
+            let own = members.out_of_reach.get(&member.key).into_iter().flatten();
+            let gaps = own.chain(members.reset_gap.iter().filter(|_| member.heeds_resets));
+            DeviceStatus { out_of_reach: gaps.cloned().collect(), ..member.status(now) }
         });
         Status {
             paused: members.paused,

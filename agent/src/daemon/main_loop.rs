@@ -125,6 +125,7 @@ impl MainLoop {
         while !self.recorder.is_finished() {
             if Instant::now() >= tick_due {
                 self.resets.set_listening(overview.fleet.cares_about_resets());
+                overview.fleet.set_reset_gap(self.resets.gap.clone());
                 self.supervisor.tick(self.recorder_rounds.load(Relaxed), || overview.status());
                 tick_due = Instant::now() + TICK.min(self.supervisor.period());
             }

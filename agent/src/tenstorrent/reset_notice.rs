@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
+use stallscope_protocol::control::OutOfReach;
 
 use crate::control::at_socket;
 use crate::driver::Notice;
@@ -21,13 +22,14 @@ pub struct ResetListener {
     path: PathBuf,
     listener: Option<UnixListener>,
     connections: Vec<UnixStream>,
-    has_warned: bool,
+    /// Why the last attempt to listen failed.
+    pub gap: Option<OutOfReach>,
 }
 
 impl ResetListener {
     pub fn new(sysroot: &Sysroot) -> Self {
         let path = sysroot.join(DIRECTORY).join(format!("client_{}.sock", std::process::id()));
-        Self { path, listener: None, connections: Vec::new(), has_warned: false }
+        Self { path, listener: None, connections: Vec::new(), gap: None }
     }
 
     pub fn set_listening(&mut self, wanted: bool) {
@@ -37,16 +39,20 @@ impl ResetListener {
         // Somebody may have cleaned /tmp.
         if wanted && (self.listener.is_none() || !self.path.exists()) {
             match self.bind() {
-                Ok(listener) => self.listener = Some(listener),
-                Err(_) if std::mem::replace(&mut self.has_warned, true) => {}
-                Err(error) => {
-                    // The service's directory is a mount, which does not follow a new directory of the same name.
-                    let is_removed = error.kind() == io::ErrorKind::NotFound;
-                    let fix = if is_removed { ". Its directory was removed; restart the agent" } else { "" };
-                    log::warn!("resets will come unannounced: cannot listen at {}: {error}{fix}", self.path.display())
-                }
+                Ok(listener) => (self.listener, self.gap) = (Some(listener), None),
+                Err(error) => self.note_failure(&error),
             }
         }
+    }
+
+    fn note_failure(&mut self, error: &io::Error) {
+        let detail = format!("resets come unannounced: cannot listen at {}: {error}", self.path.display());
+        if self.gap.is_none() {
+            log::warn!("{detail}");
+        }
+        // The service's directory is a mount, which does not follow a new directory of the same name.
+        let fix = format!("restart the service, or make {DIRECTORY} a directory of mode 1777");
+        self.gap = Some(OutOfReach { subject: "reset notices".to_owned(), detail, fix });
     }
 
     /// Whoever may reset a card must be able to connect, and other users' listeners share the directory.
