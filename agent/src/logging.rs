@@ -1,5 +1,7 @@
 //! Where diagnostics go.
 
+use std::io::Write;
+
 use log::LevelFilter;
 use systemd_journal_logger::{JournalLog, connected_to_journal};
 
@@ -17,7 +19,24 @@ pub fn init_logging() {
         }
         _ => {
             let environment = env_logger::Env::new().filter_or(LEVEL_VARIABLE, "info");
-            let _ = env_logger::Builder::from_env(environment).format_target(false).try_init();
+            let _ = env_logger::Builder::from_env(environment)
+                .format(|out, record| writeln!(out, "[{:5}] {}", record.level(), inert(&record.args().to_string())))
+                .try_init();
         }
     }
+}
+
+/// A name or a line of the kernel's log must not drive the terminal, turn the text round, or pass for another entry.
+fn inert(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '\0'..='\x1f' | '\x7f'..='\u{9f}' => line.extend(character.escape_default()),
+            '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                line.extend(character.escape_unicode())
+            }
+            _ => line.push(character),
+        }
+    }
+    line
 }

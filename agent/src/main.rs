@@ -14,7 +14,8 @@ fn main() -> ExitCode {
     match Cli::parse().arguments.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("stallscope-agent: {error}");
+            stallscope_agent::init_logging();
+            log::error!("{error}");
             ExitCode::FAILURE
         }
     }

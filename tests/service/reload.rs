@@ -120,3 +120,9 @@ fn check_judges_a_file_and_starts_nothing() {
     check(&settings.join("\n")).exits(0);
     assert!(!agent.path("state").exists());
 }
+
+#[test]
+fn a_name_cannot_drive_the_terminal_through_the_log() {
+    let agent = Agent::start(&window("a").replace("name = \"a\"", r#"name = "é\u001b[2J\n\u202e""#));
+    wait_for("the window", || (attachments(&agent, r"é\u{1b}[2J\n\u{202e}") == 1).then_some(()));
+}

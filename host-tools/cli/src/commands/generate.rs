@@ -23,8 +23,10 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum What {
     /// Write a man page for each command into a directory
+    #[command(after_help = "Example:\n  stallscope generate man /usr/local/share/man/man1")]
     Man { directory: PathBuf },
     /// Print the completion script for a shell
+    #[command(after_help = "Example:\n  stallscope generate completions zsh > ~/.zfunc/_stallscope")]
     Completions { shell: Shell },
 }
 
