@@ -1,0 +1,139 @@
+//! One request to an analyzer.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use stallscope_protocol::uplink::{Acknowledgement, Batch, CONTENT_TYPE, INGEST_ROUTE, Refusal, parse_token};
+use ureq::http::{StatusCode, Uri};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+use super::UplinkConfig;
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(5);
+/// For each read and write, so that a large frame may take its time on a slow link.
+const PROGRESS_WITHIN: Duration = Duration::from_secs(15);
+const FINISH_WITHIN: Duration = Duration::from_secs(300);
+const BUFFER_BYTES: usize = 16 << 10;
+
+pub struct Failure {
+    pub message: String,
+    /// The analyzer works, and objects to this request alone.
+    pub is_about_request: bool,
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self { message, is_about_request: false }
+    }
+}
+
+pub struct Client {
+    /// The first is in use.
+    urls: Vec<String>,
+    token_file: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
+    /// Made again after a failure, so that mended certificates take effect.
+    http: Option<ureq::Agent>,
+}
+
+impl Client {
+    pub fn new(url: &str, config: &UplinkConfig) -> Self {
+        let mut urls = [&[url.to_owned()], &config.other_urls[..]].concat();
+        // A fleet with one configuration spreads over its analyzers.
+        let first = getrandom::u32().unwrap_or(0) as usize % urls.len();
+        urls.rotate_left(first);
+        Self { urls, token_file: config.token_file.clone(), ca_file: config.ca_file.clone(), http: None }
+    }
+
+    pub fn url(&self) -> &str {
+        &self.urls[0]
+    }
+
+    /// After a failure, the next request goes to the next analyzer.
+    pub fn send(&mut self, batch: &Batch) -> Result<Acknowledgement, Failure> {
+        self.exchange(batch).map_err(|failure| {
+            let message = format!("{}: {}", self.url(), failure.message);
+            if !failure.is_about_request {
+                self.http = None;
+                self.urls.rotate_left(1);
+            }
+            Failure { message, ..failure }
+        })
+    }
+
+    fn exchange(&mut self, batch: &Batch) -> Result<Acknowledgement, Failure> {
+        let http = self.http.take().map_or_else(|| self.configure(), Ok)?;
+        let mut request = http.post(format!("{}{INGEST_ROUTE}", self.url())).content_type(CONTENT_TYPE);
+        self.http = Some(http);
+        if let Some(path) = &self.token_file {
+            request = request.header("authorization", format!("Bearer {}", read_token(path)?));
+        }
+        let body = batch.encode();
+        // An analyzer refuses before it reads the body. Without this, a large one would hide why behind a broken pipe.
+        if body.len() > BUFFER_BYTES * 4 {
+            request = request.header("expect", "100-continue");
+        }
+        let mut response = request.send(&body[..]).map_err(|error| error.to_string())?;
+        let status = response.status();
+        let answer = response.body_mut().with_config().limit(BUFFER_BYTES as u64).read_to_vec();
+        if status.is_success() {
+            let answer = answer.map_err(|error| error.to_string())?;
+            return Ok(serde_json::from_slice(&answer).map_err(|_| "the answer is not an analyzer's".to_owned())?);
+        }
+        let refusal = answer.ok().and_then(|answer| serde_json::from_slice::<Refusal>(&answer).ok());
+        Err(Failure {
+            message: refusal.map_or(status.to_string(), |refusal| format!("{status}: {}", refusal.error)),
+            is_about_request: matches!(status, StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY),
+        })
+    }
+
+    fn configure(&self) -> Result<ureq::Agent, String> {
+        let uri: Uri = self.url().parse().unwrap_or_default();
+        let mut config = ureq::Agent::config_builder()
+            .user_agent(concat!("stallscope-agent/", env!("CARGO_PKG_VERSION")))
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .timeout_connect(Some(CONNECT_WITHIN))
+            .timeout_per_read(Some(PROGRESS_WITHIN))
+            .timeout_per_write(Some(PROGRESS_WITHIN))
+            .timeout_global(Some(FINISH_WITHIN))
+            .input_buffer_size(BUFFER_BYTES)
+            .output_buffer_size(BUFFER_BYTES);
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+            config = config.proxy(None);
+        }
+        if uri.scheme_str() == Some("https") {
+            #[allow(deprecated, reason = "ring has no post-quantum key exchange, but keeps the agent small")]
+            let tls = TlsConfig::builder()
+                .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+                .root_certs(self.trusted()?);
+            config = config.tls_config(tls.build());
+        }
+        Ok(config.build().new_agent())
+    }
+
+    fn trusted(&self) -> Result<RootCerts, String> {
+        let found = match &self.ca_file {
+            Some(path) => rustls_native_certs::load_certs_from_paths(Some(path), None),
+            None => rustls_native_certs::load_native_certs(),
+        };
+        if found.certs.is_empty() {
+            let cause = found.errors.first().map(|error| format!(": {error}")).unwrap_or_default();
+            return Err(match &self.ca_file {
+                Some(path) => format!("{} holds no PEM certificate{cause}", path.display()),
+                None => format!("this host trusts no certificate, so set uplink.ca_file{cause}"),
+            });
+        }
+        Ok(RootCerts::from(found.certs.iter().map(|der| Certificate::from_der(der).to_owned())))
+    }
+}
+
+/// At each request, so that a token is changed without a restart.
+fn read_token(path: &Path) -> Result<String, String> {
+    let file = std::fs::read(path).map_err(|error| error.to_string());
+    let token = file.and_then(|file| parse_token(&file).map_err(str::to_owned));
+    token.map_err(|cause| format!("cannot use the token in {}: {cause}", path.display()))
+}

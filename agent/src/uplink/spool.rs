@@ -1,0 +1,202 @@
+//! The recorder's files as a queue: which comes next, and how far each is acknowledged.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use stallscope_protocol::FILE_EXTENSION;
+use stallscope_protocol::control::{HISTORY_DIRECTORY, INCIDENT_DIRECTORY};
+use stallscope_protocol::uplink::{FileId, FileKind};
+
+use super::chunk::{self, Chunk, Position};
+
+const LEDGER_NAME: &str = "uplink.json";
+/// A file that cannot be read, or that the analyzer refuses, must not hold up the others.
+const SET_ASIDE_FOR: Duration = Duration::from_secs(60);
+
+pub const DIRECTORIES: [(FileKind, &str); 2] =
+    [(FileKind::Incident, INCIDENT_DIRECTORY), (FileKind::History, HISTORY_DIRECTORY)];
+
+/// Losing it costs only repeats, so it is never synced.
+#[derive(Default, Serialize, Deserialize)]
+struct Ledger {
+    store: String,
+    acknowledged: Vec<(FileId, Position)>,
+}
+
+struct Entry {
+    path: PathBuf,
+    id: FileId,
+    length: u64,
+    acknowledged: Position,
+    /// Up to here there is nothing to send. It is past the acknowledged position when the file ends in half a frame.
+    examined: u64,
+    set_aside: Option<(Instant, String)>,
+}
+
+impl Entry {
+    fn pending_bytes(&self) -> u64 {
+        self.length.saturating_sub(self.examined)
+    }
+}
+
+/// Frames on their way.
+pub struct Parcel {
+    pub file: FileId,
+    pub chunk: Chunk,
+    key: Key,
+    length: u64,
+}
+
+type Key = (FileKind, u64, PathBuf);
+
+pub struct Spool {
+    directory: PathBuf,
+    with_user_data: bool,
+    store: String,
+    /// From an earlier start, until the first scan has matched them to files.
+    inherited: Vec<(FileId, Position)>,
+    entries: BTreeMap<Key, Entry>,
+    pub lost_files: u64,
+}
+
+impl Spool {
+    pub fn open(directory: &Path, with_user_data: bool) -> Self {
+        let ledger = fs::read(directory.join(LEDGER_NAME)).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        let Ledger { store, acknowledged: inherited } = ledger.unwrap_or_default();
+        Self {
+            directory: directory.to_owned(),
+            with_user_data,
+            store,
+            inherited,
+            entries: BTreeMap::new(),
+            lost_files: 0,
+        }
+    }
+
+    pub fn scan(&mut self) {
+        let mut present = HashSet::new();
+        for (kind, name) in DIRECTORIES {
+            for (number, path, length) in list(&self.directory.join(name)) {
+                let key = (kind, number, path);
+                match self.entries.get_mut(&key) {
+                    Some(entry) => entry.length = length,
+                    None => self.entries.extend(self.discover(&key, length).map(|entry| (key.clone(), entry))),
+                }
+                present.insert(key);
+            }
+        }
+        self.inherited.clear();
+        self.entries.retain(|key, entry| {
+            let is_gone = !present.contains(key) && entry.path.try_exists().is_ok_and(|exists| !exists);
+            if is_gone && entry.pending_bytes() > 0 {
+                log::warn!("{} was removed before the analyzer had all of it", entry.path.display());
+                self.lost_files += 1;
+            }
+            !is_gone
+        });
+    }
+
+    fn discover(&self, (kind, number, path): &Key, length: u64) -> Option<Entry> {
+        let first = chunk::first_header(&File::open(path).ok()?, length)?;
+        let id = FileId { kind: *kind, number: *number, stream: first.stream, opened_ns: first.wall_ns };
+        let acknowledged = self.inherited.iter().find(|known| known.0 == id).map(|known| known.1).unwrap_or_default();
+        Some(Entry { path: path.clone(), id, length, acknowledged, examined: acknowledged.offset, set_aside: None })
+    }
+
+    pub fn store(&self) -> Option<String> {
+        Some(self.store.clone()).filter(|store| !store.is_empty())
+    }
+
+    pub fn pending_bytes(&self) -> u64 {
+        self.entries.values().map(Entry::pending_bytes).sum()
+    }
+
+    /// Why some file is not being sent.
+    pub fn trouble(&self) -> Option<String> {
+        self.entries
+            .values()
+            .find_map(|entry| Some(format!("{}: {}", entry.path.display(), entry.set_aside.as_ref()?.1)))
+    }
+
+    /// Incidents, oldest first. Then the newest history, which matters most if the host dies, then the rest of it,
+    /// before retention takes it.
+    fn next_key(&self) -> Option<Key> {
+        let newest = self.entries.keys().next_back();
+        let is_ready = |entry: &Entry| {
+            entry.examined != entry.length
+                && entry.set_aside.as_ref().is_none_or(|(at, _)| at.elapsed() > SET_ASIDE_FOR)
+        };
+        let ready = self.entries.iter().filter(|(_, entry)| is_ready(entry)).map(|(key, _)| key);
+        ready.min_by_key(|&key| (key.0, key.0 == FileKind::History && Some(key) != newest)).cloned()
+    }
+
+    pub fn next(&mut self) -> Option<Parcel> {
+        loop {
+            let key = self.next_key()?;
+            match self.read(&key) {
+                Ok(parcel) if parcel.chunk.frames.is_empty() => self.advance(&parcel),
+                Ok(parcel) => return Some(parcel),
+                Err(error) => self.entries.get_mut(&key)?.set_aside = Some((Instant::now(), error.to_string())),
+            }
+        }
+    }
+
+    fn read(&self, key: &Key) -> io::Result<Parcel> {
+        let entry = &self.entries[key];
+        let chunk = chunk::read(&File::open(&entry.path)?, entry.length, entry.acknowledged, self.with_user_data)?;
+        Ok(Parcel { file: entry.id, chunk, key: key.clone(), length: entry.length })
+    }
+
+    fn advance(&mut self, parcel: &Parcel) {
+        if let Some(entry) = self.entries.get_mut(&parcel.key) {
+            entry.acknowledged = parcel.chunk.next;
+            entry.examined = if parcel.chunk.is_last { parcel.length } else { parcel.chunk.next.offset };
+            entry.set_aside = None;
+        }
+    }
+
+    pub fn set_aside(&mut self, parcel: &Parcel, why: String) {
+        if let Some(entry) = self.entries.get_mut(&parcel.key) {
+            entry.set_aside = Some((Instant::now(), why));
+        }
+    }
+
+    /// A store that is not the one that acknowledged the rest gets everything again.
+    pub fn acknowledge(&mut self, parcel: Option<&Parcel>, store: &str) {
+        let is_other_store = self.store != store && !self.store.is_empty();
+        if is_other_store {
+            log::info!("the analyzer has a new store, so everything on disk is sent again");
+            self.entries.values_mut().for_each(|entry| (entry.acknowledged, entry.examined) = (Position::default(), 0));
+        } else if let Some(parcel) = parcel {
+            self.advance(parcel);
+        } else {
+            return;
+        }
+        store.clone_into(&mut self.store);
+        if let Err(error) = self.save() {
+            log::debug!("cannot write {LEDGER_NAME}, so the next start will repeat some frames: {error}");
+        }
+    }
+
+    fn save(&self) -> io::Result<()> {
+        let begun = self.entries.values().filter(|entry| entry.acknowledged.offset > 0);
+        let acknowledged = begun.map(|entry| (entry.id, entry.acknowledged)).collect();
+        let draft = self.directory.join(format!(".{LEDGER_NAME}"));
+        fs::write(&draft, serde_json::to_vec(&Ledger { store: self.store.clone(), acknowledged })?)?;
+        fs::rename(draft, self.directory.join(LEDGER_NAME))
+    }
+}
+
+/// The number, path and length of each of the recorder's files.
+fn list(directory: &Path) -> impl Iterator<Item = (u64, PathBuf, u64)> + use<> {
+    fs::read_dir(directory).into_iter().flatten().filter_map(|entry| {
+        let entry = entry.ok()?;
+        let name = entry.file_name();
+        let stem = name.to_str()?.strip_suffix(FILE_EXTENSION)?.strip_suffix('.')?;
+        Some((stem.split('-').next()?.parse().ok()?, entry.path(), entry.metadata().ok()?.len()))
+    })
+}
