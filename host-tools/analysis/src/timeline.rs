@@ -175,8 +175,13 @@ impl Timeline {
         (!moved).then_some(&self.capture)
     }
 
+    /// In nanoseconds since 1970.
+    pub fn wall_time(&self, time_ns: u64) -> Option<u64> {
+        self.header.wall_time(time_ns)
+    }
+
     pub fn wall_clock_text(&self, time_ns: u64) -> Option<String> {
-        self.header.wall_time(time_ns).map(wall_clock_text)
+        self.wall_time(time_ns).map(wall_clock_text)
     }
 
     /// `None` when either counter has not been read since `not_before_ns`.

@@ -1,0 +1,94 @@
+//! Which files go when the archive is too large or too old.
+
+use std::collections::{BinaryHeap, HashMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use super::StoredFile;
+use crate::time::Time;
+
+/// History goes from whichever host has most, so that busy hosts do not push out the last minutes of one that died.
+pub fn surplus_history(files: Vec<StoredFile>, size: u64, age: Duration, now: Time) -> Vec<StoredFile> {
+    let (mut surplus, kept, mut total) = by_age(files, age, now);
+    let mut hosts: HashMap<String, VecDeque<StoredFile>> = HashMap::new();
+    kept.into_iter().for_each(|file| hosts.entry(file.host.clone()).or_default().push_back(file));
+    let mut hosts: Vec<VecDeque<StoredFile>> = hosts.into_values().collect();
+    let mut largest: BinaryHeap<(u64, usize)> = hosts.iter().map(bytes_of).zip(0..).collect();
+    while let Some((bytes, host)) = largest.pop().filter(|_| total > size) {
+        if let Some(file) = hosts[host].pop_front() {
+            total -= file.bytes;
+            largest.push((bytes - file.bytes, host));
+            surplus.push(file);
+        }
+    }
+    surplus
+}
+
+/// Repeats go before the first of any fingerprint, so that a storm of one hang does not push out the others.
+pub fn surplus_incidents(
+    files: Vec<StoredFile>,
+    (size, age): (u64, Duration),
+    now: Time,
+    fingerprint: impl Fn(&StoredFile) -> Option<String>,
+) -> Vec<StoredFile> {
+    let (mut surplus, kept, mut total) = by_age(files, age, now);
+    if total > size {
+        let mut seen = HashSet::new();
+        let (firsts, repeats): (Vec<_>, Vec<_>) =
+            kept.into_iter().partition(|file| fingerprint(file).is_none_or(|fingerprint| seen.insert(fingerprint)));
+        for file in repeats.into_iter().chain(firsts) {
+            if total > size {
+                total -= file.bytes;
+                surplus.push(file);
+            }
+        }
+    }
+    surplus
+}
+
+/// Those that are too old, the rest oldest first, and the size of the rest.
+fn by_age(mut files: Vec<StoredFile>, age: Duration, now: Time) -> (Vec<StoredFile>, Vec<StoredFile>, u64) {
+    files.sort_by_key(|file| file.modified);
+    let (old, kept): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| now.since(file.modified) > age);
+    let total = bytes_of(&kept);
+    (old, kept, total)
+}
+
+pub fn bytes_of<'a>(files: impl IntoIterator<Item = &'a StoredFile>) -> u64 {
+    files.into_iter().map(|file| file.bytes).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    /// Ten bytes each, a second apart, named by their host and their place.
+    fn files(hosts: &str) -> Vec<StoredFile> {
+        let file = |(at, host): (usize, char)| StoredFile {
+            host: host.to_string(),
+            name: format!("{host}{at}"),
+            path: "".into(),
+            bytes: 10,
+            modified: Time(at as i64 * 1000),
+        };
+        hosts.chars().enumerate().map(file).collect()
+    }
+
+    fn names(files: Vec<StoredFile>) -> Vec<String> {
+        files.into_iter().map(|file| file.name).collect()
+    }
+
+    #[test]
+    fn a_busy_host_does_not_push_out_a_dead_one() {
+        assert_eq!(names(surplus_history(files("dbbbbb"), 30, HOUR, Time(9000))), ["b1", "b2", "b3"]);
+        assert_eq!(names(surplus_history(files("dbb"), 30, Duration::from_millis(8500), Time(9000))), ["d0"]);
+    }
+
+    #[test]
+    fn a_storm_does_not_push_out_a_first_occurrence() {
+        let surplus = |size| names(surplus_incidents(files("rssss"), (size, HOUR), Time(0), |f| Some(f.host.clone())));
+        assert_eq!(surplus(30), ["s2", "s3"]);
+        assert_eq!(surplus(10), ["s2", "s3", "s4", "r0"]);
+    }
+}

@@ -1,0 +1,251 @@
+//! Failures counted by fingerprint and by card, and whether they follow the card or the code.
+//!
+//! A wrong answer sends a good card back to its maker, so a card is blamed only beside others that worked as long, and
+//! never with certainty.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use stallscope_model::finding::{Confidence, Kind};
+
+use super::hosts::Roster;
+use crate::index::Incident;
+use crate::time::Time;
+use crate::verdict::Card;
+
+/// Fewer than this on one card are chance.
+const ENOUGH_HANGS: usize = 3;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Follows {
+    /// `card`, `code` or `unclear`.
+    pub what: &'static str,
+    pub confidence: Option<Confidence>,
+    /// The card, when it is one.
+    pub card: Option<String>,
+    /// The counts behind it.
+    pub evidence: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Group {
+    pub fingerprint: String,
+    pub state: String,
+    pub kind: Option<String>,
+    /// Of the newest.
+    pub summary: String,
+    pub incidents: usize,
+    pub hangs: usize,
+    pub first_seen: Time,
+    pub last_seen: Time,
+    pub hosts: BTreeSet<String>,
+    /// How many hangs each had.
+    pub cards: BTreeMap<String, usize>,
+    pub firmware: BTreeSet<String>,
+    pub follows: Follows,
+}
+
+#[derive(Debug, Serialize)]
+pub struct CardHistory {
+    /// As it was last seen.
+    #[serde(flatten)]
+    pub card: Card,
+    pub host: String,
+    pub hangs: usize,
+    pub last_seen: Time,
+    /// Every host that it has failed in.
+    pub hosts: BTreeSet<String>,
+    /// How many hangs of each.
+    pub fingerprints: BTreeMap<String, usize>,
+    pub follows: Follows,
+}
+
+/// The failures among some incidents, newest first.
+pub struct Tally<'a> {
+    by_fingerprint: BTreeMap<&'a str, Vec<&'a Incident>>,
+    by_card: BTreeMap<&'a str, Vec<(&'a Incident, &'a Card)>>,
+    roster: &'a Roster,
+    /// By architecture: how many devices have been seen running, and for how long in all.
+    busy: BTreeMap<&'a str, (usize, f64)>,
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(incidents: &'a [Incident], roster: &'a Roster) -> Self {
+        let mut tally =
+            Self { by_fingerprint: BTreeMap::new(), by_card: BTreeMap::new(), roster, busy: BTreeMap::new() };
+        for incident in incidents.iter().filter(|incident| incident.verdict.is_failure()) {
+            tally.by_fingerprint.entry(&incident.verdict.fingerprint).or_default().push(incident);
+            for card in &incident.verdict.cards {
+                tally.by_card.entry(&card.id).or_default().push((incident, card));
+            }
+        }
+        for device in roster.hosts().flat_map(|host| &host.devices).filter(|device| device.busy_seconds > 0.0) {
+            let (count, seconds) = tally.busy.entry(&device.pulse.arch).or_default();
+            (*count, *seconds) = (*count + 1, *seconds + device.busy_seconds);
+        }
+        tally
+    }
+
+    /// The newest first.
+    pub fn groups(&self) -> Vec<Group> {
+        let group = |(&fingerprint, incidents): (&&str, &Vec<&Incident>)| {
+            let (newest, cards) = (incidents[0], hangs_by_card(incidents));
+            let all_cards = incidents.iter().flat_map(|incident| &incident.verdict.cards);
+            Group {
+                fingerprint: fingerprint.to_owned(),
+                state: newest.verdict.state.clone(),
+                kind: newest.verdict.kind.clone(),
+                summary: newest.verdict.summary.clone(),
+                incidents: incidents.len(),
+                hangs: count_hangs(incidents.iter().copied()),
+                first_seen: incidents[incidents.len() - 1].began,
+                last_seen: newest.began,
+                hosts: incidents.iter().map(|incident| incident.host.clone()).collect(),
+                firmware: all_cards.filter_map(|card| card.firmware.clone()).collect(),
+                follows: self.group_follows(incidents, &cards),
+                cards: cards.into_iter().map(|(card, hangs)| (card.to_owned(), hangs)).collect(),
+            }
+        };
+        let mut groups: Vec<Group> = self.by_fingerprint.iter().map(group).collect();
+        groups.sort_by_key(|group| std::cmp::Reverse(group.last_seen));
+        groups
+    }
+
+    /// Those with most hangs first.
+    pub fn cards(&self) -> Vec<CardHistory> {
+        let shared = self.shared_fingerprints();
+        let history = |(&id, failures): (&&str, &Vec<(&Incident, &Card)>)| {
+            let ((newest, card), incidents) = (failures[0], failures.iter().map(|failure| failure.0));
+            let of = |fingerprint: &String| {
+                count_hangs(incidents.clone().filter(|other| other.verdict.fingerprint == *fingerprint))
+            };
+            let fingerprints: BTreeSet<&String> =
+                incidents.clone().map(|incident| &incident.verdict.fingerprint).collect();
+            let hangs = count_hangs(incidents.clone());
+            let follows = self.blame(id, &shared).unwrap_or_else(|| {
+                match incidents.clone().all(|incident| is_code(incident, &shared)) {
+                    true => follows(
+                        "code",
+                        Some(Confidence::Possible),
+                        "Each of its failures strikes other cards too.".to_owned(),
+                    ),
+                    false => {
+                        follows("unclear", None, format!("{} so far, which says too little.", counted(hangs, "hang")))
+                    }
+                }
+            });
+            CardHistory {
+                card: card.clone(),
+                host: newest.host.clone(),
+                hangs,
+                last_seen: newest.began,
+                hosts: incidents.clone().map(|incident| incident.host.clone()).collect(),
+                fingerprints: fingerprints
+                    .into_iter()
+                    .map(|fingerprint| (fingerprint.clone(), of(fingerprint)))
+                    .collect(),
+                follows,
+            }
+        };
+        let mut cards: Vec<CardHistory> = self.by_card.iter().map(history).collect();
+        cards.sort_by_key(|card| std::cmp::Reverse((card.hangs, card.last_seen)));
+        cards
+    }
+
+    fn group_follows(&self, incidents: &[&Incident], cards: &BTreeMap<&str, usize>) -> Follows {
+        let hangs = count_hangs(incidents.iter().copied());
+        let counts = format!("{} on {}", counted(hangs, "hang"), counted(cards.len(), "card"));
+        match dominant(cards) {
+            Some(card) => {
+                let blamed = self.blame(card, &self.shared_fingerprints());
+                let why = if hangs < ENOUGH_HANGS {
+                    "which says too little"
+                } else {
+                    "and no other card of its kind has worked as long"
+                };
+                blamed.unwrap_or_else(|| follows("unclear", None, format!("{counts}, {why}.")))
+            }
+            None if cards.is_empty() || is_lost(incidents[0]) => {
+                follows("unclear", None, format!("{counts}. Compare their power, cooling and firmware."))
+            }
+            None => {
+                let confidence = if cards.len() >= ENOUGH_HANGS { Confidence::Likely } else { Confidence::Possible };
+                follows("code", Some(confidence), format!("{counts}, and no one card stands out."))
+            }
+        }
+    }
+
+    /// Those that no one card accounts for.
+    fn shared_fingerprints(&self) -> BTreeSet<&'a str> {
+        let shared = self.by_fingerprint.iter().filter(|(_, incidents)| dominant(&hangs_by_card(incidents)).is_none());
+        shared.map(|(&fingerprint, _)| fingerprint).collect()
+    }
+
+    fn blame(&self, id: &str, shared: &BTreeSet<&str>) -> Option<Follows> {
+        let failures = self.by_card.get(id)?;
+        let is_own = |incident: &&Incident| {
+            let group = self.by_fingerprint.get(incident.verdict.fingerprint.as_str());
+            is_lost(incident)
+                || (!is_code(incident, shared)
+                    && group.is_some_and(|group| dominant(&hangs_by_card(group)) == Some(id)))
+        };
+        let own: Vec<&Incident> = failures.iter().map(|failure| failure.0).filter(is_own).collect();
+        let hangs = count_hangs(own.iter().copied());
+        let ways = own.iter().map(|incident| &incident.verdict.fingerprint).collect::<BTreeSet<_>>().len();
+        let (newest, card) = failures[0];
+        let devices = self.roster.host(&newest.host).into_iter().flat_map(|host| &host.devices);
+        let seconds: f64 =
+            devices.filter(|device| device.pulse.name == card.device).map(|device| device.busy_seconds).sum();
+        let (all, all_seconds) = self.busy.get(card.arch.as_str()).copied().unwrap_or_default();
+        let (peers, peer_seconds) = (all.saturating_sub(usize::from(seconds > 0.0)), all_seconds - seconds);
+        if hangs < ENOUGH_HANGS || peers == 0 || peer_seconds < seconds {
+            return None;
+        }
+        // One kind of hang on one card may be the only job that runs there.
+        let is_likely = ways > 1 || own.iter().all(|incident| is_lost(incident));
+        let evidence = format!(
+            "{} of {} keep to {id}, in {seconds:.0} s of work. {} of its kind worked for {peer_seconds:.0} s.{}",
+            counted(hangs, "hang"),
+            counted(ways, "kind"),
+            counted(peers, "other card"),
+            if is_likely { "" } else { " Run the same job on another card to be sure." },
+        );
+        let confidence = if is_likely { Confidence::Likely } else { Confidence::Possible };
+        Some(Follows { card: Some(id.to_owned()), ..follows("card", Some(confidence), evidence) })
+    }
+}
+
+fn follows(what: &'static str, confidence: Option<Confidence>, evidence: String) -> Follows {
+    Follows { what, confidence, card: None, evidence }
+}
+
+/// Every card that drops off the bus has one fingerprint, whatever the cause.
+fn is_lost(incident: &Incident) -> bool {
+    incident.verdict.kind.as_deref() == Some(Kind::DeviceLost.name())
+}
+
+fn is_code(incident: &Incident, shared: &BTreeSet<&str>) -> bool {
+    !is_lost(incident) && shared.contains(incident.verdict.fingerprint.as_str())
+}
+
+fn count_hangs<'a>(incidents: impl Iterator<Item = &'a Incident>) -> usize {
+    incidents.map(|incident| &incident.hang).collect::<BTreeSet<_>>().len()
+}
+
+fn hangs_by_card<'a>(incidents: &[&'a Incident]) -> BTreeMap<&'a str, usize> {
+    let pairs =
+        incidents.iter().flat_map(|incident| incident.verdict.cards.iter().map(|card| (&*card.id, &incident.hang)));
+    let mut counts = BTreeMap::new();
+    pairs.collect::<BTreeSet<_>>().into_iter().for_each(|(card, _)| *counts.entry(card).or_default() += 1);
+    counts
+}
+
+/// The card that has four in five of the hangs.
+fn dominant<'a>(cards: &BTreeMap<&'a str, usize>) -> Option<&'a str> {
+    let total: usize = cards.values().sum();
+    cards.iter().find(|&(_, &hangs)| hangs * 5 >= total * 4).map(|(&card, _)| card)
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,136 @@
+//! Which incidents are one hang, and what to do about it.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use stallscope_model::finding::{Confidence, Kind};
+use stallscope_model::system::State;
+
+use super::hosts::{HostState, Roster};
+use crate::index::Incident;
+use crate::time::Time;
+
+/// The hang that `incident` belongs to, among the incidents that began near it. It must be near the one that founded
+/// the hang, so that a steady trickle of failures does not grow into one.
+pub fn join<'a>(incident: &Incident, others: &'a [Incident], within: Duration) -> Option<&'a str> {
+    let distance = |other: &Incident| incident.began.0.abs_diff(other.began.0);
+    let founders = others.iter().filter(|other| other.id == other.hang && other.id != incident.id);
+    let near = founders.filter(|founder| u128::from(distance(founder)) <= within.as_millis());
+    let has_kin = |founder: &&Incident| {
+        others.iter().any(|other| other.hang == founder.id && other.id != incident.id && are_kin(incident, other))
+    };
+    near.filter(has_kin).min_by_key(|founder| distance(founder)).map(|founder| founder.id.as_str())
+}
+
+/// In a large fleet two hosts stop in the same seconds by chance, so time alone joins nothing.
+fn are_kin(a: &Incident, b: &Incident) -> bool {
+    let (ours, theirs) = (&a.verdict, &b.verdict);
+    ours.is_failure()
+        && theirs.is_failure()
+        && match (&a.pod, &b.pod) {
+            (Some(a), Some(b)) => a == b,
+            _ => ours.fingerprint == theirs.fingerprint || !ours.workload.is_disjoint(&theirs.workload),
+        }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Hang {
+    pub id: String,
+    pub began: Time,
+    /// How sure it is that the incidents belong together. Absent when they are of one host.
+    pub joined: Option<Confidence>,
+    /// The incident to read first.
+    pub cause: String,
+    /// Whether that one stopped first by more than the clocks can be wrong.
+    pub stopped_first: bool,
+    /// How far the times of two of its hosts may be off. Absent when a clock was never measured.
+    pub clock_error_ms: Option<i64>,
+    pub action: &'static str,
+    pub advice: String,
+    /// The other hosts of its pod, as they stand now.
+    pub missing: Vec<Missing>,
+    pub incidents: Vec<Incident>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Missing {
+    pub host: String,
+    pub state: HostState,
+    pub last_heard: Time,
+}
+
+impl Hang {
+    /// `incidents` are in the order in which they stopped.
+    pub fn of(incidents: Vec<Incident>, roster: &Roster, within: Duration) -> Option<Self> {
+        let first = incidents.first()?;
+        let cause = incidents.iter().min_by_key(|incident| rank(incident))?;
+        let errors: Option<Vec<i64>> = incidents.iter().map(|incident| Some(incident.clock?.error_ms)).collect();
+        let clock_error_ms = errors.map(|errors| errors.into_iter().max().unwrap_or(0).saturating_mul(2));
+        let is_later =
+            |other: &Incident| clock_error_ms.is_some_and(|error| other.began.0.saturating_sub(cause.began.0) > error);
+        let pod = incidents.iter().find_map(|incident| incident.pod.as_ref());
+        let missing: Vec<Missing> = roster
+            .hosts()
+            .filter(|host| pod.is_some() && host.pod.as_ref() == pod)
+            .filter(|host| incidents.iter().all(|incident| incident.host != host.name))
+            .map(|host| Missing { host: host.name.clone(), state: host.state, last_heard: host.last_heard })
+            .collect();
+        let died = missing.iter().find(|host| {
+            host.state == HostState::Silent
+                && u128::from(host.last_heard.0.abs_diff(first.began.0)) <= within.as_millis()
+        });
+        let (action, advice) = advise(cause, died);
+        let is_one_pod = incidents.iter().all(|incident| incident.pod.is_some());
+        Some(Self {
+            id: first.hang.clone(),
+            began: first.began,
+            joined: (incidents.iter().any(|incident| incident.host != first.host)).then_some(if is_one_pod {
+                Confidence::Likely
+            } else {
+                Confidence::Possible
+            }),
+            cause: cause.id.clone(),
+            stopped_first: incidents.iter().all(|other| other.id == cause.id || is_later(other)),
+            clock_error_ms,
+            action,
+            advice,
+            missing,
+            incidents,
+        })
+    }
+
+    pub fn cause(&self) -> &Incident {
+        self.incidents.iter().find(|incident| incident.id == self.cause).unwrap_or(&self.incidents[0])
+    }
+}
+
+/// A card that died or a program that crashed explains the waits of others; among waits, the earliest does.
+fn rank(incident: &Incident) -> (usize, Time) {
+    let order = [State::Unreadable, State::Crashed, State::Stalled];
+    (order.iter().position(|state| state.name() == incident.verdict.state).unwrap_or(order.len()), incident.began)
+}
+
+fn advise(cause: &Incident, died: Option<&Missing>) -> (&'static str, String) {
+    let (host, verdict) = (&cause.host, &cause.verdict);
+    let device = verdict.cards.first().map_or("the device", |card| &card.device);
+    let is = |kinds: &[Kind]| kinds.iter().any(|kind| Some(kind.name()) == verdict.kind.as_deref());
+    match died {
+        _ if !verdict.is_failure() => ("none", "Nothing failed, or the device moved again.".to_owned()),
+        Some(died) => (
+            "drain-host",
+            format!("{} fell silent at that moment, and the others may only be waiting for it. Drain it.", died.host),
+        ),
+        None if is(&[Kind::DeviceLost]) => {
+            ("reset-card", format!("Reset {device} on {host}, and drain the host if that does not bring it back."))
+        }
+        None if is(&[Kind::NocBlocked, Kind::FirmwareCrash]) => {
+            ("reset-card", format!("Reset {device} on {host}, then retry the job."))
+        }
+        None => (
+            "retry-job",
+            format!(
+                "End the job, reset {device} on {host} if it stays busy, and retry. Give the report to the job's owner."
+            ),
+        ),
+    }
+}

@@ -1,0 +1,5 @@
+//! What hosts and incidents add up to. Nothing here touches a file or a socket.
+
+pub mod groups;
+pub mod hangs;
+pub mod hosts;

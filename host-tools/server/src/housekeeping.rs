@@ -1,0 +1,99 @@
+//! What is done by the clock: noticing silence, saving the roster, and retention.
+
+use std::time::{Duration, Instant};
+
+use stallscope_protocol::uplink::FileKind;
+
+use crate::archive::{StoredFile, names, retention};
+use crate::core::{Core, locked};
+use crate::time::Time;
+
+const ROUND: Duration = Duration::from_millis(250);
+const SAVE_PERIOD: Duration = Duration::from_secs(5);
+const SWEEP_PERIOD: Duration = Duration::from_secs(60);
+/// Retention also runs when this share of the smaller budget has been written, which bounds the overshoot.
+const SWEEP_SHARE: u64 = 16;
+
+pub fn work(core: &Core) {
+    let (mut saved, mut swept, mut last_round) = (Instant::now(), None::<Instant>, Time::now());
+    loop {
+        let goes_on = core.stop.sleep(ROUND);
+        let (settings, now) = (core.settings(), Time::now());
+        let (silent_after, retention) = (settings.config.silent_after, &settings.config.retention);
+        let mut roster = locked(&core.roster);
+        // The analyzer was frozen, or its clock stepped.
+        if u128::from(now.0.abs_diff(std::mem::replace(&mut last_round, now).0))
+            > ROUND.max(silent_after / 2).as_millis() * 3 / 2
+        {
+            roster.excuse(now);
+        }
+        let fallen = roster.judge(silent_after, now);
+        let is_save_due = saved.elapsed() > SAVE_PERIOD || !goes_on || !fallen.is_empty();
+        let unsaved = is_save_due.then(|| roster.take_unsaved());
+        drop(roster);
+        for host in fallen {
+            log::warn!(stallscope_host = host.as_str(); "{host:?} fell silent while a device had work");
+        }
+        if let Some(hosts) = unsaved {
+            saved = Instant::now();
+            core.index.put_hosts(&hosts).unwrap_or_else(|error| log::error!("cannot save the hosts: {error}"));
+        }
+        if !goes_on {
+            return;
+        }
+        let has_grown =
+            core.counters.unswept_bytes.get() > retention.history_size.min(retention.incidents_size) / SWEEP_SHARE;
+        if has_grown || swept.is_none_or(|swept| swept.elapsed() > SWEEP_PERIOD.min(retention.history_age)) {
+            swept = Some(Instant::now());
+            sweep(core, None).unwrap_or_else(|error| log::error!("retention cannot use the index: {error}"));
+        }
+        core.counters.rounds.add(1);
+    }
+}
+
+/// On a full disk, what is arriving is worth more than the oldest history.
+pub fn make_room(core: &Core) {
+    let held = retention::bytes_of(&core.archive.list(FileKind::History));
+    let _ = sweep(core, Some(held - held.div_ceil(8)));
+}
+
+fn sweep(core: &Core, history_size: Option<u64>) -> rusqlite::Result<()> {
+    let (settings, now) = (core.settings(), Time::now());
+    let keep = &settings.config.retention;
+    core.counters.unswept_bytes.take();
+
+    let files = core.archive.list(FileKind::History);
+    let held = retention::bytes_of(&files);
+    let size = history_size.unwrap_or(keep.history_size);
+    let removed = remove(retention::surplus_history(files, size, keep.history_age, now));
+    core.counters.history_bytes.set(held - retention::bytes_of(&removed));
+
+    let (files, outline) = (core.archive.list(FileKind::Incident), core.index.outline()?);
+    let held = retention::bytes_of(&files);
+    let id = |file: &StoredFile| names::incident_id(&file.host, &file.name);
+    let fingerprint = |file: &StoredFile| Some(outline.get(&id(file))?.0.clone());
+    let removed =
+        remove(retention::surplus_incidents(files, (keep.incidents_size, keep.incidents_age), now, fingerprint));
+    core.counters.incident_bytes.set(held - retention::bytes_of(&removed));
+    for file in &removed {
+        log::info!("retention removed incident {} of {:?}", id(file), file.host);
+        core.index.remove(&id(file))?;
+    }
+
+    let gone = locked(&core.roster).forget(keep.history_age, now);
+    gone.iter().try_for_each(|host| {
+        core.archive.forget(host);
+        core.index.remove_host(host)
+    })
+}
+
+fn remove(mut files: Vec<StoredFile>) -> Vec<StoredFile> {
+    files.retain(|file| match std::fs::remove_file(&file.path) {
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+            log::warn!("cannot remove {}: {error}", file.path.display());
+            false
+        }
+        _ => true,
+    });
+    files
+}

@@ -1,0 +1,242 @@
+//! The command line and the configuration file as one set of settings. `docs/analyzer.md` lists the keys.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde::Deserialize;
+use stallscope_protocol::uplink::parse_token;
+use stallscope_protocol::user_input::{self, duration, integer, size};
+
+use crate::ServerError;
+
+const SYSTEM_CONFIG: &str = "/etc/stallscope/analyzer.toml";
+const DAY: Duration = Duration::from_secs(86_400);
+
+/// What the command line gives. Each one that is set replaces the key of the configuration file.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    pub dir: PathBuf,
+    pub config: Option<PathBuf>,
+    pub listen: Option<String>,
+    pub token_file: Option<PathBuf>,
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    pub nats: Option<String>,
+    pub webhook: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub listen: String,
+    token_file: Option<PathBuf>,
+    tls_cert: Option<PathBuf>,
+    tls_key: Option<PathBuf>,
+    #[serde(deserialize_with = "duration")]
+    pub silent_after: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub join_within: Duration,
+    pub retention: Retention,
+    pub limits: Limits,
+    pub webhook: Webhook,
+    pub nats: Nats,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retention {
+    #[serde(deserialize_with = "size")]
+    pub history_size: u64,
+    #[serde(deserialize_with = "duration")]
+    pub history_age: Duration,
+    #[serde(deserialize_with = "size")]
+    pub incidents_size: u64,
+    #[serde(deserialize_with = "duration")]
+    pub incidents_age: Duration,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    #[serde(deserialize_with = "integer")]
+    pub connections: usize,
+    #[serde(deserialize_with = "integer")]
+    pub hosts: usize,
+    /// How long a client may say or take nothing.
+    #[serde(deserialize_with = "duration")]
+    pub idle: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub request: Duration,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Webhook {
+    pub url: Option<String>,
+    /// How long a hang waits for its other hosts, and to prove that it is not just slow.
+    #[serde(deserialize_with = "duration")]
+    pub after: Duration,
+    /// Where people reach this analyzer.
+    pub link: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Nats {
+    pub url: Option<String>,
+    pub name: String,
+    pub replicas: Option<usize>,
+    pub ca_file: Option<PathBuf>,
+    /// Of each of the streams of history and of incidents.
+    #[serde(deserialize_with = "size")]
+    pub size: u64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: "127.0.0.1:7450".to_owned(),
+            token_file: None,
+            tls_cert: None,
+            tls_key: None,
+            silent_after: Duration::from_secs(30),
+            join_within: Duration::from_secs(10),
+            retention: Retention::default(),
+            limits: Limits::default(),
+            webhook: Webhook::default(),
+            nats: Nats::default(),
+        }
+    }
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { history_size: 20 << 30, history_age: DAY * 7, incidents_size: 20 << 30, incidents_age: DAY * 365 }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { connections: 2048, hosts: 4096, idle: Duration::from_secs(15), request: Duration::from_secs(300) }
+    }
+}
+
+impl Default for Webhook {
+    fn default() -> Self {
+        Self { url: None, after: Duration::from_secs(5), link: None }
+    }
+}
+
+impl Default for Nats {
+    fn default() -> Self {
+        Self { url: None, name: "stallscope".to_owned(), replicas: None, ca_file: None, size: 2 << 30 }
+    }
+}
+
+impl Config {
+    fn load(path: &Path) -> Result<Self, ServerError> {
+        let bytes = std::fs::read(path).map_err(ServerError::in_file(path))?;
+        let text = String::from_utf8(bytes).map_err(|_| "this is not UTF-8; save the file as UTF-8");
+        let mut config: Self =
+            user_input::parse_toml(&text.map_err(ServerError::in_file(path))?).map_err(ServerError::in_file(path))?;
+        for file in [&mut config.token_file, &mut config.tls_cert, &mut config.tls_key, &mut config.nats.ca_file] {
+            *file = file.take().map(|file| path.parent().unwrap_or(Path::new("")).join(file));
+        }
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<(), &'static str> {
+        let is_web = |url: &String| {
+            let uri = url.parse::<hyper::Uri>().unwrap_or_default();
+            matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some_and(|host| !host.is_empty())
+        };
+        let is_word = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        let Self { retention, limits, webhook, nats, .. } = self;
+        let sizes = [retention.history_size, retention.incidents_size, nats.size];
+        let times = [self.silent_after, retention.history_age, retention.incidents_age, limits.idle, limits.request];
+        let rules = [
+            (self.tls_cert.is_some() == self.tls_key.is_some(), "TLS needs both --tls-cert and --tls-key"),
+            (sizes.iter().all(|size| (64 << 10..1 << 62).contains(size)), "each size must be at least 64KiB"),
+            (
+                times.iter().all(|time| (Duration::from_millis(500)..=DAY * 36_525).contains(time)),
+                "silent_after, the ages and the time limits must be from 500ms to 100 years",
+            ),
+            (limits.connections > 0 && limits.hosts > 0, "limits.connections and limits.hosts must be at least 1"),
+            (
+                webhook.url.iter().chain(&webhook.link).all(is_web),
+                "a webhook's URL must start with http:// or https://",
+            ),
+            (
+                !nats.name.is_empty() && nats.name.chars().all(is_word),
+                "nats.name may hold only letters, digits, - and _",
+            ),
+            (nats.replicas.is_none_or(|count| (1..=5).contains(&count)), "nats.replicas must be from 1 to 5"),
+        ];
+        rules.into_iter().find(|rule| !rule.0).map_or(Ok(()), |rule| Err(rule.1))
+    }
+}
+
+pub struct Settings {
+    pub config: Config,
+    pub token: Option<String>,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+}
+
+impl Settings {
+    pub fn load(options: &Options) -> Result<Self, ServerError> {
+        let path = options.config.as_deref().or(Some(Path::new(SYSTEM_CONFIG)).filter(|path| path.exists()));
+        let mut config = path.map(Config::load).transpose()?.unwrap_or_default();
+        let Options { listen, token_file, tls_cert, tls_key, nats, webhook, .. } = options.clone();
+        config.listen = listen.unwrap_or(config.listen);
+        config.token_file = token_file.or(config.token_file);
+        config.tls_cert = tls_cert.or(config.tls_cert);
+        config.tls_key = tls_key.or(config.tls_key);
+        config.nats.url = nats.or(config.nats.url);
+        config.webhook.url = webhook.or(config.webhook.url);
+        config.check().map_err(|cause| ServerError::Settings(cause.to_owned()))?;
+        let token = config.token_file.as_deref().map(read_token).transpose()?;
+        let tls = config.tls_cert.as_deref().zip(config.tls_key.as_deref()).map(read_tls).transpose()?;
+        Ok(Self { config, token, tls })
+    }
+
+    pub fn address(&self) -> Result<SocketAddr, ServerError> {
+        let listen = &self.config.listen;
+        let addresses = listen.to_socket_addrs().map_err(|cause| {
+            ServerError::Settings(format!("cannot listen on {listen:?}: {cause}; write it like 127.0.0.1:7450"))
+        })?;
+        let address = addresses.min_by_key(SocketAddr::is_ipv6);
+        address.ok_or_else(|| ServerError::Settings(format!("{listen:?} has no address")))
+    }
+
+    pub fn may_serve(&self, address: SocketAddr) -> Result<(), ServerError> {
+        let is_safe = address.ip().to_canonical().is_loopback() || (self.token.is_some() && self.tls.is_some());
+        if is_safe { Ok(()) } else { Err(ServerError::Exposed(address)) }
+    }
+}
+
+fn read_token(path: &Path) -> Result<String, ServerError> {
+    parse_token(&std::fs::read(path).map_err(ServerError::in_file(path))?).map_err(ServerError::in_file(path))
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is what the agent has")]
+pub fn cryptography() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+fn read_tls((certificate, key): (&Path, &Path)) -> Result<Arc<rustls::ServerConfig>, ServerError> {
+    let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let chain = Some(chain.map_err(ServerError::in_file(certificate))?).filter(|chain| !chain.is_empty());
+    let chain = chain.ok_or("it holds no PEM certificate").map_err(ServerError::in_file(certificate))?;
+    let secret = PrivateKeyDer::from_pem_file(key).map_err(|cause| format!("no PEM private key can be read: {cause}"));
+    let secret = secret.map_err(ServerError::in_file(key))?;
+    rustls::ServerConfig::builder_with_provider(Arc::new(cryptography()))
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
+        .map(Arc::new)
+        .map_err(|cause| ServerError::in_file(key)(format!("it does not suit {}: {cause}", certificate.display())))
+}

@@ -1,0 +1,186 @@
+//! What the analyzer keeps of an incident's explanation. It is a pure function of the file, so analyzers can share it.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use stallscope_analysis::Replay;
+use stallscope_analysis::timeline::Timeline;
+use stallscope_model::system::{Explanation, State, UnitState};
+use stallscope_protocol::frame;
+use stallscope_protocol::reader::Reader;
+use stallscope_protocol::record::Mark;
+use stallscope_protocol::uplink::frame_bytes;
+
+use crate::time::Time;
+
+const MAX_FILE_BYTES: u64 = 256 << 20;
+const MAX_RAW_BYTES: u64 = 512 << 20;
+const MAX_REPLAY_TIME: Duration = Duration::from_secs(60);
+const MAX_TEXT_CHARS: usize = 1000;
+const MAX_NAMES: usize = 32;
+const MAX_CARDS: usize = 128;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Verdict {
+    pub state: String,
+    pub fingerprint: String,
+    /// These five are of the first finding.
+    pub kind: Option<String>,
+    pub confidence: Option<String>,
+    pub summary: String,
+    pub unit: Option<String>,
+    pub suspect: Option<String>,
+    /// Those that failed.
+    pub cards: Vec<Card>,
+    /// The kernels, operations and phases that were running.
+    pub workload: BTreeSet<String>,
+    /// When progress stopped, on the host's clock.
+    pub began_on_host: Time,
+    /// The agent has finished its capture.
+    pub complete: bool,
+    /// Why it has no explanation.
+    pub unexplained: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Card {
+    /// The serial number, which follows a card from host to host; without one, the host and the slot.
+    pub id: String,
+    pub device: String,
+    pub arch: String,
+    pub pci_address: Option<String>,
+    pub firmware: Option<String>,
+}
+
+impl Verdict {
+    /// `None` until the file has a device's records.
+    pub fn of(host: &str, recording: &[u8]) -> Option<Self> {
+        // A fault in an analysis must cost one verdict, and not the thread that gives them.
+        let examined = std::panic::catch_unwind(|| {
+            let replay = replay_in_time(recording)?;
+            Ok((!replay.timelines().is_empty())
+                .then(|| summarise(host, &replay, &stallscope_analysis::explain(&replay))))
+        });
+        let examined = examined.unwrap_or_else(|_| Err("the analysis failed; please report this recording".to_owned()));
+        examined.unwrap_or_else(|why| Some(Self::without_explanation(why)))
+    }
+
+    pub fn without_explanation(why: String) -> Self {
+        let (state, fingerprint) = (State::Unknown.name().to_owned(), "00000000".to_owned());
+        let summary = format!("Not explained: {why}. Download it for `stallscope explain`.");
+        Self { state, fingerprint, summary, began_on_host: Time::now(), unexplained: Some(why), ..Self::default() }
+    }
+
+    pub fn is_failure(&self) -> bool {
+        [State::Stalled, State::Crashed, State::Unreadable].iter().any(|state| state.name() == self.state)
+    }
+}
+
+/// Reads a recording that is small enough to hold in memory, decompressed too.
+pub fn read_bounded(path: &Path) -> std::io::Result<Vec<u8>> {
+    let too_large = |limit: u64, how: &str| {
+        std::io::Error::new(std::io::ErrorKind::FileTooLarge, format!("it is over {} MiB{how}", limit >> 20))
+    };
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    if file.metadata()?.len() > MAX_FILE_BYTES {
+        return Err(too_large(MAX_FILE_BYTES, ""));
+    }
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    // The end may be a frame that is being written.
+    let (mut raw_bytes, mut end) = (0, 0);
+    for frame in frame::frames(&bytes).flatten() {
+        raw_bytes += u64::from(frame.header.raw_bytes);
+        end = frame.offset + frame_bytes(&bytes, &frame).len();
+    }
+    bytes.truncate(end);
+    if raw_bytes > MAX_RAW_BYTES { Err(too_large(MAX_RAW_BYTES, " once decompressed")) } else { Ok(bytes) }
+}
+
+/// A few bytes can stand for millions of readings, so size alone does not bound the work.
+fn replay_in_time(recording: &[u8]) -> Result<Replay, String> {
+    let (mut replay, mut reader, began) = (Replay::default(), Reader::default(), Instant::now());
+    for item in reader.read(recording) {
+        item.into_iter().for_each(|contents| replay.add_frame(contents));
+        if began.elapsed() > MAX_REPLAY_TIME {
+            return Err(format!("reading it takes over {} s", MAX_REPLAY_TIME.as_secs()));
+        }
+    }
+    Ok(replay)
+}
+
+fn summarise(host: &str, replay: &Replay, explanation: &Explanation) -> Verdict {
+    let first = explanation.findings.first();
+    let failed = explanation.devices.iter().filter(|device| device.state >= State::Stalled);
+    let mut timelines: Vec<&Timeline> = failed
+        .clone()
+        .filter_map(|device| replay.timelines().iter().find(|timeline| timeline.description.name == device.name))
+        .collect();
+    // Cards that only wait for the one at fault must not be counted against.
+    let blamed =
+        first.and_then(|finding| finding.suspect.as_ref().or(finding.unit.as_ref()).or(finding.resource.as_ref()));
+    let is_blamed = |timeline: &&Timeline| {
+        let rest = blamed.and_then(|id| id.strip_prefix(&timeline.description.name));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    };
+    if timelines.iter().any(is_blamed) {
+        timelines.retain(is_blamed);
+    }
+    let busy = failed.flat_map(|device| &device.units).filter(|unit| unit.state == UnitState::Busy);
+    let names: BTreeSet<&String> = busy.flat_map(|unit| unit.kernel.iter().chain(&unit.operation)).collect();
+    let marks = replay.host_marks();
+    let phase = explanation.phases.first().map(|phase| phase.label.clone());
+    let began =
+        timelines.iter().copied().filter_map(began).min().or_else(|| replay.timelines().iter().filter_map(began).min());
+    Verdict {
+        state: explanation.state.name().to_owned(),
+        fingerprint: explanation.fingerprint.clone(),
+        kind: first.map(|finding| finding.kind.name().to_owned()),
+        confidence: first.map(|finding| finding.confidence.name().to_owned()),
+        summary: clip(first.map(|finding| &finding.summary).or(explanation.notes.first()).map_or("", |text| text)),
+        unit: first.and_then(|finding| finding.unit.as_deref()).map(clip),
+        suspect: first.and_then(|finding| finding.suspect.as_deref()).map(clip),
+        cards: timelines.iter().take(MAX_CARDS).map(|timeline| card(host, timeline)).collect(),
+        workload: phase
+            .iter()
+            .chain(names)
+            .filter(|name| !name.is_empty())
+            .take(MAX_NAMES)
+            .map(|name| clip(name))
+            .collect(),
+        began_on_host: began.unwrap_or_else(Time::now),
+        complete: marks.iter().any(|mark| mark.kind == Mark::INCIDENT_COMPLETE),
+        unexplained: None,
+    }
+}
+
+fn began(timeline: &Timeline) -> Option<Time> {
+    let last_word = timeline.marks.last().map(|mark| mark.time_ns).or(timeline.last_sweep_ns);
+    let at = timeline.still_since_ns().or(timeline.mark(Mark::LOST).map(|mark| mark.time_ns)).or(last_word)?;
+    timeline.wall_time(at).map(Time::from_nanos)
+}
+
+fn card(host: &str, timeline: &Timeline) -> Card {
+    let description = &timeline.description;
+    let property = |key: &str| description.properties.get(key).filter(|text| !text.is_empty()).map(|text| clip(text));
+    // Firmware that has no number to give reports zeros, or all ones.
+    let is_real = |id: &String| !id.chars().all(|c| c == '0') && !id.chars().all(|c| c.eq_ignore_ascii_case(&'f'));
+    let (serial, pci_address) =
+        (["serial", "asic_id"].into_iter().filter_map(property).find(is_real), property("pci_address"));
+    Card {
+        id: serial.unwrap_or_else(|| format!("{host}/{}", pci_address.as_ref().unwrap_or(&description.name))),
+        device: description.name.clone(),
+        arch: clip(&description.arch),
+        pci_address,
+        firmware: property("firmware"),
+    }
+}
+
+fn clip(text: &str) -> String {
+    text.chars().take(MAX_TEXT_CHARS).collect()
+}

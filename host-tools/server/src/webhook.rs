@@ -1,0 +1,120 @@
+//! One POST for each confirmed hang, however many hosts it has. It is repeated until it is accepted.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+use crate::core::Core;
+use crate::fleet::groups::counted;
+use crate::fleet::hangs::Hang;
+use crate::settings::Webhook;
+use crate::time::Time;
+
+const ROUND: Duration = Duration::from_millis(250);
+/// Shorter than the lease that makes one analyzer of several the sender.
+const ANSWER_WITHIN: Duration = Duration::from_secs(10);
+const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
+
+#[derive(Serialize)]
+struct Alert<'a> {
+    event: &'static str,
+    /// Chat services show this key.
+    text: String,
+    link: Option<String>,
+    host: &'a str,
+    fingerprint: &'a str,
+    state: &'a str,
+    #[serde(flatten)]
+    hang: &'a Hang,
+}
+
+pub fn work(core: &Core) {
+    // By hang, since a receiver may refuse one and take the next.
+    let mut failures: HashMap<String, (Instant, Duration)> = HashMap::new();
+    while core.stop.sleep(ROUND) {
+        let due = core.index.alerts_due(Time::now()).unwrap_or_default();
+        failures.retain(|hang, _| due.contains(hang));
+        for hang in due {
+            let failure = failures.get(&hang).copied();
+            if failure.is_some_and(|(at, back_off)| at.elapsed() < back_off) || !core.stop.sleep(Duration::ZERO) {
+                continue;
+            }
+            if let Err(error) = alert(core, &hang) {
+                let back_off = failure.map_or(FIRST_BACK_OFF, |failure| (failure.1 * 2).min(LONGEST_BACK_OFF));
+                log::warn!("the webhook for hang {hang} failed, and is tried again in {back_off:?}: {error}");
+                core.counters.failed_alerts.add(1);
+                failures.insert(hang, (Instant::now(), back_off));
+            }
+        }
+    }
+}
+
+fn alert(core: &Core, id: &str) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    let (settings, Some(hang)) = (core.settings(), core.hang(id)?) else { return Ok(()) };
+    let webhook = &settings.config.webhook;
+    let members: Vec<&str> = hang.incidents.iter().map(|incident| incident.id.as_str()).collect();
+    if let Some(url) = webhook.url.as_ref().filter(|_| core.index.is_alerted(id).is_ok_and(|alerted| !alerted)) {
+        // In this order: whoever held the lease before has said by now what it sent.
+        let is_sender = core.bus.as_ref().is_none_or(|bus| bus.take_lease());
+        if !core.bus.as_ref().map_or(Ok(false), |bus| bus.is_any_alerted(&members))? {
+            if !is_sender {
+                return Ok(());
+            }
+            post(url, &hang.cause, &serde_json::to_vec(&describe(&hang, webhook))?)?;
+            core.counters.alerts.add(1);
+        }
+    }
+    core.index.set_alerted(id)?;
+    core.index.sync()?;
+    core.bus.as_ref().map_or(Ok(()), |bus| bus.set_alerted(&members))
+}
+
+fn describe<'a>(hang: &'a Hang, webhook: &Webhook) -> Alert<'a> {
+    let (cause, others) = (hang.cause(), hang.incidents.len() - 1);
+    let beside = if others > 0 { format!(", with {}", counted(others, "other incident")) } else { String::new() };
+    let text = format!("{} is {}{beside}: {} {}", cause.host, cause.verdict.state, cause.verdict.summary, hang.advice);
+    Alert {
+        event: "hang",
+        // Chat services take these for links and mentions.
+        text: stallscope_report::printable(&text)
+            .replace('<', "‹")
+            .replace('>', "›")
+            .replace('@', "＠")
+            .replace("](", "] ("),
+        link: webhook.link.as_ref().map(|link| format!("{}/incidents/{}", link.trim_end_matches('/'), cause.id)),
+        host: &cause.host,
+        fingerprint: &cause.verdict.fingerprint,
+        state: &cause.verdict.state,
+        hang,
+    }
+}
+
+/// The URL is often a secret, so no error repeats it.
+fn post(url: &str, key: &str, body: &[u8]) -> Result<(), String> {
+    let uri: hyper::Uri = url.parse().unwrap_or_default();
+    let mut config = ureq::Agent::config_builder()
+        .user_agent(concat!("stallscope/", env!("CARGO_PKG_VERSION")))
+        .max_redirects(0)
+        .timeout_global(Some(ANSWER_WITHIN));
+    if uri.host().is_some_and(is_loopback_name) {
+        config = config.proxy(None);
+    }
+    if uri.scheme_str() == Some("https") {
+        let trusted = rustls_native_certs::load_native_certs().certs;
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::from(trusted.iter().map(|der| Certificate::from_der(der).to_owned())));
+        config = config.tls_config(tls.build());
+    }
+    let request = config.build().new_agent().post(url).content_type("application/json").header("idempotency-key", key);
+    let status = request.send(body).map_err(|error| error.to_string().replace(url, "the webhook"))?.status();
+    if status.is_success() { Ok(()) } else { Err(format!("it answered {status}")) }
+}
+
+pub fn is_loopback_name(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
+}
