@@ -1,1 +1,19 @@
-//! End-to-end tests: analyzer.
+//! The analyzer and the agent's uplink, as processes on loopback.
+
+#[path = "../views/browser.rs"]
+#[allow(dead_code)]
+mod browser;
+#[path = "../e2e/rigs.rs"]
+#[allow(dead_code)]
+mod rigs;
+
+mod alerts;
+mod cluster;
+mod fleet;
+mod guards;
+mod kills;
+mod link;
+mod pages;
+mod rig;
+mod storage;
+mod uplink;

@@ -50,7 +50,8 @@ impl Browser {
     }
 
     fn run(self, url: &str, more: &[String]) -> Page {
-        assert!(url.starts_with("file:") || url.starts_with("http://127.0.0.1"), "{url} is not on this machine");
+        let host = url.split('/').nth(2).and_then(|authority| authority.rsplit('@').next()).unwrap_or_default();
+        assert!(url.starts_with("file:") || host.starts_with("127.0.0.1:"), "{url} is not on this machine");
         let profile = tempfile::tempdir().unwrap();
         let is_root = profile.path().metadata().unwrap().uid() == 0;
         let output = Command::new(std::env::var_os("CHROMIUM").unwrap_or(OsString::from("chromium")))

@@ -1,0 +1,90 @@
+//! The webhook.
+
+use std::io::{BufReader, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+use stallscope_protocol::record::Mark;
+use stallscope_test_support::wait_for;
+
+use crate::link::read_message;
+use crate::rig::{Analyzer, Planted};
+
+pub struct Receiver {
+    pub url: String,
+    accepted: Arc<Mutex<Vec<Value>>>,
+}
+
+impl Receiver {
+    /// It refuses the first `failures` requests.
+    pub fn start(failures: usize) -> Self {
+        let (listener, accepted) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<Value>>>::default());
+        let receiver =
+            Self { url: format!("http://{}/secret-path", listener.local_addr().unwrap()), accepted: accepted.clone() };
+        std::thread::spawn(move || {
+            for (index, mut stream) in listener.incoming().flatten().enumerate() {
+                let Ok((_, body)) = read_message(&mut BufReader::new(&stream), &stream) else { continue };
+                accepted.lock().unwrap().extend((index >= failures).then(|| serde_json::from_slice(&body).unwrap()));
+                let status = if index < failures { "500 Broken" } else { "200 OK" };
+                let _ = stream.write_all(format!("HTTP/1.1 {status}\r\ncontent-length: 0\r\n\r\n").as_bytes());
+            }
+        });
+        receiver
+    }
+
+    pub fn alerts(&self) -> Vec<Value> {
+        self.accepted.lock().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, count: usize) -> Vec<Value> {
+        wait_for("a webhook", || Some(self.alerts()).filter(|alerts| alerts.len() >= count))
+    }
+}
+
+#[test]
+fn a_hang_gets_one_webhook_through_refusals_repeats_late_hosts_restarts_and_a_lost_index() {
+    let receiver = Receiver::start(1);
+    let mut analyzer = Analyzer::start(&format!(
+        "[webhook]\nurl = '{}'\nafter = '0s'\nlink = 'https://analyzer.example'",
+        receiver.url
+    ));
+    let (hang, host) = (Planted::default(), "<!channel> @all");
+    let file = hang.file();
+    analyzer.pulse(host, "standstill", json!({}));
+    analyzer.send_incident(host, &file);
+    let (alert, listed) = (receiver.wait_for(1).remove(0), analyzer.wait_for_incidents(1).remove(0));
+    assert_eq!(
+        (&alert["host"], &alert["fingerprint"], &alert["action"]),
+        (&host.into(), &listed["fingerprint"], &"retry-job".into())
+    );
+    assert_eq!(alert["link"], format!("https://analyzer.example/incidents/{}", listed["id"].as_str().unwrap()));
+    assert!(!alert["text"].as_str().unwrap().contains(['<', '@']), "{alert}");
+    assert!(analyzer.log().contains("tried again") && !analyzer.log().contains("secret-path"));
+
+    analyzer.send_incident(host, &file);
+    analyzer.send_incident("late", &hang.file());
+    analyzer.send_incident("slow", &Planted { then: &[Mark::RESUMED], ..Planted::default() }.minutes_ago(5).file());
+    analyzer.wait_for_incidents(3);
+    // Alerts go out in the order in which they fall due, so one for a newer hang shows that no other is to come.
+    let settle = |analyzer: &Analyzer, host: &str, minutes: u64| {
+        analyzer.send_incident(host, &Planted::default().minutes_ago(minutes).file());
+        wait_for("the newer hang's webhook", || {
+            receiver.alerts().iter().any(|alert| alert["host"] == host).then_some(())
+        });
+    };
+    settle(&analyzer, "second", 10);
+    assert!(analyzer.process.terminate().success());
+    analyzer.start_again();
+    settle(&analyzer, "third", 20);
+    assert!(analyzer.process.terminate().success());
+    std::fs::remove_file(analyzer.dir().join("index.sqlite")).unwrap();
+    analyzer.start_again();
+    analyzer.wait_for_incidents(5);
+    settle(&analyzer, "fourth", 30);
+    assert_eq!(
+        receiver.alerts().iter().map(|alert| &alert["host"]).collect::<Vec<_>>(),
+        [host, "second", "third", "fourth"]
+    );
+}

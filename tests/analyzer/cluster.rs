@@ -1,0 +1,178 @@
+//! Two analyzers on a JetStream cluster.
+
+use std::fs::File;
+use std::net::TcpListener;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use stallscope_protocol::frame::StreamId;
+use stallscope_protocol::record::{Code, Record};
+use stallscope_protocol::writer::{FrameWriter, Moment, Origin};
+use stallscope_test_support::{Process, wait_for};
+
+use crate::alerts::Receiver;
+use crate::kills::{wait_for_delivery, with_busy_host};
+use crate::link::{Link, Stage};
+use crate::rig::{Analyzer, Planted, recordings_in, send_the_rest, wait_for_copy};
+use crate::rigs::Scratch;
+
+struct Cluster {
+    nodes: Vec<Process>,
+    /// Of each node: for clients, for its peers, and for monitoring.
+    ports: Vec<[u16; 3]>,
+    scratch: Scratch,
+}
+
+impl Cluster {
+    fn start(count: usize) -> Self {
+        let listeners: Vec<_> =
+            (0..count).map(|_| [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap())).collect();
+        let ports =
+            listeners.into_iter().map(|three| three.map(|listener| listener.local_addr().unwrap().port())).collect();
+        let mut cluster = Self { nodes: Vec::new(), ports, scratch: Scratch::new() };
+        cluster.nodes = (0..count).map(|node| cluster.launch(node)).collect();
+        for node in 0..count {
+            wait_for("JetStream to be ready", || cluster.monitor(node, "healthz"));
+        }
+        cluster
+    }
+
+    fn launch(&self, node: usize) -> Process {
+        let [client, peer, monitor] = self.ports[node].map(|port| port.to_string());
+        let (name, mut command) = (format!("n{node}"), Command::new("nats-server"));
+        command
+            .args(["-js", "-a", "127.0.0.1", "-p", &client, "-m", &monitor, "-n", &name, "-sd"])
+            .arg(self.scratch.path(&name));
+        if self.ports.len() > 1 {
+            command.args([
+                "--cluster_name",
+                "stallscope",
+                "--cluster",
+                &format!("nats://127.0.0.1:{peer}"),
+                "--routes",
+                &self.urls(1),
+            ]);
+        }
+        Process::spawn(command.stderr(File::create(self.scratch.path(&format!("{name}.log"))).unwrap()))
+    }
+
+    fn urls(&self, which: usize) -> String {
+        self.ports.iter().map(|ports| format!("nats://127.0.0.1:{}", ports[which])).collect::<Vec<_>>().join(",")
+    }
+
+    fn monitor(&self, node: usize, route: &str) -> Option<Value> {
+        let http = ureq::Agent::config_builder().proxy(None).build().new_agent();
+        let mut answer = http.get(format!("http://127.0.0.1:{}/{route}", self.ports[node][2])).call().ok()?;
+        serde_json::from_slice(&answer.body_mut().read_to_vec().ok()?).ok()
+    }
+
+    /// As the server itself reports it.
+    fn stream(&self, name: &str) -> Value {
+        wait_for("the stream", || {
+            let report = self.monitor(0, "jsz?streams=true&config=true")?;
+            report["account_details"][0]["stream_detail"]
+                .as_array()?
+                .iter()
+                .find(|stream| stream["name"] == name)
+                .cloned()
+        })
+    }
+
+    fn analyzer(&self, config: &str) -> Analyzer {
+        Analyzer::start_in(Scratch::new(), &format!("{config}\n[nats]\nsize = '64MiB'"), &["--nats", &self.urls(0)])
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_dead_analyzer_and_a_dead_node_lose_and_repeat_nothing() {
+    let (mut cluster, scratch) = (Cluster::start(3), Scratch::new());
+    let mut analyzers = [cluster.analyzer(""), cluster.analyzer("")];
+    let links = analyzers.each_ref().map(|analyzer| Link::to(analyzer.address()));
+    let urls = links.each_ref().map(|link| link.url.as_str());
+    assert_eq!(cluster.stream("stallscope-history")["config"]["num_replicas"], 3);
+
+    let (dead, dead_node) = with_busy_host(&scratch, &urls, |config| {
+        let _agent = scratch.start_agent(config);
+        (0..20).for_each(|_| wait_for_delivery(&links.each_ref()));
+        // The worst two: the analyzer that the agent is using, and the node that leads the history.
+        let count = |link: &Link| link.delivered().len();
+        let before = links.each_ref().map(count);
+        wait_for_delivery(&links.each_ref());
+        let dead = usize::from(count(&links[1]) > before[1]);
+        let leader = wait_for("a leader", || {
+            cluster.stream("stallscope-history")["cluster"]["leader"].as_str()?[1..].parse::<usize>().ok()
+        });
+        links[dead].interrupt(Stage::Storing, || {
+            analyzers[dead].kill();
+            cluster.nodes[leader].0.kill().unwrap();
+        });
+        (0..20).for_each(|_| wait_for_delivery(&[&links[1 - dead]]));
+        (dead, leader)
+    });
+    let frames = send_the_rest(&scratch, &urls, &analyzers[1 - dead]);
+    assert!(frames > 50, "{frames} frames would prove little");
+
+    // The dead come back, and catch up from the cluster alone.
+    cluster.nodes[dead_node] = cluster.launch(dead_node);
+    analyzers[dead].start_again();
+    assert_eq!(wait_for_copy(&scratch.dir(), &analyzers[dead], "node1"), frames);
+    let verdicts = analyzers.each_ref().map(|analyzer| {
+        let incidents = analyzer.wait_for_incidents(scratch.recordings("incidents").len());
+        incidents.iter().map(|incident| incident["id"].to_string()).collect::<std::collections::BTreeSet<_>>()
+    });
+    assert_eq!(verdicts[0], verdicts[1]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn analyzers_share_the_explaining_and_send_one_webhook_between_them() {
+    let (cluster, receiver) = (Cluster::start(1), Receiver::start(0));
+    let config = format!("[webhook]\nurl = '{}'\nafter = '0s'", receiver.url);
+    let analyzers = [cluster.analyzer(&config), cluster.analyzer(&config)];
+    let hosts = ["a.b", "*", ">", "a b\r\nPUB x 0\r\n", "node5", "node6"];
+    for (index, host) in hosts.into_iter().enumerate() {
+        analyzers[index % 2].pulse(host, "standstill", json!({}));
+        analyzers[index % 2].send_incident(host, &Planted::default().minutes_ago(index as u64).file());
+    }
+    for analyzer in &analyzers {
+        let incidents = analyzer.wait_for_incidents(hosts.len());
+        assert_eq!(incidents.iter().map(|incident| &incident["host"]).collect::<Vec<_>>(), hosts);
+        analyzer.wait_for_list("/api/hosts", |known| known.len() == hosts.len());
+    }
+    let sum = |name| analyzers.iter().map(|analyzer| analyzer.metric(name)).sum::<u64>();
+    assert!(sum("borrowed_total") > 0 && sum("borrowed_total") + sum("explained_total") == 2 * hosts.len() as u64);
+    receiver.wait_for(hosts.len());
+
+    // One that joins later replays everything, and is the only one left to send what is new.
+    let late = cluster.analyzer(&config);
+    late.wait_for_incidents(hosts.len());
+    drop(analyzers);
+    late.send_incident("last", &Planted::default().minutes_ago(60).file());
+    let alerts = wait_for("the last webhook", || {
+        Some(receiver.alerts()).filter(|all| all.iter().any(|alert| alert["host"] == "last"))
+    });
+    assert_eq!(alerts.len(), hosts.len() + 1);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_frame_larger_than_a_message_is_kept_once_and_nothing_is_acknowledged_without_nats() {
+    let mut cluster = Cluster::start(1);
+    let analyzer = cluster.analyzer("");
+    let mut bytes = vec![0; 3 << 20];
+    rand::RngCore::fill_bytes(&mut <rand::rngs::StdRng as rand::SeedableRng>::seed_from_u64(1), &mut bytes);
+    let records = [Record::Code(Code { bytes, ..Code::default() })];
+    let frame =
+        FrameWriter::new(StreamId([9; 16])).unwrap().encode(Origin::HOST, Moment::default(), &records).unwrap().bytes;
+    for _ in 0..2 {
+        analyzer.send_part("node1", "history", &frame, &frame).json();
+    }
+    assert_eq!(cluster.stream("stallscope-history")["state"]["messages"], 4);
+    let copy = || std::fs::read(recordings_in(&analyzer.dir().join("hosts/node1/history")).first()?).ok();
+    assert!(wait_for("the frame", || copy().filter(|copy| copy.len() >= frame.len())) == frame);
+
+    cluster.nodes.clear();
+    let file = Planted::default().file();
+    analyzer.send_part("node1", "incident", &file, &file).is_refusal(503, "NATS");
+}

@@ -1,0 +1,318 @@
+//! An analyzer, hosts that are played by the test, and what is on either side's disk.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+use stallscope_protocol::description::{Block, Description, Kind, Queue, Register, Role};
+use stallscope_protocol::frame::{self, StreamId};
+use stallscope_protocol::record::{Mark, Record};
+use stallscope_protocol::sweep::{Depth, Reading, Sweep};
+use stallscope_protocol::writer::{FrameWriter, Moment, Origin};
+use stallscope_protocol::{codec::Packer, uplink::frame_bytes};
+use stallscope_test_support::{Process, binary, wait_for};
+
+use crate::rigs::Scratch;
+
+pub const SECOND_NS: u64 = 1_000_000_000;
+
+pub fn now_ns() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64
+}
+
+pub struct Analyzer {
+    pub process: Process,
+    pub url: String,
+    pub token: Option<String>,
+    pub scratch: Scratch,
+    arguments: Vec<String>,
+}
+
+pub struct Answer {
+    pub status: u16,
+    pub headers: ureq::http::HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Answer {
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        assert_eq!(self.status, 200, "{}", self.text());
+        serde_json::from_slice(&self.body).unwrap()
+    }
+
+    #[track_caller]
+    pub fn is_refusal(&self, status: u16, cause: &str) {
+        let error = serde_json::from_slice::<Value>(&self.body).unwrap_or_default()["error"].to_string();
+        assert!(self.status == status && error.contains(cause), "{} {}", self.status, self.text());
+    }
+}
+
+impl Analyzer {
+    pub fn start(config: &str) -> Self {
+        Self::start_in(Scratch::new(), config, &[])
+    }
+
+    pub fn start_in(scratch: Scratch, config: &str, arguments: &[&str]) -> Self {
+        scratch.write("analyzer.toml", config);
+        let arguments: Vec<String> = arguments.iter().map(|&argument| argument.to_owned()).collect();
+        let (process, url) = launch(&scratch, "127.0.0.1:0", &arguments).expect("the analyzer starts");
+        Self { process, url, token: None, scratch, arguments }
+    }
+
+    pub fn kill(&mut self) {
+        self.process.0.kill().unwrap();
+        self.process.0.wait().unwrap();
+    }
+
+    /// On the same port, which another connection may have borrowed for a moment.
+    pub fn start_again(&mut self) {
+        let address = self.address().to_owned();
+        self.process = wait_for("the analyzer to start again", || launch(&self.scratch, &address, &self.arguments)).0;
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.process.0.id() as i32), signal).unwrap();
+    }
+
+    pub fn address(&self) -> &str {
+        self.url.split_once("://").unwrap().1
+    }
+
+    pub fn dir(&self) -> PathBuf {
+        self.scratch.path("analyzer")
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.scratch.path("log")).unwrap()
+    }
+
+    pub fn request(&self, method: &str, route: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
+        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0).build();
+        let mut request = ureq::http::Request::builder().method(method).uri(format!("{}{route}", self.url));
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
+        if let Some(token) = &self.token {
+            request = request.header("authorization", format!("Bearer {token}"));
+        }
+        let (head, mut body) = config.new_agent().run(request.body(body).unwrap()).unwrap().into_parts();
+        let body = body.with_config().limit(u64::MAX).read_to_vec().unwrap();
+        Answer { status: head.status.as_u16(), headers: head.headers, body }
+    }
+
+    pub fn get(&self, route: &str) -> Answer {
+        self.request("GET", route, &[], &[])
+    }
+
+    #[track_caller]
+    pub fn list(&self, route: &str) -> Vec<Value> {
+        self.get(route).json().as_array().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub fn wait_for_list(&self, route: &str, holds: impl Fn(&[Value]) -> bool) -> Vec<Value> {
+        wait_for(route, || Some(self.list(route)).filter(|list| holds(list)))
+    }
+
+    #[track_caller]
+    pub fn wait_for_incidents(&self, count: usize) -> Vec<Value> {
+        self.wait_for_list("/api/incidents", |incidents| incidents.len() == count)
+    }
+
+    pub fn metric(&self, name: &str) -> u64 {
+        let (text, name) = (self.get("/metrics").text(), format!("stallscope_analyzer_{name} "));
+        text.lines().find_map(|line| line.strip_prefix(&name)?.parse().ok()).unwrap()
+    }
+
+    /// The request is put together here from the documented form, not by the agent's code.
+    pub fn ingest(&self, envelope: &Value, frames: &[u8]) -> Answer {
+        let body = [envelope.to_string().as_bytes(), b"\n", frames].concat();
+        self.request("POST", "/api/ingest", &[("content-type", "application/x-stallscope")], &body)
+    }
+
+    /// Sends `frames` as part of the file that starts with `file`.
+    pub fn send_part(&self, host: &str, kind: &str, file: &[u8], frames: &[u8]) -> Answer {
+        let first = frame::frames(file).next().unwrap().unwrap().header;
+        let file = json!({"kind": kind, "number": 1, "stream": first.stream.to_string(), "opened_ns": first.wall_ns});
+        self.ingest(&json!({"host": host, "file": file}), frames)
+    }
+
+    #[track_caller]
+    pub fn send_incident(&self, host: &str, file: &[u8]) {
+        self.send_part(host, "incident", file, file).json();
+    }
+
+    /// `changes` are laid over a pulse from a host with a true clock and one device.
+    #[track_caller]
+    pub fn pulse(&self, host: &str, state: &str, changes: Value) {
+        let devices = [json!({"name": "fpga0", "arch": "window", "state": state})];
+        let mut pulse = json!({"sent_ns": now_ns(), "round_trip_ns": 2_000_000, "devices": devices});
+        pulse.as_object_mut().unwrap().extend(changes.as_object().cloned().unwrap_or_default());
+        self.ingest(&json!({"host": host, "pulse": pulse}), b"").json();
+    }
+}
+
+fn launch(scratch: &Scratch, address: &str, arguments: &[String]) -> Option<(Process, String)> {
+    let mut command = Command::new(binary("stallscope"));
+    command.args(["serve", "--listen", address, "--dir", "analyzer", "--config", "analyzer.toml"]).args(arguments);
+    let mut process =
+        Process::spawn(command.current_dir(scratch.path("")).stderr(File::create(scratch.path("log")).unwrap()));
+    let url = wait_for("the analyzer to listen", || {
+        let log = std::fs::read_to_string(scratch.path("log")).unwrap();
+        let url = log.split_once("listening on ").and_then(|(_, rest)| Some(rest.split_once('\n')?.0.to_owned()));
+        url.map(Some).or_else(|| process.0.try_wait().unwrap().map(|_| eprintln!("{log}")).map(|()| None))
+    });
+    Some((process, url?))
+}
+
+/// A recording of one device whose queue stops, made to order.
+#[derive(Clone)]
+pub struct Planted<'a> {
+    pub device: &'a str,
+    /// Its name decides the fingerprint.
+    pub queue: &'a str,
+    pub serial: Option<&'a str>,
+    /// On the host's wall clock.
+    pub stops_ns: u64,
+    /// Marks about the device that follow the standstill.
+    pub then: &'a [&'a str],
+}
+
+impl Default for Planted<'_> {
+    fn default() -> Self {
+        Self { device: "fpga0", queue: "dma", serial: None, stops_ns: now_ns(), then: &[] }
+    }
+}
+
+impl Planted<'_> {
+    /// Its frames: two descriptions, the opening, the sweeps, the standstill, the end of the capture, and what follows.
+    pub fn frames(&self) -> Vec<Vec<u8>> {
+        static STREAMS: AtomicU64 = AtomicU64::new(1);
+        let stream = StreamId(u128::from(STREAMS.fetch_add(1, Relaxed)).to_be_bytes());
+        let register = |name: &str| Register {
+            name: name.into(),
+            address: None,
+            bits: 32,
+            kind: Kind::Counter,
+            role: Role::None,
+            depth: Depth::Glance,
+        };
+        let block = Block {
+            name: "window".into(),
+            instances: vec![String::new()],
+            registers: vec![register("submitted"), register("completed")],
+            queues: vec![Queue { name: self.queue.into(), produced: 0, consumed: 1, independent: true }],
+        };
+        let properties = [("stall_after_ns", Some("1000000000")), ("serial", self.serial)];
+        let properties = properties.into_iter().filter_map(|(key, value)| Some((key.into(), value?.into()))).collect();
+        let description =
+            Description { name: self.device.into(), arch: "window".into(), properties, blocks: vec![block] };
+        // The queue moves for one second, and stands for two.
+        let mut packer = Packer::default();
+        for number in 0..30 {
+            let readings = [number.min(10) + 2, number.min(10)]
+                .map(Some)
+                .into_iter()
+                .zip(0..)
+                .map(|(value, column)| Reading { column, value });
+            let start_ns = 9 * SECOND_NS + number * SECOND_NS / 10;
+            packer.push(&Sweep { number, start_ns, readings: readings.collect(), ..Sweep::default() }).unwrap();
+        }
+        let now = Moment { monotonic_ns: 12 * SECOND_NS, wall_ns: self.stops_ns + 2 * SECOND_NS };
+        let (mut writer, origin) = (FrameWriter::new(stream).unwrap(), Origin::of(0, &description).unwrap());
+        let mark = |kind: &str| Record::Mark(Mark::new(now.monotonic_ns, kind, ""));
+        let records = [
+            (origin, Record::Description(description.clone())),
+            (origin, Record::Description(description.clone())),
+            (Origin::HOST, mark(Mark::INCIDENT)),
+            (origin, Record::Sweeps(packer.finish(&description))),
+            (origin, mark(Mark::STANDSTILL)),
+            (Origin::HOST, mark(Mark::INCIDENT_COMPLETE)),
+        ];
+        let records = records.into_iter().chain(self.then.iter().map(|kind| (origin, mark(kind))));
+        records.map(|(origin, record)| writer.encode(origin, now, &[record]).unwrap().bytes).collect()
+    }
+
+    pub fn file(&self) -> Vec<u8> {
+        self.frames().concat()
+    }
+
+    pub fn minutes_ago(self, minutes: u64) -> Self {
+        Self { stops_ns: now_ns() - minutes * 60 * SECOND_NS, ..self }
+    }
+}
+
+pub fn recordings_in(directory: &Path) -> Vec<PathBuf> {
+    let paths = directory.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> = paths.filter(|path| path.extension().is_some_and(|ending| ending == "stall")).collect();
+    files.sort();
+    files
+}
+
+/// By the kind and number of each file of a host: its sound frames, in order.
+pub fn frames_by_file(host: &Path) -> BTreeMap<(&'static str, u64), Vec<Vec<u8>>> {
+    let mut files: BTreeMap<_, Vec<Vec<u8>>> = BTreeMap::new();
+    for kind in ["history", "incidents"] {
+        for path in recordings_in(&host.join(kind)) {
+            let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
+            let number = name.split('-').find_map(|part| part.parse().ok()).unwrap();
+            let bytes = std::fs::read(path).unwrap();
+            for frame in frame::frames(&bytes).flatten() {
+                files.entry((kind, number)).or_default().push(frame_bytes(&bytes, &frame).to_vec());
+            }
+        }
+    }
+    files
+}
+
+/// Waits until the analyzer has the agent's frames in the agent's order, each once and nothing else. Gives how many.
+#[track_caller]
+pub fn wait_for_copy(agent: &Path, analyzer: &Analyzer, host: &str) -> usize {
+    let mut sent = frames_by_file(agent);
+    for frames in sent.values_mut() {
+        // The agent repeats its descriptions.
+        let mut seen = std::collections::HashSet::new();
+        frames.retain(|frame| seen.insert(frame.clone()));
+    }
+    let (copy, count) = (analyzer.dir().join("hosts").join(host), sent.values().map(Vec::len).sum());
+    let held = wait_for("the analyzer to have every frame", || {
+        std::thread::sleep(Duration::from_millis(100));
+        Some(frames_by_file(&copy)).filter(|held| held.values().map(Vec::len).sum::<usize>() >= count)
+    });
+    let sizes = |files: &BTreeMap<_, Vec<Vec<u8>>>| {
+        files.iter().map(|(&key, frames)| (key, frames.len())).collect::<Vec<(_, _)>>()
+    };
+    assert_eq!(sizes(&held), sizes(&sent));
+    assert!(held == sent, "the frames differ");
+    count
+}
+
+pub fn uplink(urls: &[&str]) -> String {
+    format!("[uplink]\nhost = 'node1'\nurl = {:?}\nother_urls = {:?}\n", urls[0], &urls[1..])
+}
+
+/// Waits until the agent has nothing left to send, then stops it, which sends the rest.
+pub fn drain_and_stop(scratch: &Scratch, mut agent: Process) {
+    scratch.wait_for_status("the spool to empty", |status| {
+        let uplink = &status["uplink"];
+        uplink["pending_bytes"] == 0 && uplink["error"].is_null() && uplink["sent_bytes"] != 0
+    });
+    assert!(agent.terminate().success());
+}
+
+/// Sends what is on the agent's disk with an agent that has no device, and so adds nothing.
+pub fn send_the_rest(scratch: &Scratch, urls: &[&str], analyzer: &Analyzer) -> usize {
+    let _agent = scratch.start_agent(&uplink(urls));
+    wait_for_copy(&scratch.dir(), analyzer, "node1")
+}
