@@ -19,6 +19,17 @@ fn a_recorder_that_cannot_start_only_warns() {
 }
 
 #[test]
+fn recording_begins_when_the_job_has_made_the_sysroot() {
+    let host = Host::new();
+    std::fs::remove_dir(host.scratch.path("sysroot")).unwrap();
+    host.hang();
+    let mut job = host.run("--kill", "stallscope mark early; mkdir sysroot; read line");
+    let report = job.exits(124).junit();
+    assert_eq!(report["failure.type"], "queue-stall");
+    assert!(job.stderr().contains("sysroot does not exist yet") && job.stderr().contains("recorded from here on"));
+}
+
+#[test]
 fn a_device_that_was_not_recorded_is_named() {
     let host = Host::new();
     std::fs::remove_file(host.scratch.path("fpga0")).unwrap();

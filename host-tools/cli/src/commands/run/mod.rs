@@ -31,6 +31,7 @@ const LOOK_PERIOD: Duration = Duration::from_millis(100);
 /// It uses the running agent if there is one, and otherwise records by itself. The command's input, output, signals and
 /// exit status pass through, and a verdict goes to standard error. A failure of the recorder never fails the command.
 #[derive(clap::Args)]
+#[command(override_usage = "stallscope run [OPTIONS] -- <COMMAND>...")]
 #[command(after_help = "Examples:
   stallscope run -- python train.py
   stallscope run --kill --junit hang.xml -- pytest tests/")]

@@ -59,6 +59,8 @@ pub struct Recorder {
     /// While the agent is this process's child.
     own: Option<Child>,
     starts: u32,
+    /// A job that is the simulator makes the sysroot itself.
+    awaits_sysroot: bool,
     /// The user has been told that nothing records.
     is_missed: bool,
 }
@@ -82,8 +84,16 @@ impl Recorder {
         let directory = directory.or_else(|| Some(stallscope_agent::default_directory()).filter(answers));
         let directory = directory.unwrap_or_else(|| options.directory());
         let directory = std::path::absolute(&directory).unwrap_or(directory);
-        let mut recorder =
-            Self { options: options.clone(), directory, family, lease: None, own: None, starts: 0, is_missed: false };
+        let mut recorder = Self {
+            options: options.clone(),
+            directory,
+            family,
+            lease: None,
+            own: None,
+            starts: 0,
+            awaits_sysroot: false,
+            is_missed: false,
+        };
         if let Err(error) = recorder.join_or_start() {
             recorder.miss(&error);
         }
@@ -109,6 +119,10 @@ impl Recorder {
             io::warn("the recorder has died, and is started again");
             answer = self.start();
         }
+        if self.awaits_sysroot && self.sysroot().is_dir() {
+            self.awaits_sysroot = false;
+            answer = answer.or_else(|_| self.start());
+        }
         if answer.is_ok() && std::mem::take(&mut self.is_missed) {
             io::warn("the job is recorded from here on");
         }
@@ -132,6 +146,8 @@ impl Recorder {
                 leased
                     .with_context(|| format!("cannot use {}; --dir names another place", self.directory.display()))?;
                 ensure!(matches!(error.downcast_ref(), Some(ClientError::NotRunning(_))), error);
+                self.awaits_sysroot = !self.sysroot().exists();
+                ensure!(!self.awaits_sysroot, "{} does not exist yet", self.sysroot().display());
                 self.start()?;
             }
         }
