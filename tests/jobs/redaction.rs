@@ -73,6 +73,7 @@ fn a_card_keeps_its_verdict_and_loses_its_names_files_arguments_and_serial() {
             Record::Snapshot(file("kernel-elf")),
             Record::Snapshot(file("from-a-later-release")),
             Record::Mark(Mark::new(time_ns, Mark::DETACHED, "cannot read /srv/zebra jobs/pids")),
+            Record::Mark(Mark::new(time_ns + 5_000_000_000, Mark::BLOCKED, "a read has not returned for 5 s")),
             Record::Mark(Mark::new(time_ns, "from-a-later-release", "zebra")),
         ]
     });
@@ -82,6 +83,7 @@ fn a_card_keeps_its_verdict_and_loses_its_names_files_arguments_and_serial() {
     let verdict = explain(&redacted(&rig.scratch, &incident, &secrets));
     assert_eq!((gist(&verdict), &verdict["devices"][0]["host"]), (gist(&explain(&incident)), &"host0".into()));
     assert_eq!(verdict["findings"][0]["suspect"], "tt0/1,2/ncrisc");
+    assert!(verdict["notes"].to_string().contains("as it last stood: a read has not returned"), "{verdict}");
 }
 
 #[test]

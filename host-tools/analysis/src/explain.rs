@@ -134,6 +134,9 @@ fn add_aftermath(timeline: &Timeline, device: &mut Device, findings: &mut Vec<Fi
     if timeline.texts.iter().any(|text| text.source == user_data::WITHHELD) {
         notes.push(format!("{name}: what may be a workload's data stayed on the host that recorded it"));
     }
+    if let Some(blocked) = timeline.mark(Mark::BLOCKED).filter(|mark| Some(mark.time_ns) > timeline.last_sweep_ns) {
+        notes.push(format!("{name} is shown as it last stood: {}", blocked.label));
+    }
     if let Some(lost) = timeline.mark(Mark::LOST) {
         findings.push(device_lost(timeline, lost));
         device.state = State::Unreadable;

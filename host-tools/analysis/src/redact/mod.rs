@@ -38,9 +38,9 @@ const SNAPSHOTS: [&str; 9] = [
 const DRIVER_LINES: &str = "driver-lines";
 /// Marks whose labels are the agent's own sentences.
 #[rustfmt::skip]
-const OWN_MARKS: [&str; 9] = [
+const OWN_MARKS: [&str; 10] = [
     Mark::ATTACHED, Mark::DETACHED, Mark::STANDSTILL, Mark::LOST, Mark::CAPTURE, Mark::CAPTURE_END, Mark::RESUMED,
-    Mark::CLEARED, hexagon::STATE_CHANGE,
+    Mark::CLEARED, Mark::BLOCKED, hexagon::STATE_CHANGE,
 ];
 /// The first two trap registers hold the PC at which a wave trapped.
 const SAVED_PC_BYTES: usize = 8;
