@@ -36,7 +36,10 @@ impl Reader {
     pub fn read<'a>(&'a mut self, file: &'a [u8]) -> impl Iterator<Item = Result<Contents, Damage>> + 'a {
         // Any copy of a description serves the whole file, even a later one.
         frame::frames(file).flatten().for_each(|frame| self.learn(&frame));
-        frame::frames(file).filter_map(|item| item.and_then(|frame| self.open(&frame)).transpose())
+        frame::frames(file).filter_map(|item| match item {
+            Ok(frame) => self.open(&frame),
+            Err(damage) => Some(Err(damage)),
+        })
     }
 
     /// Takes the description that a frame holds, if it holds one.
@@ -57,16 +60,16 @@ impl Reader {
     }
 
     /// One frame of a file that is read in parts. `None` when it has been given before.
-    pub fn open(&mut self, frame: &Frame) -> Result<Option<Contents>, Damage> {
+    pub fn open(&mut self, frame: &Frame) -> Option<Result<Contents, Damage>> {
         if self.has_seen(&frame.header) {
-            return Ok(None);
+            return None;
         }
-        self.contents(frame).map(Some).map_err(|fault| Damage {
+        Some(self.contents(frame).map_err(|fault| Damage {
             offset: frame.offset,
             length: frame::HEADER_BYTES + frame.body.len(),
             header: Some(frame.header),
             fault,
-        })
+        }))
     }
 
     /// Passes over a frame for good. Telling the reader keeps its memory of the frames in few runs.

@@ -56,6 +56,11 @@ fn a_filter_that_cannot_match_is_pointed_out() {
     let scratch = Scratch::new();
     let path = scratch.write("two.stall", two_devices());
     assert!(csv(&path, "--device a").exits(1).stderr.contains("no device is called a; the recording has a0, b0"));
+    let refused = stallscope!("export", path, "--device", "a", "-o", scratch.path("out.parquet")).exits(1);
+    assert!(refused.stderr.starts_with("stallscope: no device") && !scratch.path("out.parquet").exists());
+    assert!(
+        stallscope!("export", path, "--format", "jsonl", "-o", "/dev/full").exits(1).stderr.contains("cannot write")
+    );
     assert!(csv(&path, "--register nothing").exits(0).stderr.contains("the filters leave none"));
     assert!(csv(&path, "--since 1s --until 5s").exits(2).stderr.contains("--since is later than --until"));
     assert!(csv(&path, "--since yesterday").exits(2).stderr.contains("write a time like"));

@@ -56,6 +56,46 @@ fn a_chain_crosses_tiles_and_the_code_shows_both_ends() {
     assert_eq!([&finding["suspect"], &finding["unit"]], [units[0], units[1]]);
     assert_eq!(finding["victims"], units.len() - 2, "{units:?}");
     assert!(units.iter().any(|unit| unit[..7] != units[0][..7]), "{units:?}");
+    let code = between(&page, "<section id=\"code\">", "</section>");
+    assert!(code.contains("class=\"current\"") && between(code, "unmet\">", "</tr>").contains("would release"));
+}
+
+#[test]
+fn the_code_of_a_suspect_on_another_tile_is_shown() {
+    let mut rig = CardRig::new(&scenario("missing-signal", "blackhole", "newest"), "stall_after = 1");
+    let incident = rig.run_to_incident();
+    let (page, verdict) = (page(&incident), explain(&incident));
+    let [unit, suspect] = ["unit", "suspect"].map(|role| verdict["findings"][0][role].as_str().unwrap());
+    assert_ne!(unit[..7], suspect[..7]);
+    let listing = between(&page, &format!("<summary><code>{suspect}</code>"), "</details>");
+    assert!(listing.contains(&format!("would release {unit}")), "{listing}");
+    assert!(page.contains(&format!("class=\"suspect\" title=\"{}: suspect", &suspect[4..7])));
+}
+
+#[test]
+fn a_cycle_is_a_chain_that_names_each_unit_once() {
+    let mut rig = CardRig::new(&scenario("semaphore-cycle", "blackhole", "newest"), "stall_after = 1");
+    let page = page(&rig.run_to_incident());
+    let links = between(&page, "<section id=\"chain\">", "</section>").split("class=\"link ").skip(1);
+    let units: Vec<_> = links.map(|link| between(link, "<code>", "</code>")).collect();
+    assert!(units.len() > 1 && units.len() == std::collections::BTreeSet::from_iter(&units).len(), "{units:?}");
+    assert!(page.contains("should release it"));
+}
+
+#[test]
+fn a_recorded_gpu_shows_its_waves_with_the_ring_behind_them_and_a_dsp_its_log() {
+    let demo = |scenario: &str| {
+        let scratch = Scratch::new();
+        stallscope!("demo", scenario, "--dir", scratch.dir()).exits(0);
+        page(&scratch.dir())
+    };
+    let gpu = demo("amd-endless-loop");
+    assert_eq!(sections(&gpu)[..6], ["verdict", "grid", "chain", "history", "graph", "code"]);
+    assert!(between(&gpu, "<section id=\"chain\">", "</section>").contains("/queue0</code>"));
+    assert!(!between(&gpu, "<table class=\"map\">", "</table>").contains("class=\"stalled\""));
+    let dsp = demo("hexagon-crash");
+    assert_eq!(sections(&dsp)[..3], ["verdict", "grid", "history"]);
+    assert!(dsp.contains("sleep_count") && between(&dsp, "<pre", "</pre>").contains("fatal error received"));
 }
 
 #[test]

@@ -105,7 +105,7 @@ fn in_a_browser() {
     for wanted in [
         format!("stalled {SHOWN} {SHOWN} on {SHOWN}"),
         format!("{SHOWN}/{SHOWN}queue holds 3"),
-        format!("phase: {SHOWN}"),
+        format!("Phase: {SHOWN}"),
     ] {
         assert!(text.contains(&wanted), "{wanted}: {text}");
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use stallscope_model::system::{Device, Queue, State};
 use stallscope_protocol::description::{self, Description, HOST, Instance};
-use stallscope_protocol::frame::Header;
+use stallscope_protocol::frame::{Header, StreamId};
 use stallscope_protocol::reader::Contents;
 use stallscope_protocol::record::{Code, Mark, Record, Snapshot, Text};
 use stallscope_protocol::stall::{Activity, StallRule};
@@ -18,6 +18,7 @@ use crate::time::{seconds_between, wall_clock_text};
 /// For a recording that does not say what the agent used.
 const DEFAULT_STALL_AFTER: Duration = Duration::from_secs(10);
 const MAX_CAPTURE_SAMPLES: usize = 256;
+const PAGE_COLUMNS: usize = 16;
 
 /// A column's last valid reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +58,8 @@ pub struct Timeline {
     /// Check [`Self::current_capture`] before reading it as the device's present state.
     pub capture: Capture,
     earlier_capture: Option<Capture>,
-    tracks: Vec<Option<Track>>,
+    /// In pages, made when first needed: most columns of a card are never read.
+    tracks: Vec<Option<Box<[Option<Track>; PAGE_COLUMNS]>>>,
     pub(crate) launches: Launches,
     /// The newest frame's, for its wall-clock anchor.
     pub(crate) header: Header,
@@ -72,7 +74,7 @@ impl Timeline {
             last_sweep_ns: None,
             capture: Capture::default(),
             earlier_capture: None,
-            tracks: vec![None; description.column_count()],
+            tracks: vec![None; description.column_count().div_ceil(PAGE_COLUMNS)],
             launches: Launches::new(&description),
             description,
             header,
@@ -124,7 +126,8 @@ impl Timeline {
         for (column, value) in
             sweep.readings.iter().filter_map(|reading| Some((reading.column as usize, reading.value?)))
         {
-            let Some(track) = self.tracks.get_mut(column) else { continue };
+            let Some(page) = self.tracks.get_mut(column / PAGE_COLUMNS) else { continue };
+            let track = &mut page.get_or_insert_default()[column % PAGE_COLUMNS];
             let since_ns = track.filter(|track| track.value == value).map_or(now, |track| track.since_ns);
             *track = Some(Track { value, since_ns, read_ns: now });
             if sweep.depth == Depth::Capture {
@@ -136,7 +139,7 @@ impl Timeline {
     }
 
     pub fn track(&self, column: usize) -> Option<Track> {
-        *self.tracks.get(column)?
+        self.tracks.get(column / PAGE_COLUMNS)?.as_ref()?[column % PAGE_COLUMNS]
     }
 
     /// The newest mark of a kind.
@@ -175,7 +178,12 @@ impl Timeline {
         (!moved).then_some(&self.capture)
     }
 
-    /// In nanoseconds since 1970.
+    /// The stream and the description's hash, which the frames of this attachment share.
+    pub fn attachment(&self) -> (StreamId, u64) {
+        (self.header.stream, self.header.description_hash)
+    }
+
+    /// In nanoseconds since 1970. `None` when the recording has no wall clock.
     pub fn wall_time(&self, time_ns: u64) -> Option<u64> {
         self.header.wall_time(time_ns)
     }

@@ -117,12 +117,12 @@ fn label(finding: &Finding) -> String {
     format!("{} ({}): ", finding.kind.name(), finding.confidence.name())
 }
 
-fn phase_names(phases: &[Phase]) -> String {
+pub(crate) fn phase_names(phases: &[Phase]) -> String {
     let name = |phase: &Phase| format!("{}{}", phase.label, if phase.long { " (marked long)" } else { "" });
     phases.iter().map(name).collect::<Vec<_>>().join("; ")
 }
 
-fn comparison(good: &LastGood) -> String {
+pub(crate) fn comparison(good: &LastGood) -> String {
     let run = good.run_id.map(|id| format!(" as run {id}")).unwrap_or_default();
     let took = good.took_at_most_seconds.map(|seconds| format!(", within {seconds:.2} s")).unwrap_or_default();
     let ended = format!("the same kernels finished here {:.1} s earlier{run}{took}", good.seconds_before);

@@ -1,6 +1,6 @@
 //! The code behind a verdict: where each unit stands in it, and what depends on what.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use stallscope_isa::amdgpu::{Checker, Decoder, Gpu, Profile};
 use stallscope_isa::code_file::{CodeFile, Section};
@@ -8,11 +8,13 @@ use stallscope_isa::tensix;
 use stallscope_model::Address;
 use stallscope_model::detail::{CodeLine, Detail};
 use stallscope_model::finding::Kind;
-use stallscope_model::graph::Graph;
+use stallscope_model::graph::{Graph, Node};
 use stallscope_model::system::{Explanation, Group, UnitState};
 
+use super::waits::{self, Waiter};
 use crate::Replay;
-use crate::tenstorrent::{Card, Core, Tile, verdict};
+use crate::tenstorrent::verdict::{self, Wait};
+use crate::tenstorrent::{Card, Core, Tile};
 
 /// How many instructions are shown on each side of one that matters.
 const REACH: u32 = 6;
@@ -24,8 +26,9 @@ pub struct Annotated {
     /// Whose code the graph is of.
     pub subject: String,
     pub graph: Graph,
-    /// The blamed unit's first.
+    /// The blamed unit's first, and then the suspect's.
     pub listings: Vec<Listing>,
+    pub chain: Option<Waiter>,
 }
 
 #[derive(Debug, Default)]
@@ -54,33 +57,53 @@ pub struct AnnotatedLine {
 impl Annotated {
     /// Of the tile that is blamed, or of the largest groups of waves. Empty when no code was captured.
     pub fn of(replay: &Replay, explanation: &Explanation) -> Self {
-        let blamed = explanation.findings.first().and_then(|finding| finding.unit.as_deref());
+        let finding = explanation.findings.first();
+        let [blamed, suspect] = [finding.and_then(|it| it.unit.as_ref()), finding.and_then(|it| it.suspect.as_ref())];
+        let cards: Vec<Card> = replay.timelines().iter().filter_map(Card::decode).collect();
+        let waits = verdict::waiters(&cards);
         let mut annotated = Self::of_waves(explanation);
-        if annotated.listings.iter().all(|listing| Some(listing.unit.as_str()) != blamed) {
-            let cards: Vec<Card> = replay.timelines().iter().filter_map(Card::decode).collect();
-            annotated = Self::of_tile(&cards, explanation, blamed).unwrap_or(annotated);
+        if annotated.listings.iter().all(|listing| Some(&listing.unit) != blamed) {
+            let wait = waits.iter().find(|wait| Some(&wait.unit) == blamed);
+            annotated = Self::of_tile(&cards, explanation, wait, suspect).unwrap_or(annotated);
         }
-        annotated.listings.sort_by_key(|listing| Some(listing.unit.as_str()) != blamed);
-        annotated
+        annotated.listings.sort_by_key(|listing| (Some(&listing.unit) != blamed, Some(&listing.unit) != suspect));
+        Self { chain: waits::chain(&waits, explanation), ..annotated }
     }
 
-    fn of_tile(cards: &[Card], explanation: &Explanation, blamed: Option<&str>) -> Option<Self> {
-        let has_code = |tile: &Tile| tile.cores.iter().flat_map(|core| &core.kernel).any(|it| !it.code.is_empty());
+    /// With the suspect's code, wherever that runs.
+    fn of_tile(
+        cards: &[Card],
+        explanation: &Explanation,
+        wait: Option<&Wait>,
+        suspect: Option<&String>,
+    ) -> Option<Self> {
         let tiles = cards.iter().flat_map(|card| card.tiles.iter().map(move |tile| (card, tile)));
-        let (card, tile) = tiles
-            .filter(|(_, tile)| has_code(tile))
-            .min_by_key(|(_, tile)| (tile.cores.iter().all(|core| Some(core.id.as_str()) != blamed), !tile.owed))?;
-        let graph = verdict::trace(cards, Some(&tile.id)).ok()?;
+        let cores = || tiles.clone().flat_map(|(card, tile)| tile.cores.iter().map(move |core| (card, tile, core)));
+        let with_code = cores().filter(|(.., core)| core.kernel.as_ref().is_some_and(|it| !it.code.is_empty()));
+        let (_, home, _) =
+            with_code.min_by_key(|(_, tile, core)| (wait.is_none_or(|wait| wait.unit != core.id), !tile.owed))?;
+        let graph = verdict::trace(cards, Some(&home.id)).ok()?;
         let units = || explanation.devices.iter().flat_map(|device| &device.units);
-        let listing = |core: &Core| Listing {
-            unit: core.id.clone(),
-            count: 1,
-            source: units().find(|unit| unit.id == core.id).and_then(|unit| unit.source.clone()),
-            lines: core_lines(card, tile, core, &graph),
-            detail: None,
+        let listing = |(card, tile, core): (&Card, &Tile, &Core)| {
+            let lines = if tile.id == home.id {
+                let nodes: Vec<_> = graph.nodes.iter().filter(|node| node.unit == core.name).collect();
+                core_lines(card, tile, core, &nodes, unmet_in(&graph, core.name))
+            } else {
+                let wait = wait.filter(|_| Some(&core.id) == suspect)?;
+                let sites = wait.awaited.iter().filter(|(unit, _)| *unit == core.id).filter_map(|&(_, pc)| pc);
+                core_lines(
+                    card,
+                    tile,
+                    core,
+                    &[],
+                    sites.map(|pc| (pc, format!("would release {}", wait.unit))).collect(),
+                )
+            };
+            let source = units().find(|unit| unit.id == core.id).and_then(|unit| unit.source.clone());
+            (!lines.is_empty()).then(|| Listing { unit: core.id.clone(), count: 1, source, lines, detail: None })
         };
-        let listings = tile.cores.iter().map(listing).filter(|listing| !listing.lines.is_empty()).collect();
-        Some(Self { subject: tile.id.clone(), graph, listings })
+        let listings = cores().filter_map(listing).collect();
+        Some(Self { subject: home.id.clone(), graph, listings, chain: None })
     }
 
     fn of_waves(explanation: &Explanation) -> Self {
@@ -89,16 +112,15 @@ impl Annotated {
         groups.sort_by_key(|group| Some(&group.unit) != blamed);
         let graph = groups.first().and_then(|group| wave_graph(group, explanation)).unwrap_or_default();
         let listing = |group: &&Group| {
+            let hold = group.detail.as_ref().and_then(|detail| detail.waits_for.as_ref());
             let line = |code: &CodeLine| AnnotatedLine {
                 code: code.clone(),
                 is_current: code.pc == group.pc,
-                notes: Vec::from_iter(
-                    group
-                        .detail
-                        .iter()
-                        .filter(|_| code.pc == group.pc)
-                        .find_map(|detail| detail.waits_for.as_ref().map(|hold| format!("waiting for {hold}"))),
-                ),
+                notes: hold
+                    .filter(|_| code.pc == group.pc)
+                    .map(|hold| format!("waiting for {hold}"))
+                    .into_iter()
+                    .collect(),
                 ..AnnotatedLine::default()
             };
             Listing {
@@ -109,30 +131,36 @@ impl Annotated {
                 detail: group.detail.clone(),
             }
         };
-        let subject = groups.first().map(|group| format!("the code round {}", group.pc)).unwrap_or_default();
-        Self { subject, graph, listings: groups.iter().take(MAX_GROUPS).map(listing).collect() }
+        let subject = groups.first().map(|group| group.unit.clone()).unwrap_or_default();
+        Self { subject, graph, listings: groups.iter().take(MAX_GROUPS).map(listing).collect(), chain: None }
     }
 }
 
-/// The instructions round where a core was seen, and round those of its own that another core waits for.
-fn core_lines(card: &Card, tile: &Tile, core: &Core, graph: &Graph) -> Vec<AnnotatedLine> {
-    let mut notes: BTreeMap<u32, BTreeSet<String>> = BTreeMap::new();
-    let mut unmet = BTreeSet::new();
-    let nodes = || graph.nodes.iter().filter(|node| node.unit == core.name);
-    for (from, to, edge) in graph.links().into_iter().filter(|link| link.2.unmet) {
-        let (from, to) = (&graph.nodes[from], &graph.nodes[to]);
-        if from.unit == core.name {
-            unmet.insert(from.pc.0 as u32);
-            let note = format!("would release {} at {} ({})", to.unit, to.pc, edge.resource);
-            notes.entry(from.pc.0 as u32).or_default().insert(note);
-        }
-    }
+/// The PCs of a core's instructions that another core waits for, each with a note that says so.
+fn unmet_in(graph: &Graph, core: &str) -> BTreeSet<(u32, String)> {
+    let unmet = graph.links().into_iter().filter(|&(from, _, edge)| edge.unmet && graph.nodes[from].unit == core);
+    let noted = unmet.map(|(from, to, edge)| {
+        let Node { unit, pc, .. } = &graph.nodes[to];
+        (graph.nodes[from].pc.0 as u32, format!("would release {unit} at {pc} ({})", edge.resource))
+    });
+    noted.collect()
+}
+
+/// The instructions round where a core was seen, and round those that are `unmet`. `nodes` say what they mean.
+fn core_lines(
+    card: &Card,
+    tile: &Tile,
+    core: &Core,
+    nodes: &[&Node],
+    unmet: BTreeSet<(u32, String)>,
+) -> Vec<AnnotatedLine> {
     let is_in_kernel = |pc: &u32| core.kernel.as_ref().is_some_and(|kernel| kernel.memory().word(*pc).is_some());
     // A core that has finished waits in firmware, which explains nothing.
     let is_busy = core.state == UnitState::Busy;
     let seen = core.pcs.iter().copied().filter(|pc| is_busy || is_in_kernel(pc));
-    let current: BTreeSet<u32> = seen.chain(nodes().filter(|node| node.current).map(|node| node.pc.0 as u32)).collect();
-    let anchors = current.iter().take(MAX_ANCHORS).chain(unmet.iter().take(MAX_ANCHORS));
+    let current: BTreeSet<u32> =
+        seen.chain(nodes.iter().filter(|node| node.current).map(|node| node.pc.0 as u32)).collect();
+    let anchors = current.iter().take(MAX_ANCHORS).chain(unmet.iter().map(|(pc, _)| pc).take(MAX_ANCHORS));
     let shown: BTreeSet<u32> =
         anchors.flat_map(|pc| (pc.saturating_sub(4 * REACH)..=pc.saturating_add(4 * REACH)).step_by(4)).collect();
     let mut lines: Vec<AnnotatedLine> = Vec::new();
@@ -140,12 +168,14 @@ fn core_lines(card: &Card, tile: &Tile, core: &Core, graph: &Graph) -> Vec<Annot
         let mut code = CodeLine { pc: Address(pc.into()), words: format!("{word:08x}"), ..CodeLine::default() };
         let section = Section { address: pc.into(), bytes: word.to_le_bytes().to_vec(), ..Section::default() };
         tensix::disassemble(card.isa(), &section, &mut |line| line.text.clone_into(&mut code.text));
-        let meaning = nodes().find(|node| node.pc == code.pc && node.text != code.text).map(|node| node.text.clone());
+        let releases: Vec<_> = unmet.iter().filter(|(at, _)| *at == pc).map(|(_, note)| note.clone()).collect();
+        let meaning =
+            nodes.iter().find(|node| node.pc == code.pc && node.text != code.text).map(|node| node.text.clone());
         lines.push(AnnotatedLine {
             follows_gap: lines.last().is_some_and(|last| last.code.pc.0 + 4 != code.pc.0),
             is_current: current.contains(&pc),
-            is_unmet: unmet.contains(&pc),
-            notes: meaning.into_iter().chain(notes.remove(&pc).into_iter().flatten()).collect(),
+            is_unmet: !releases.is_empty(),
+            notes: meaning.into_iter().chain(releases).collect(),
             code,
         });
     }

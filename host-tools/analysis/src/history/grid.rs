@@ -1,10 +1,12 @@
 //! A device as cells: tiles or compute units where it has them, and its queues and other units in lists.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 use stallscope_model::finding::{Confidence, Finding};
 use stallscope_model::system::{Device, Queue, State, Unit, UnitState};
+use stallscope_protocol::amdgpu::generation::Generation;
 use stallscope_protocol::amdgpu::schema::{block, column, property};
 use stallscope_protocol::tenstorrent::names;
 
@@ -13,7 +15,7 @@ use super::lane::{Lane, MOVING, OWING, Place};
 use crate::timeline::Timeline;
 
 /// A place that moved this recently is running.
-const RECENT_NS: u64 = 1_000_000_000;
+pub(super) const RECENT_NS: u64 = 1_000_000_000;
 /// The most rows, and the most columns.
 const MAX_SIDE: usize = 64;
 const MAX_LISTED: usize = 256;
@@ -156,6 +158,9 @@ impl<'a> Cells<'a, '_> {
         if let [xccs, engines, arrays, units] =
             shape.map_while(|count| count.parse::<u8>().ok()).collect::<Vec<_>>()[..]
         {
+            // From gfx10 on a wave's place names a workgroup processor, which is two compute units.
+            let generation = description.properties.get(property::GENERATION).and_then(|name| Generation::named(name));
+            let units = if generation.is_none_or(|known| known.major() >= 10) { units.div_ceil(2) } else { units };
             let rows =
                 (0..xccs).flat_map(|xcc| (0..engines).flat_map(move |se| (0..arrays).map(move |sh| (xcc, se, sh))));
             for ((xcc, se, sh), cu) in rows.take(MAX_SIDE).flat_map(|row| (0..units).map(move |cu| (row, cu))) {
@@ -235,8 +240,13 @@ impl<'a> Cells<'a, '_> {
                 0 => (CellState::Cause, CellState::Suspect),
                 _ => (CellState::Stalled, CellState::Stalled),
             };
-            let places =
-                finding.unit.iter().chain(&finding.resource).chain(&finding.also_on).map(|path| (path, blamed));
+            // A wave speaks for all that stand where it does.
+            let units = self.device.units.iter();
+            let detail =
+                units.clone().find(|unit| Some(&unit.id) == finding.unit.as_ref()).and_then(|it| it.detail.as_ref());
+            let alike = units.filter(|unit| unit.detail.as_ref().zip(detail).is_some_and(|(a, b)| Arc::ptr_eq(a, b)));
+            let places = finding.unit.iter().chain(&finding.resource).chain(&finding.also_on);
+            let places = places.chain(alike.map(|unit| &unit.id)).map(|path| (path, blamed));
             for (path, state) in places.chain(finding.suspect.iter().filter(|_| index == 0).map(|path| (path, suspect)))
             {
                 self.holder(path).into_iter().for_each(|cell| cell.state = cell.state.max(state));
@@ -282,6 +292,10 @@ impl<'a> Grid<'a> {
         cells.sort_by_cached_key(|cell| natural(&cell.name));
         cells.iter_mut().enumerate().for_each(|(row, cell)| cell.row = row);
         Self { title, rows: Vec::new(), columns: Vec::new(), cells, omitted }
+    }
+
+    pub fn at(&self, row: usize, column: usize) -> Option<&Cell<'a>> {
+        self.cells.get(self.cells.binary_search_by_key(&(row, column), |cell| (cell.row, cell.column)).ok()?)
     }
 
     pub fn is_list(&self) -> bool {

@@ -7,6 +7,7 @@ use stallscope_protocol::description::{self, Description, Instance, Kind, Role, 
 use stallscope_protocol::frame::StreamId;
 use stallscope_protocol::reader::Contents;
 use stallscope_protocol::sweep::{Depth, Reading, Sweep};
+use stallscope_protocol::tenstorrent::names;
 
 use super::series::{Meter, Series};
 use super::{Patterns, Period, clock};
@@ -131,7 +132,8 @@ impl Lane {
 
     fn plan_places(&mut self, description: &Description) {
         self.places.iter_mut().for_each(|place| place.owes = false);
-        for instance in description.instances() {
+        // A dispatcher owes work whenever a tile does, and would count it twice.
+        for instance in description.instances().filter(|instance| instance.block.name != names::DISPATCH_BLOCK) {
             let registers = &instance.block.registers;
             let is_one_place = registers.iter().any(|register| register.role == Role::Owed);
             let queues = instance.block.queues.iter().map(|queue| queue.name.as_str());

@@ -20,7 +20,7 @@ pub use self::lane::value_at;
 pub use self::select::{Patterns, Period, clock};
 pub use self::series::Chart;
 pub use self::view::{DeviceView, View};
-pub use self::waits::{Waiter, wait_chain};
+pub use self::waits::Waiter;
 use crate::Replay;
 use crate::replay::is_same_device;
 

@@ -1,12 +1,14 @@
 //! The verdict and the series joined, device by device.
 
+use std::time::UNIX_EPOCH;
+
 use serde::Serialize;
 use stallscope_model::system::{Device, Explanation, State};
 use stallscope_protocol::record::Mark;
 
-use super::grid::{self, Grid};
+use super::grid::{self, Cell, Grid, RECENT_NS};
 use super::lane::Lane;
-use super::{Chart, History, Period, clock};
+use super::{Chart, History, Period};
 use crate::replay::is_same_device;
 use crate::timeline::Timeline;
 use crate::{explain, hexagon};
@@ -33,9 +35,9 @@ pub struct DeviceView<'a> {
     /// What its charts cover. `None` for a dump, which has no sweeps.
     #[serde(skip)]
     pub period: Option<Period>,
-    /// When the work that it owes last moved.
+    /// The time in which its work did not move.
     #[serde(skip)]
-    pub still_since_ns: Option<u64>,
+    pub standstill: Option<Period>,
     #[serde(skip)]
     pub timeline: &'a Timeline,
 }
@@ -65,6 +67,10 @@ fn is_of(device: &Device, timeline: &Timeline) -> bool {
 }
 
 impl<'a> DeviceView<'a> {
+    pub fn cells(&self) -> impl Iterator<Item = &Cell<'a>> {
+        self.grids.iter().flat_map(|grid| &grid.cells)
+    }
+
     fn new(device: &Device, timeline: &'a Timeline, lane: Option<&'a Lane>, explanation: &Explanation) -> Self {
         let period = lane.and_then(|lane| lane.period);
         let now_ns = period.map_or(0, |period| period.to_ns);
@@ -79,19 +85,23 @@ impl<'a> DeviceView<'a> {
         let registers = lane.iter().flat_map(|lane| &lane.registers).filter_map(|charted| {
             Chart::new(grid::within(&device.name, &charted.path), &charted.series, charted.is_rate, now_ns)
         });
-        let still_ns = device.still_seconds.zip(timeline.still_since_ns()).map(|(_, since)| since);
+        let detached = timeline.mark(Mark::DETACHED).map(|mark| mark.label.as_str());
+        let standstill = device.still_since.as_ref().zip(device.still_seconds).and_then(|(since, seconds)| {
+            let from_ns = humantime::parse_rfc3339(since).ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos() as u64;
+            Some(Period { from_ns, to_ns: from_ns.saturating_add((seconds * 1e9) as u64) })
+        });
         Self {
             name: device.name.clone(),
             arch: device.arch.clone(),
             host: device.host.clone(),
             state: device.state,
             still_seconds: device.still_seconds,
-            detached: timeline.mark(Mark::DETACHED).map(|mark| mark.label.as_str()),
+            detached: detached.filter(|why| *why != Mark::AGENT_STOPPED),
             grids: grid::grids(device, timeline, lane, &explanation.findings),
             charts: totals.filter_map(|(name, series, is_rate)| Chart::new(name, series, is_rate, now_ns)).collect(),
             registers: registers.collect(),
             period,
-            still_since_ns: still_ns.map(|since| clock(&timeline.header, since)),
+            standstill: standstill.filter(|period| device.state >= State::Stalled || period.length_ns() >= RECENT_NS),
             timeline,
         }
     }

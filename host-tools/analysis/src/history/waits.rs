@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
+use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::system::Explanation;
 
-use crate::Replay;
-use crate::tenstorrent::{Card, verdict};
+use crate::tenstorrent::verdict::Wait;
 
 const MAX_WAITERS: usize = 60;
+const MAX_BRANCHES: usize = 8;
 const MAX_DEPTH: usize = 16;
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -21,15 +22,13 @@ pub struct Waiter {
     pub omitted: usize,
 }
 
-/// `None` when no finding names a unit.
-pub fn wait_chain(replay: &Replay, explanation: &Explanation) -> Option<Waiter> {
+/// `None` when the first finding is about no wait.
+pub(super) fn chain(waits: &[Wait], explanation: &Explanation) -> Option<Waiter> {
     let finding = explanation.findings.first()?;
     let unit = finding.unit.as_ref()?;
-    let cards: Vec<Card> = replay.timelines().iter().filter_map(Card::decode).collect();
-    let waits = verdict::waiters(&cards);
-    let mut tree = Tree { waits: &waits, placed: HashSet::new() };
+    let mut tree = Tree { waits, placed: HashSet::new() };
     let Some(end) = waits.iter().find(|wait| wait.unit == *unit) else {
-        return Some(without_code(explanation, unit, finding.resource.as_deref()));
+        return without_code(explanation, finding, unit);
     };
     tree.placed.insert(unit);
     let mut end = tree.grow(end, 0);
@@ -42,37 +41,44 @@ pub fn wait_chain(replay: &Replay, explanation: &Explanation) -> Option<Waiter> 
     Some(Waiter { unit: suspect.clone(), doing: doing.to_owned(), waiters: vec![end], omitted: 0 })
 }
 
-/// A ring or a wave waits for hardware, which is no unit. Those in the same case are counted.
-fn without_code(explanation: &Explanation, unit: &str, resource: Option<&str>) -> Waiter {
-    let finding = &explanation.findings[0];
-    let mut units = explanation.devices.iter().flat_map(|device| &device.units);
-    let hold = units.find(|known| known.id == unit).and_then(|unit| unit.detail.as_ref()?.waits_for.as_ref());
-    let doing = match (hold, resource) {
-        (Some(hold), _) => format!("waits for {hold}"),
-        (None, Some(resource)) if resource != unit => format!("{} at {resource}", finding.kind.name()),
-        _ => finding.kind.name().to_owned(),
+/// A ring or a wave waits for hardware, which is no unit. Behind waves wait the queues that stand still.
+fn without_code(explanation: &Explanation, finding: &Finding, unit: &str) -> Option<Waiter> {
+    let device = explanation.devices.iter().find(|device| device.units.iter().any(|known| known.id == unit));
+    let detail = device.and_then(|device| device.units.iter().find(|known| known.id == unit)?.detail.as_ref());
+    let alike = detail.map_or(0, |detail| detail.states.values().sum::<usize>().saturating_sub(1));
+    let doing = match detail.and_then(|detail| detail.waits_for.as_ref()) {
+        Some(hold) if alike > 0 => format!("waits for {hold}, with {alike} more at its PC"),
+        Some(hold) => format!("waits for {hold}"),
+        None if detail.is_some() || finding.resource.is_some() => finding.summary.clone(),
+        None => return None,
     };
-    let end = Waiter { unit: unit.to_owned(), doing, waiters: Vec::new(), omitted: finding.victims };
-    match &finding.suspect {
+    let behind = explanation.findings[1..].iter().filter_map(|stall| {
+        let ring = stall.resource.as_ref().filter(|_| stall.kind == Kind::QueueStall)?;
+        let is_there = ring.strip_prefix(&device?.name)?.starts_with('/');
+        let is_sure = stall.confidence.min(finding.confidence) > Confidence::Possible;
+        (is_there && is_sure).then(|| Waiter { unit: ring.clone(), doing: stall.summary.clone(), ..Waiter::default() })
+    });
+    let waiters = behind.take(MAX_BRANCHES).collect();
+    let end = Waiter { unit: unit.to_owned(), doing, waiters, omitted: finding.victims.saturating_sub(alike) };
+    Some(match &finding.suspect {
         Some(suspect) => {
-            Waiter { unit: suspect.clone(), doing: "is the suspect".to_owned(), waiters: vec![end], omitted: 0 }
+            Waiter { unit: suspect.clone(), doing: "should release it".to_owned(), waiters: vec![end], omitted: 0 }
         }
         None => end,
-    }
+    })
 }
 
 struct Tree<'a> {
-    waits: &'a [verdict::Wait],
+    waits: &'a [Wait],
     placed: HashSet<&'a str>,
 }
 
 impl<'a> Tree<'a> {
-    fn grow(&mut self, wait: &'a verdict::Wait, depth: usize) -> Waiter {
-        let waits_here = |other: &&verdict::Wait| other.awaited.contains(&wait.unit);
+    fn grow(&mut self, wait: &'a Wait, depth: usize) -> Waiter {
+        let waits_here = |other: &&Wait| other.awaited.iter().any(|(unit, _)| *unit == wait.unit);
         let mut behind: Vec<_> =
             self.waits.iter().filter(waits_here).filter(|other| !self.placed.contains(other.unit.as_str())).collect();
-        let room =
-            if depth < MAX_DEPTH { MAX_WAITERS.saturating_sub(self.placed.len()).min(MAX_WAITERS / 6) } else { 0 };
+        let room = if depth < MAX_DEPTH { MAX_WAITERS.saturating_sub(self.placed.len()).min(MAX_BRANCHES) } else { 0 };
         let omitted = behind.drain(behind.len().min(room)..).count();
         self.placed.extend(behind.iter().map(|other| other.unit.as_str()));
         let waiters = behind.into_iter().map(|other| self.grow(other, depth + 1)).collect();

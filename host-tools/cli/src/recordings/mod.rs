@@ -27,7 +27,8 @@ pub fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn files_under(directory: &Path) -> Result<Vec<PathBuf>> {
+/// There may be none.
+pub fn files_under(directory: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in directory.read_dir().with_context(|| format!("cannot read {}", directory.display()))? {
         let (entry, path) = entry.map(|entry| (entry.file_type(), entry.path()))?;
@@ -87,11 +88,13 @@ pub fn replay(paths: &[PathBuf], arch: Option<&str>) -> Result<Replay> {
             Ok(())
         })?;
     }
-    let gaps = replay.integrity().gaps().join("; ");
-    ensure!(
-        !replay.timelines().is_empty(),
-        "no device's records can be read{}{gaps}",
-        if gaps.is_empty() { "" } else { ": " }
-    );
+    check_devices_read(&replay, &replay.integrity().gaps())?;
     Ok(replay)
+}
+
+/// Fails when a replay has no device, and gives the `gaps` as the reason.
+pub fn check_devices_read(replay: &Replay, gaps: &[String]) -> Result<()> {
+    let colon = if gaps.is_empty() { "" } else { ": " };
+    ensure!(!replay.timelines().is_empty(), "no device's records can be read{colon}{}", gaps.join("; "));
+    Ok(())
 }

@@ -159,14 +159,18 @@ pub struct Reading {
     /// The first of the devices that were met, chosen or not.
     devices: BTreeSet<String>,
     has_chosen: bool,
-    /// A frame that the end of a file cuts off is then no damage: it is tried again.
-    pub expects_growth: bool,
+    expects_growth: bool,
     reader: Reader,
     /// By file: where to go on.
     offsets: HashMap<PathBuf, u64>,
 }
 
 impl Reading {
+    /// A frame that the end of a file cuts off is then no damage: it is tried again.
+    pub fn of_growing_files() -> Self {
+        Self { expects_growth: true, ..Self::default() }
+    }
+
     /// `advance` is told of the bytes as they are read.
     pub fn read(
         &mut self,
@@ -217,11 +221,12 @@ impl Reading {
                     advance(offset - std::mem::replace(&mut done, offset));
                     let opened = match item {
                         Ok(frame) => self.open(&frame, selection, &mut search).with_context(|| part.cannot_read())?,
-                        Err(damage) => Err(damage),
+                        Err(damage) => Some(Err(damage)),
                     };
                     match opened {
-                        Ok(contents) => contents.into_iter().try_for_each(&mut *visit)?,
-                        Err(damage) => self.count_damage(part, &damage, selection),
+                        Some(Ok(contents)) => visit(contents)?,
+                        Some(Err(damage)) => self.count_damage(part, &damage, selection),
+                        None => {}
                     }
                 }
             }
@@ -236,7 +241,7 @@ impl Reading {
         frame: &Frame,
         selection: &Selection,
         search: &mut Scan,
-    ) -> std::io::Result<Result<Option<Contents>, Damage>> {
+    ) -> std::io::Result<Option<Result<Contents, Damage>>> {
         let header = &frame.header;
         self.reader.learn(frame);
         let mut is_wanted = Period::of(header).overlaps(selection.period);
@@ -254,10 +259,10 @@ impl Reading {
         }
         if !is_wanted {
             self.reader.skip(header);
-            return Ok(Ok(None));
+            return Ok(None);
         }
         let mut opened = self.reader.open(frame);
-        if let Ok(Some(contents)) = &mut opened {
+        if let Some(Ok(contents)) = &mut opened {
             selection.period.trim(contents);
             self.integrity.count(contents);
         }

@@ -55,7 +55,7 @@ impl RegisterFilter {
     }
 }
 
-/// A name for each reading of a sweep. They are made again only when a sweep reads other columns than the last.
+/// A name for each reading of a sweep. Only the columns that the last sweep lacked are named anew.
 struct Names<T> {
     description_hash: u64,
     columns: Vec<u32>,
@@ -70,12 +70,23 @@ impl<T> Default for Names<T> {
 
 impl<T> Names<T> {
     fn of(&mut self, contents: &Contents, sweep: &Sweep, name: impl Fn(String, &Register) -> T) -> &[T] {
-        let columns = || sweep.readings.iter().map(|reading| reading.column);
-        if self.description_hash != contents.header.description_hash || !columns().eq(self.columns.iter().copied()) {
-            let known =
-                sweep.readings.iter().map_while(|reading| column(contents.description.as_deref()?, reading.column));
-            self.names = known.map(|(path, register)| name(path, register)).collect();
-            (self.description_hash, self.columns) = (contents.header.description_hash, columns().collect());
+        let description_hash = contents.header.description_hash;
+        if self.description_hash != description_hash {
+            *self = Self { description_hash, ..Self::default() };
+        }
+        let columns = sweep.readings.iter().map(|reading| reading.column);
+        if !columns.clone().eq(self.columns.iter().copied()) {
+            let Self { columns: known, names, .. } = std::mem::take(self);
+            let mut known = known.into_iter().zip(names).peekable();
+            let named = columns.map_while(|number| {
+                while known.next_if(|&(earlier, _)| earlier < number).is_some() {}
+                known.next_if(|&(same, _)| same == number).or_else(|| {
+                    let (path, register) = column(contents.description.as_deref()?, number)?;
+                    Some((number, name(path, register)))
+                })
+            });
+            let (columns, names) = named.unzip();
+            *self = Self { description_hash, columns, names };
         }
         &self.names
     }

@@ -9,12 +9,22 @@ use super::wrap;
 pub const CHARACTER_WIDTH: i64 = 7;
 pub const LINE_HEIGHT: i64 = 14;
 pub const PADDING: i64 = 4;
-/// Between two lanes, for edges and their labels.
-pub const GUTTER: i64 = 150;
 pub const LANE_HEADING: i64 = 30;
-const LEFT_MARGIN: i64 = 70;
-const MAX_COLUMNS: usize = 44;
 const MAX_LINES: usize = 5;
+
+#[derive(Clone, Copy)]
+pub struct Spacing {
+    /// Between two lanes, for edges and their labels.
+    pub gutter: i64,
+    left_margin: i64,
+    max_columns: usize,
+}
+
+impl Spacing {
+    pub const ROOMY: Self = Self { gutter: 150, left_margin: 70, max_columns: 44 };
+    /// Five lanes on a page, at nearly full size.
+    pub const TIGHT: Self = Self { gutter: 84, left_margin: 20, max_columns: 22 };
+}
 
 pub struct NodeBox {
     pub lane: usize,
@@ -37,12 +47,13 @@ pub struct Layout {
     /// Of the addresses, which start each box.
     pub pc_width: i64,
     pub box_width: i64,
+    pub spacing: Spacing,
 }
 
 impl Layout {
-    pub fn new(graph: &Graph, links: &[(usize, usize, &Edge)], top: i64) -> Self {
+    pub fn new(graph: &Graph, links: &[(usize, usize, &Edge)], top: i64, spacing: Spacing) -> Self {
         let units: HashMap<_, _> = graph.lanes().into_iter().map(|(unit, _)| unit).zip(0..).collect();
-        let columns = graph.nodes.iter().map(|node| node.text.len()).max().unwrap_or(0).clamp(16, MAX_COLUMNS);
+        let columns = graph.nodes.iter().map(|node| node.text.len()).max().unwrap_or(0).clamp(16, spacing.max_columns);
         // A small graph has room for its edges to stay apart.
         let gap = if graph.nodes.len() <= 60 { 20 } else { 3 };
         let mut lanes = vec![(0, LANE_HEADING); units.len()];
@@ -70,10 +81,10 @@ impl Layout {
         let lanes = lanes.iter().zip(&shifts).map(|((top, bottom), shift)| (top + shift, bottom + shift)).collect();
         let digits = graph.nodes.iter().map(|node| format!("{:x}", node.pc.0).len()).max().unwrap_or(0);
         let pc_width = (digits as i64 + 1) * CHARACTER_WIDTH;
-        Self { boxes, lanes, pc_width, box_width: pc_width + columns as i64 * CHARACTER_WIDTH + 2 * PADDING }
+        Self { boxes, lanes, pc_width, box_width: pc_width + columns as i64 * CHARACTER_WIDTH + 2 * PADDING, spacing }
     }
 
     pub fn left(&self, lane: usize) -> i64 {
-        LEFT_MARGIN + lane as i64 * (self.box_width + GUTTER)
+        self.spacing.left_margin + lane as i64 * (self.box_width + self.spacing.gutter)
     }
 }

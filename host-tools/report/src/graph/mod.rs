@@ -8,8 +8,8 @@ mod text;
 use stallscope_model::graph::Graph;
 
 pub use dot::write_dot;
-pub(crate) use svg::escaped;
 pub use svg::write_svg;
+pub(crate) use svg::{escaped, write_narrow_svg};
 pub use text::write_text;
 
 /// What is unmet, and where a unit stands.
@@ -54,7 +54,7 @@ fn style_of(styles: &[(&str, Style)], class: &str) -> Style {
     styles.iter().find(|(known, _)| *known == class).map_or(PLAIN, |(_, style)| *style)
 }
 
-/// Breaks after a space or a comma where it can, and marks a cut with an ellipsis.
+/// Breaks after a space, a comma or a dot where it can, and marks a cut with an ellipsis.
 fn wrap(text: &str, columns: usize, max_lines: usize) -> Vec<String> {
     let characters: Vec<char> = crate::printable(text).chars().collect();
     let (mut rest, mut lines) = (&characters[..], Vec::new());
@@ -65,7 +65,7 @@ fn wrap(text: &str, columns: usize, max_lines: usize) -> Vec<String> {
         }
         let after =
             |separator: char| rest[..columns].iter().rposition(|&c| c == separator).filter(|&at| at > columns / 4);
-        let (line, tail) = rest.split_at(after(' ').or(after(',')).map_or(columns, |at| at + 1));
+        let (line, tail) = rest.split_at(after(' ').or(after(',')).or(after('.')).map_or(columns, |at| at + 1));
         lines.push(line.iter().collect());
         rest = tail;
     }

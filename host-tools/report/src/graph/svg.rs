@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use stallscope_model::graph::{Edge, Graph};
 
-use super::layout::{CHARACTER_WIDTH, GUTTER, LINE_HEIGHT, Layout, NodeBox, PADDING};
+use super::layout::{CHARACTER_WIDTH, LINE_HEIGHT, Layout, NodeBox, PADDING, Spacing};
 use super::{ALARM, PLAIN, Style, style_of, styles};
 use crate::printable;
 
@@ -15,8 +15,7 @@ const MARGIN: i64 = 20;
 const LEGEND_HEIGHT: i64 = 56;
 
 pub(crate) fn escaped(text: &str) -> String {
-    let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 fn text_width(text: &str) -> i64 {
@@ -32,9 +31,10 @@ impl Curve {
             (|node: &NodeBox| layout.left(node.lane), |node: &NodeBox| layout.left(node.lane) + layout.box_width);
         // Leaving below the middle and arriving above it keeps the two directions of a handshake apart.
         let (start_y, end_y) = (from.middle() + 4, to.middle() - 4);
+        let reach = layout.spacing.gutter / 2;
         let (start, end, out, back) = match from.lane.cmp(&to.lane) {
-            Ordering::Less => (right(from), left(to), GUTTER / 2, -GUTTER / 2),
-            Ordering::Greater => (left(from), right(to), -GUTTER / 2, GUTTER / 2),
+            Ordering::Less => (right(from), left(to), reach, -reach),
+            Ordering::Greater => (left(from), right(to), -reach, reach),
             Ordering::Equal => {
                 let bulge = (10 + 2 * (start_y - end_y).abs().isqrt()).min(70);
                 (left(from), left(to), -bulge, -bulge)
@@ -59,8 +59,17 @@ struct Picture<'a> {
 }
 
 pub fn write_svg(graph: &Graph, out: &mut dyn Write) -> io::Result<()> {
+    draw(graph, Spacing::ROOMY, out)
+}
+
+/// Narrow enough for a page.
+pub(crate) fn write_narrow_svg(graph: &Graph, out: &mut dyn Write) -> io::Result<()> {
+    draw(graph, if graph.lanes().len() > 2 { Spacing::TIGHT } else { Spacing::ROOMY }, out)
+}
+
+fn draw(graph: &Graph, spacing: Spacing, out: &mut dyn Write) -> io::Result<()> {
     let mut links = graph.links();
-    let layout = Layout::new(graph, &links, LEGEND_HEIGHT + graph.notes.len() as i64 * LINE_HEIGHT);
+    let layout = Layout::new(graph, &links, LEGEND_HEIGHT + graph.notes.len() as i64 * LINE_HEIGHT, spacing);
     let styles = styles(graph);
     let mut legend: Vec<_> = styles.iter().map(|(_, style)| *style).collect();
     if graph.nodes.iter().any(|node| node.current) || graph.edges.iter().any(|edge| edge.unmet) {
@@ -68,7 +77,7 @@ pub fn write_svg(graph: &Graph, out: &mut dyn Write) -> io::Result<()> {
     }
     let widths = graph.notes.iter().map(|note| text_width(note)).chain([
         legend.iter().map(|style| text_width(style.legend) + 36).sum(),
-        layout.left(layout.lanes.len()) - GUTTER,
+        layout.left(layout.lanes.len()) - spacing.gutter,
     ]);
     let width = widths.max().unwrap_or(0) + 2 * MARGIN;
     let height = layout.lanes.iter().map(|lane| lane.1).max().unwrap_or(LEGEND_HEIGHT) + MARGIN;
@@ -146,7 +155,8 @@ impl Picture<'_> {
     /// A label goes on its edge where a gutter still has room. Edges that meet at a node share one.
     fn labels(&mut self, links: &[(usize, usize, &Edge)]) -> io::Result<()> {
         let (mut taken, mut named) = (HashSet::new(), HashSet::new());
-        let pitch = self.layout.box_width + GUTTER;
+        let gutter = self.layout.spacing.gutter;
+        let pitch = self.layout.box_width + gutter;
         for &(from, to, edge) in links.iter().rev() {
             let (start, end) = (&self.layout.boxes[from], &self.layout.boxes[to]);
             let key = (to, start.lane, &edge.resource);
@@ -157,7 +167,7 @@ impl Picture<'_> {
             let cell = |x: i64, y: i64| ((x - self.layout.left(0)).div_euclid(pitch), y / (LINE_HEIGHT / 2));
             let is_free = |&(x, y): &(i64, i64)| {
                 let into_gutter = (x - self.layout.left(0)).rem_euclid(pitch) - self.layout.box_width;
-                let fits = start.lane == end.lane || (into_gutter - GUTTER / 2).abs() <= (GUTTER / 2 - half).max(8);
+                let fits = start.lane == end.lane || (into_gutter - gutter / 2).abs() <= (gutter / 2 - half).max(8);
                 fits && [-LINE_HEIGHT, -7, 0, 7, LINE_HEIGHT].iter().all(|offset| !taken.contains(&cell(x, y + offset)))
             };
             let along = (0..45).step_by(2).flat_map(|away| [50 - away, 50 + away]);

@@ -8,49 +8,57 @@ use stallscope_analysis::history::{Cell, CellState, Chart, DeviceView, Event, Pe
 use stallscope_protocol::phase::Phase;
 use stallscope_protocol::record::Mark;
 
-use super::{cells, more, text};
+use super::text;
 use crate::figures;
 
 const COLUMNS: usize = 300;
 const SPARKLINE_COLUMNS: usize = 60;
 const HEIGHT: f64 = 40.0;
-const MAX_STRIPS: usize = 12;
+const MAX_STRIPS: usize = 8;
 /// Of the cells that are blamed.
 const MAX_CELL_CHARTS: usize = 8;
-const MAX_PHASES: usize = 24;
+/// Of phases, and of other marks.
+const MAX_MARKS: usize = 24;
 const TICKS: u64 = 4;
 
 pub(super) fn device(device: &DeviceView, events: &[Event]) -> Markup {
     let Some(period) = device.period else { return html! {} };
     let has_worked = |cell: &&Cell| cell.activity.as_ref().is_some_and(|activity| activity.peak > 0.0);
-    let mut telling: Vec<&Cell> = cells(device).filter(has_worked).collect();
+    let mut telling: Vec<&Cell> = device.cells().filter(has_worked).collect();
     telling.sort_by_key(|cell| Reverse(cell.state));
     let blamed = telling.iter().filter(|cell| cell.state >= CellState::Suspect).take(2);
     let of_cells = blamed.flat_map(|cell| cell.charts.iter().map(move |chart| (cell, chart)));
-    let axis = Axis { period, still_since_ns: device.still_since_ns };
+    let axis = Axis { period, standstill: device.standstill };
+    // A device that is nothing but registers shows them at once.
+    let (plain, folded) = device.registers.split_at(if device.charts.is_empty() { device.registers.len() } else { 0 });
     html! {
         h3 { code { (text(&device.name)) } span.quiet { " until " (figures::moment(period.to_ns)) " UTC" } }
         div.charts {
             (axis.phases(events))
-            @for chart in &device.charts { (axis.chart(&chart.name, chart)) }
+            @for chart in device.charts.iter().chain(plain) { (axis.chart(&chart.name, chart)) }
             @for cell in telling.iter().take(MAX_STRIPS) { (axis.strip(cell)) }
+            @if telling.len() > MAX_STRIPS {
+                span {} span.quiet { "and " (telling.len() - MAX_STRIPS) " more that had work" } span {}
+            }
             @for (cell, chart) in of_cells.take(MAX_CELL_CHARTS) {
                 (axis.chart(&format!("{} {}", cell.name, chart.name), chart))
             }
+            (axis.marks(events, &device.name))
             span {} (axis.ticks()) span {}
         }
-        (more(telling.len().saturating_sub(MAX_STRIPS), "that had work"))
         ul.legend {
-            li { span.running {} "moved" }
-            li { span.busy {} "owed work, and nothing moved" }
-            @if axis.still_since_ns.is_some() { li { span.still {} "the standstill" } }
+            @if !telling.is_empty() {
+                li { span.running {} "moved" }
+                li { span.busy {} "owed work, and nothing moved" }
+            }
+            @if axis.standstill.is_some() { li { span.still {} "the standstill" } }
             li { "Blank: not sampled." }
         }
-        @if !device.registers.is_empty() {
+        @if !folded.is_empty() {
             details open[device.grids.iter().all(|grid| grid.is_list())] {
                 summary { "Registers" }
                 div.charts {
-                    @for chart in &device.registers { (axis.chart(&chart.name, chart)) }
+                    @for chart in folded { (axis.chart(&chart.name, chart)) }
                     span {} (axis.ticks()) span {}
                 }
             }
@@ -71,7 +79,7 @@ pub(super) fn sparkline(device: &DeviceView) -> Markup {
 
 struct Axis {
     period: Period,
-    still_since_ns: Option<u64>,
+    standstill: Option<Period>,
 }
 
 impl Axis {
@@ -83,8 +91,8 @@ impl Axis {
         html! {
             span.name { (text(name)) }
             svg.chart role="img" aria-label=(text(name)) viewBox={ "0 0 " (COLUMNS) " " (HEIGHT) } preserveAspectRatio="none" {
-                @if let Some(since) = self.still_since_ns {
-                    rect.still x=(format!("{:.1}%", self.percent(since))) width="100%" height="100%" {}
+                @if let Some([start, end]) = self.standstill.map(|it| [it.from_ns, it.to_ns].map(|at| self.percent(at))) {
+                    rect.still x=(format!("{start:.1}%")) width=(format!("{:.1}%", end - start)) height="100%" {}
                 }
                 path.area d=(outline(chart, self.period, COLUMNS)) {}
             }
@@ -126,9 +134,34 @@ impl Axis {
             @if !spans.is_empty() {
                 span.name { "phase" }
                 div.phases {
-                    @for (start, end, mark) in spans.iter().rev().take(MAX_PHASES).rev() {
+                    @for (start, end, mark) in spans.iter().rev().take(MAX_MARKS).rev() {
                         span style=(format!("left:{start:.1}%;width:{:.1}%", end - start)) title=(text(&mark.label)) {
                             (text(&mark.label))
+                        }
+                    }
+                }
+                span {}
+            }
+        }
+    }
+
+    /// Those that have room are named, the latest first.
+    fn marks(&self, events: &[Event], device: &str) -> Markup {
+        let is_own = |event: &&Event| event.device.as_deref() == Some(device) && event.at_ns >= self.period.from_ns;
+        let is_routine = |event: &&Event| {
+            [Mark::ATTACHED, Mark::DETACHED, Mark::CAPTURE, Mark::CAPTURE_END].contains(&event.mark.kind.as_str())
+        };
+        let shown = events.iter().rev().filter(is_own).filter(|event| !is_routine(event)).take(MAX_MARKS);
+        let mut shown: Vec<_> = shown.map(|event| (self.percent(event.at_ns), event)).collect();
+        shown.dedup_by(|earlier, later| later.0 - earlier.0 < 0.5);
+        let starts = shown.iter().skip(1).map(|&(percent, _)| percent).chain([0.0]);
+        html! {
+            @if !shown.is_empty() {
+                span {}
+                div.marks {
+                    @for (&(end, event), start) in shown.iter().zip(starts) {
+                        span style=(format!("left:{start:.1}%;width:{:.1}%", end - start)) title=(text(&figures::event(event))) {
+                            (text(&event.mark.kind))
                         }
                     }
                 }

@@ -8,10 +8,11 @@ use stallscope_model::detail::Detail;
 use stallscope_model::graph::Graph;
 
 use super::text;
-use crate::graph::write_svg;
+use crate::graph::write_narrow_svg;
 
 const MAX_NODES: usize = 150;
 const MAX_EDGES: usize = 600;
+const LISTINGS_OPEN: usize = 2;
 const MAX_REMARKS: usize = 16;
 const MAX_REGISTERS: usize = 40;
 
@@ -19,14 +20,13 @@ pub(super) fn graph(annotated: &Annotated) -> Markup {
     let graph = essence(&annotated.graph);
     let mut svg = Vec::new();
     html! {
-        @if !graph.edges.is_empty() && write_svg(&graph, &mut svg).is_ok() {
+        @if !graph.edges.is_empty() && write_narrow_svg(&graph, &mut svg).is_ok() {
             section #graph {
                 h2 { "Dependency graph" }
                 p.quiet {
-                    (graph.nodes.len()) " of the " (annotated.graph.nodes.len()) " linked instructions of "
-                    code { (text(&annotated.subject)) } ". An arrow runs to the one that waits."
+                    "The instructions of " code { (text(&annotated.subject)) } " that release one another. "
+                    "An arrow runs to the one that waits."
                 }
-                input #zoom type="checkbox"; label for="zoom" { " Full size" }
                 div.scroll.picture { (PreEscaped(String::from_utf8_lossy(&svg))) }
             }
         }
@@ -55,8 +55,9 @@ pub(super) fn listings(annotated: &Annotated) -> Markup {
         @if !annotated.listings.is_empty() {
             section #code {
                 h2 { "Code" }
+                p.quiet { "▶ marks where a unit was seen, and ✕ what another waits for it to do." }
                 @for (index, listing) in annotated.listings.iter().enumerate() {
-                    details open[index == 0 || listing.lines.iter().any(|line| line.is_unmet)] {
+                    details open[index < LISTINGS_OPEN] {
                         summary {
                             code { (text(&listing.unit)) }
                             @if listing.count > 1 { " and " (listing.count - 1) " more" }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use maud::{Markup, html};
 use stallscope_analysis::history::{Cell, CellState, DeviceView, Grid};
 
-use super::{cells, more, text};
+use super::{more, text};
 use crate::figures;
 
 const UNITS_IN_TITLE: usize = 5;
@@ -27,9 +27,6 @@ pub(super) fn device(device: &DeviceView, small: bool) -> Markup {
 }
 
 fn map(grid: &Grid, small: bool) -> Markup {
-    let at = |place: (usize, usize)| {
-        grid.cells.binary_search_by_key(&place, |cell| (cell.row, cell.column)).ok().map(|index| &grid.cells[index])
-    };
     html! {
         div.scroll { table.map {
             @if !small { tr { th {} @for column in &grid.columns { th { (text(column)) } } } }
@@ -37,7 +34,7 @@ fn map(grid: &Grid, small: bool) -> Markup {
                 tr {
                     @if !small { th { (text(heading)) } }
                     @for column in 0..grid.columns.len() {
-                        @match at((row, column)) {
+                        @match grid.at(row, column) {
                             Some(cell) if small => td class=(cell.state.name()) {},
                             Some(cell) => td class=(cell.state.name()) title=(title(cell)) {
                                 (cell.waves.map_or(figures::sign(cell.state).to_string(), |waves| waves.to_string()))
@@ -78,7 +75,7 @@ fn title(cell: &Cell) -> String {
 }
 
 pub(super) fn legend(devices: &[&DeviceView]) -> Markup {
-    let all = || devices.iter().flat_map(|device| cells(device));
+    let all = || devices.iter().flat_map(|device| device.cells());
     let states: BTreeSet<CellState> = all().map(|cell| cell.state).collect();
     html! {
         ul.legend {

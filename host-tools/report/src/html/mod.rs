@@ -11,7 +11,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use stallscope_analysis::history::{Annotated, Cell, CellState, DeviceView, History, View, wait_chain};
+use stallscope_analysis::history::{Annotated, CellState, DeviceView, History, View};
 
 use crate::{figures, printable};
 
@@ -76,9 +76,8 @@ fn read(recordings: &[&[u8]]) -> History {
 fn body(history: &History, gaps: &[String]) -> Markup {
     let View { explanation, devices } = &history.view();
     let annotated = Annotated::of(history.replay(), explanation);
-    let chain = wait_chain(history.replay(), explanation);
     let mut gravest: Vec<&DeviceView> = devices.iter().collect();
-    let holds_cause = |device: &DeviceView| cells(device).any(|cell| cell.state == CellState::Cause);
+    let holds_cause = |device: &DeviceView| device.cells().any(|cell| cell.state == CellState::Cause);
     gravest.sort_by_key(|device| (Reverse(device.state), !holds_cause(device)));
     let shown = &gravest[..gravest.len().min(MAX_DEVICES)];
     let (close, distant) = shown.split_at(shown.len().min(CLOSE_LOOKS));
@@ -94,7 +93,7 @@ fn body(history: &History, gaps: &[String]) -> Markup {
                         (grid::legend(shown))
                     }
                 }
-                @if let Some(chain) = &chain {
+                @if let Some(chain) = &annotated.chain {
                     section #chain { h2 { "Wait chain" } (verdict::chain(chain, explanation)) }
                 }
             }
@@ -121,10 +120,6 @@ fn body(history: &History, gaps: &[String]) -> Markup {
             }
         }
     }
-}
-
-fn cells<'a>(device: &'a DeviceView) -> impl Iterator<Item = &'a Cell<'a>> {
-    device.grids.iter().flat_map(|grid| &grid.cells)
 }
 
 fn device_table(devices: &[&DeviceView]) -> Markup {

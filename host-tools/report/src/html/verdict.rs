@@ -2,10 +2,12 @@
 
 use maud::{Markup, html};
 use stallscope_analysis::history::{DeviceView, Waiter};
+use stallscope_model::difference::LastGood;
 use stallscope_model::finding::Finding;
 use stallscope_model::system::{Explanation, Group};
 
 use super::{badge, more, text};
+use crate::explanation::{comparison, phase_names};
 use crate::figures;
 
 const MAX_FINDINGS: usize = 12;
@@ -27,16 +29,17 @@ pub(super) fn verdict(explanation: &Explanation, devices: &[&DeviceView], gaps: 
             p.quiet {
                 (text(&device.arch))
                 @if let Some(host) = &device.host { " on " (text(host)) }
-                @if let Some(seconds) = device.still_seconds { " · no progress for " (figures::duration(seconds)) }
-                @if let Some(since) = device.still_since_ns { ", since " (figures::moment(since)) " UTC" }
+                @if let Some(seconds) = device.standstill.and(device.still_seconds) { " · no progress for " (figures::duration(seconds)) }
+                @if let Some(still) = device.standstill { ", since " (figures::moment(still.from_ns)) " UTC" }
                 @if !explanation.findings.is_empty() { " · fingerprint " code { (explanation.fingerprint) } }
             }
         }
+        @if !explanation.phases.is_empty() { p { "Phase: " strong { (text(&phase_names(&explanation.phases))) } } }
         @for (index, finding) in explanation.findings.iter().take(MAX_FINDINGS).enumerate() {
             @if index == 0 {
-                div.finding { p.summary { (label(finding)) (text(&finding.summary)) } (facts(finding)) }
+                div.finding { p.summary { (label(finding)) (text(&finding.summary)) } (facts(finding, explanation.last_good.as_ref())) }
             } @else {
-                details { summary { (label(finding)) (text(&finding.summary)) } (facts(finding)) }
+                details { summary { (label(finding)) (text(&finding.summary)) } (facts(finding, None)) }
             }
         }
         (more(explanation.findings.len().saturating_sub(MAX_FINDINGS), "findings"))
@@ -51,7 +54,7 @@ fn label(finding: &Finding) -> Markup {
     html! { span.kind { (finding.kind.name()) " · " (finding.confidence.name()) } " " }
 }
 
-fn facts(finding: &Finding) -> Markup {
+fn facts(finding: &Finding, last_good: Option<&LastGood>) -> Markup {
     let named = [("unit", &finding.unit), ("resource", &finding.resource), ("suspect", &finding.suspect)];
     html! {
         dl {
@@ -74,6 +77,7 @@ fn facts(finding: &Finding) -> Markup {
                     (more(finding.evidence.len().saturating_sub(MAX_LINES), "lines"))
                 }
             }
+            @if let Some(good) = last_good { dt { "last good" } dd { (text(&comparison(good))) } }
             @if !finding.advice.is_empty() { dt { "next step" } dd { strong { (text(&finding.advice)) } } }
         }
     }
@@ -83,7 +87,7 @@ pub(super) fn chain(root: &Waiter, explanation: &Explanation) -> Markup {
     html! {
         @if let Some(finding) = explanation.findings.first() {
             ul.chain { (waiter(root, finding)) }
-            @if !root.waiters.is_empty() { p.quiet { "Each waits for the one that it hangs from." } }
+            @if !root.waiters.is_empty() { p.quiet { "Each waits for the one that its line leads up to." } }
         }
     }
 }
@@ -97,7 +101,7 @@ fn waiter(unit: &Waiter, finding: &Finding) -> Markup {
     html! {
         li {
             div class={ "link " (role) } {
-                span.role { (role) } code { (text(&unit.unit)) } div { (text(&unit.doing)) }
+                span.role { (if role == "cause" { "unit" } else { role }) } code { (text(&unit.unit)) } " " (text(&unit.doing))
             }
             @if !unit.waiters.is_empty() || unit.omitted > 0 {
                 ul {

@@ -8,8 +8,8 @@ use crate::tenstorrent::Card;
 pub(crate) struct Wait {
     pub unit: String,
     pub doing: String,
-    /// Those that could release it. Empty unless it is stuck.
-    pub awaited: Vec<String>,
+    /// Those that could release it, each with the PC at which it would. Empty unless it is stuck.
+    pub awaited: Vec<(String, Option<u32>)>,
 }
 
 pub(crate) fn waiters(cards: &[Card]) -> Vec<Wait> {
@@ -22,7 +22,7 @@ pub(crate) fn waiters(cards: &[Card]) -> Vec<Wait> {
         Wait {
             unit: scene.actors[index].core.id.clone(),
             doing: tell::doing(&chain, index),
-            awaited: releasers.map(|releaser| releaser.name.clone()).collect(),
+            awaited: releasers.map(|releaser| (releaser.name.clone(), releaser.site.map(|site| site.pc))).collect(),
         }
     };
     (0..scene.actors.len()).map(wait).collect()

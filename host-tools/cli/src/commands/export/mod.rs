@@ -4,10 +4,10 @@ mod pass;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use stallscope_analysis::history::History;
 use stallscope_analysis::integrity::Integrity;
-use stallscope_analysis::{Replay, explain, hexagon};
+use stallscope_analysis::{Replay, hexagon};
 use stallscope_protocol::control::{HISTORY_DIRECTORY, INCIDENT_DIRECTORY};
 use stallscope_protocol::reader::Contents;
 use stallscope_report::export::{
@@ -16,6 +16,7 @@ use stallscope_report::export::{
 use stallscope_report::html;
 
 use self::filters::Filters;
+pub(super) use self::filters::Time;
 use self::pass::Passes;
 use super::{Outcome, UsageError};
 use crate::io;
@@ -121,10 +122,17 @@ fn story_at(path: &Path, filters: &Filters) -> PathBuf {
     incident.unwrap_or_else(|| path.join(HISTORY_DIRECTORY))
 }
 
+/// A fault of the input comes back as it is, without the output's name before it.
 fn streamed(output: &Path, write: impl FnOnce(&mut dyn Write) -> Result<Integrity>) -> Result<Integrity> {
-    let mut integrity = Integrity::default();
-    io::write_output(output, |out| write(out).map(|read| integrity = read))?;
-    Ok(integrity)
+    let mut outcome = Ok(Integrity::default());
+    let written = io::write_output(output, |out| match write(out) {
+        Err(error) if error.chain().take(1).any(|cause| cause.is::<std::io::Error>()) => Err(error),
+        read => {
+            outcome = read;
+            outcome.as_ref().map(drop).map_err(|error| anyhow!("{error}"))
+        }
+    });
+    outcome.and_then(|integrity| written.map(|()| integrity))
 }
 
 struct Export<'a> {
@@ -180,7 +188,7 @@ impl Export<'_> {
             Ok(())
         })?;
         self.values = writer.values();
-        Ok(writer.finish(&explain(&replay).findings).map(|()| integrity)?)
+        Ok(writer.finish(&replay).map(|()| integrity)?)
     }
 
     fn html(&mut self, path: &Path, output: &Path) -> Result<Integrity> {
@@ -190,11 +198,8 @@ impl Export<'_> {
             Ok(())
         })?;
         let gaps = integrity.gaps();
-        if history.replay().timelines().is_empty() {
-            let why =
-                if self.filters.has_period() { vec!["there are none in that time".to_owned()] } else { Vec::new() };
-            bail!("{}: no device's records can be read: {}", path.display(), [why, gaps].concat().join("; "));
-        }
+        let when = if self.filters.has_period() { ", in that time" } else { "" };
+        recordings::check_devices_read(history.replay(), &gaps).with_context(|| format!("{}{when}", path.display()))?;
         let name = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy();
         let page = html::page(&history, &name, &gaps).into_string();
         io::write_output(output, |out| Ok(writeln!(out, "{page}")?))?;

@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Write};
 
 use stallscope_analysis::history::{Event, Patterns, clock, value_at};
-use stallscope_model::finding::Finding;
+use stallscope_analysis::{Replay, explain};
 use stallscope_protocol::description::{Description, HOST};
 use stallscope_protocol::frame::{Header, StreamId};
 use stallscope_protocol::phase::Phase;
@@ -33,7 +33,6 @@ pub struct PerfettoWriter<W> {
     counters: Names<Track>,
     /// The last phase of each job.
     phases: HashMap<Option<u64>, u64>,
-    incident_ns: Option<u64>,
     values: usize,
 }
 
@@ -54,15 +53,7 @@ impl<W: Write> PerfettoWriter<W> {
     /// Only `registers` get counter tracks. Launches are found from all of them.
     pub fn new(out: W, registers: Patterns) -> Self {
         let (devices, counters, phases) = Default::default();
-        Self {
-            trace: Trace::new(out),
-            filter: RegisterFilter::new(registers),
-            devices,
-            counters,
-            phases,
-            incident_ns: None,
-            values: 0,
-        }
+        Self { trace: Trace::new(out), filter: RegisterFilter::new(registers), devices, counters, phases, values: 0 }
     }
 
     pub fn write(&mut self, contents: &Contents) -> io::Result<()> {
@@ -80,7 +71,7 @@ impl<W: Write> PerfettoWriter<W> {
         if device.attachment != (header.stream, header.description_hash) {
             device.launches.close(&mut self.trace, device.latest_ns);
             let (attachment, launches) = ((header.stream, header.description_hash), Launches::of(description));
-            *device = Device { attachment, launches, latest_ns: device.latest_ns, ..Device::default() };
+            *device = Device { attachment, launches, ..Device::default() };
         }
         for sweep in &contents.sweeps {
             let at_ns = clock(header, sweep.start_ns);
@@ -104,10 +95,13 @@ impl<W: Write> PerfettoWriter<W> {
         self.values
     }
 
-    /// The findings go where the last incident began, or else at the end.
-    pub fn finish(mut self, findings: &[Finding]) -> io::Result<()> {
-        let at_ns = self.incident_ns.or(self.trace.end_ns).unwrap_or(0);
-        for finding in findings {
+    /// Ends the trace with the findings of a replay of the same frames, each at the last sweep of its device.
+    pub fn finish(mut self, replay: &Replay) -> io::Result<()> {
+        for finding in &explain(replay).findings {
+            let device = finding.unit.as_ref().and_then(|unit| unit.split('/').next());
+            let timeline =
+                replay.timelines().iter().find(|timeline| Some(timeline.description.name.as_str()) == device);
+            let at_ns = timeline.and_then(|it| it.wall_time(it.last_sweep_ns?)).or(self.trace.end_ns).unwrap_or(0);
             let named = [("unit", &finding.unit), ("resource", &finding.resource), ("suspect", &finding.suspect)];
             let mut facts: Vec<_> =
                 named.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect();
@@ -144,7 +138,6 @@ impl<W: Write> PerfettoWriter<W> {
         } else if mark.kind == Mark::INCIDENT {
             let track = self.host_track("incidents");
             self.trace.begin(track, at_ns, &figures::event(event), &[]);
-            self.incident_ns = Some(at_ns);
         } else if mark.kind == Mark::INCIDENT_COMPLETE {
             let track = self.host_track("incidents");
             self.trace.end(track, at_ns);
