@@ -9,3 +9,5 @@ mod recordings;
 #[path = "../e2e/rigs.rs"]
 mod rigs;
 mod tables;
+mod terminal;
+mod top;
