@@ -27,6 +27,9 @@ done
 # Plain files, so that the machine neither reads nor writes the real kernel's log.
 touch dev/kmsg dev/console
 ln -s /proc/self/fd dev/fd
+mkdir dev/pts
+mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
+ln -s pts/ptmx dev/ptmx
 mkdir rig old
 mount --bind "$scratch/shared" rig
 

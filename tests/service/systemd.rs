@@ -167,6 +167,28 @@ fn the_agent_is_ready_confined_reloaded_and_restarted_when_frozen() {
     machine.run(&format!("test ! -L /etc/systemd/system/multi-user.target.wants/{AGENT}.service"));
 }
 
+#[test]
+#[ignore = "needs root and a Debian to boot"]
+fn an_incident_travels_from_the_agents_unit_to_the_analyzers() {
+    let machine = Machine::boot();
+    assert_eq!(machine.attempt(&format!("systemctl is-active {ANALYZER}")).stdout, "inactive\n");
+    machine.run(&format!("systemctl enable --now {ANALYZER}; {} | grep '200 OK'", get(7450, "/healthz")));
+    machine.run("printf '\\1' >/dev/shm/fpga; truncate --size 4096 /dev/shm/fpga");
+    let uplink = "[uplink]\nurl = 'http://localhost:7450'\n[metrics]\nlisten = '127.0.0.1:7451'\n";
+    machine.write(CONFIG, &format!("stall_after = '1s'\n{uplink}{}", window_named("fpga0", "/dev/shm/fpga")));
+    machine.run(&format!("systemctl reload {AGENT}"));
+    machine.wait_until(&format!("{} | grep fingerprint", get(7450, "/api/incidents")));
+    machine.wait_until(&format!("{} | grep '^stallscope_uplink_sent_bytes_total [1-9]'", get(7451, "/metrics")));
+    assert!(machine.run("stallscope status").contains("uplink http://localhost:7450"));
+
+    let [pid, before] = ["MainPID", "WatchdogTimestampMonotonic"].map(|name| machine.property(ANALYZER, name));
+    machine.run(&format!("systemctl reload {ANALYZER}"));
+    wait_for("a sign of life", || (machine.property(ANALYZER, "WatchdogTimestampMonotonic") != before).then_some(()));
+    assert!(machine.property(ANALYZER, "MainPID") == pid && !machine.property(ANALYZER, "StatusText").is_empty());
+    machine.run(&format!("systemctl stop {ANALYZER}"));
+    assert_eq!(machine.property(ANALYZER, "Result"), "success");
+}
+
 /// A command that prints an answer from the machine's own loopback.
 fn get(port: u16, path: &str) -> String {
     format!(
