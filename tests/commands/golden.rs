@@ -146,7 +146,9 @@ fn commands_that_simulate() {
         &["sim short.toml --sysroot sysroot", "sim short.toml --sysroot sysroot --json", "sim helthy"],
     );
     assert_golden("sim", sim, &FILTERS);
-    assert_golden("demo", transcript(&scratch, &["demo --list", "demo hexagon-crash"]), &FILTERS);
+    // How much evidence there is depends on when the agent first looked.
+    let evidence = [(r"(?s)  evidence .*  next step", "  [evidence]\n  next step"), (r"(?s)\nnote: .*\n\[", "\n[")];
+    assert_golden("demo", transcript(&scratch, &["demo --list", "demo hexagon-crash"]), &evidence);
 }
 
 #[test]
