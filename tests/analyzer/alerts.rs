@@ -88,3 +88,18 @@ fn a_hang_gets_one_webhook_through_refusals_repeats_late_hosts_restarts_and_a_lo
         [host, "second", "third", "fourth"]
     );
 }
+
+#[test]
+fn the_webhook_waits_to_learn_that_a_host_of_the_pod_has_died_and_an_old_hang_has_none() {
+    let receiver = Receiver::start(0);
+    let config = format!("silent_after = '4s'\njoin_within = '60s'\n[webhook]\nurl = '{}'\nafter = '0s'", receiver.url);
+    let analyzer = Analyzer::start(&config);
+    analyzer.send_incident("spooled", &Planted::default().minutes_ago(48 * 60).file());
+    analyzer.wait_for_incidents(1);
+    analyzer.pulse("dead", "running", json!({"pod": "a"}));
+    analyzer.pulse("survivor", "standstill", json!({"pod": "a"}));
+    analyzer.send_incident("survivor", &Planted::default().file());
+    let alert = receiver.wait_for(1).remove(0);
+    assert_eq!((&alert["host"], &alert["action"]), (&"survivor".into(), &"drain-host".into()));
+    assert_eq!(analyzer.list("/api/cards").len(), 1);
+}

@@ -165,9 +165,7 @@ fn a_frame_larger_than_a_message_is_kept_once_and_nothing_is_acknowledged_withou
     let records = [Record::Code(Code { bytes, ..Code::default() })];
     let frame =
         FrameWriter::new(StreamId([9; 16])).unwrap().encode(Origin::HOST, Moment::default(), &records).unwrap().bytes;
-    for _ in 0..2 {
-        analyzer.send_part("node1", "history", &frame, &frame).json();
-    }
+    let [store, _] = [(); 2].map(|()| analyzer.send_part("node1", "history", &frame, &frame).json()["store"].clone());
     assert_eq!(cluster.stream("stallscope-history")["state"]["messages"], 4);
     let copy = || std::fs::read(recordings_in(&analyzer.dir().join("hosts/node1/history")).first()?).ok();
     assert!(wait_for("the frame", || copy().filter(|copy| copy.len() >= frame.len())) == frame);
@@ -175,4 +173,14 @@ fn a_frame_larger_than_a_message_is_kept_once_and_nothing_is_acknowledged_withou
     cluster.nodes.clear();
     let file = Planted::default().file();
     analyzer.send_part("node1", "incident", &file, &file).is_refusal(503, "NATS");
+
+    // A server that comes back empty gets its streams again, under another id, so that agents send everything again.
+    std::fs::remove_dir_all(cluster.scratch.path("n0")).unwrap();
+    cluster.nodes.push(cluster.launch(0));
+    wait_for("a new store", || {
+        let answer =
+            Some(analyzer.send_part("node1", "incident", &file, &file)).filter(|answer| answer.status == 200)?;
+        (answer.json()["store"] != store).then_some(())
+    });
+    analyzer.wait_for_incidents(1);
 }

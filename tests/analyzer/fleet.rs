@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use stallscope_protocol::record::Mark;
+use stallscope_test_support::wait_for;
 
 use crate::rig::{Analyzer, Planted, SECOND_NS, now_ns};
 
@@ -38,6 +39,9 @@ fn one_pods_incidents_are_one_hang_whatever_their_clocks_say() {
         (&culprit["id"], &true.into(), &"likely".into())
     );
     assert_eq!((&hang["missing"][0]["host"], &hang["clock_error_ms"]), (&"bystander".into(), &2.into()));
+    // The waiter's card answers only for the hang that it had alone.
+    let cards = analyzer.list("/api/cards");
+    assert!(cards.len() == 3 && cards.iter().all(|card| card["hangs"] == 1), "{cards:?}");
 }
 
 #[test]
@@ -93,7 +97,7 @@ fn only_a_host_that_was_busy_is_flagged_for_its_silence_and_a_pod_blames_it() {
 
 #[test]
 fn a_failure_follows_the_card_only_beside_cards_that_worked_and_the_code_across_cards() {
-    let analyzer = Analyzer::start("");
+    let analyzer = Analyzer::start("blame_after = '1s'");
     let planted = [
         // One card, moved from host to host, that keeps dropping off the bus.
         ("a", "BAD", "dma", &[Mark::LOST][..]),
@@ -114,10 +118,14 @@ fn a_failure_follows_the_card_only_beside_cards_that_worked_and_the_code_across_
     let follows = |route| analyzer.list(route).iter().map(|row| row["follows"]["what"].clone()).collect::<Vec<_>>();
     assert_eq!(follows("/api/groups"), ["unclear", "code", "unclear"]);
 
-    analyzer.wait_for_list("/api/hosts", |hosts| {
+    let worked = || analyzer.list("/api/hosts").iter().find_map(|host| host["busy_seconds"]["fpga0"].as_f64());
+    wait_for("another card to have worked", || {
         analyzer.pulse("d", "running", json!({}));
-        hosts.iter().any(|host| host["devices"][0]["busy_seconds"].as_f64() > Some(0.0))
+        worked().filter(|&seconds| seconds > 1.0)
     });
+    // An agent that starts again has found no device yet.
+    analyzer.pulse("d", "", json!({"devices": []}));
+    analyzer.pulse("d", "idle", json!({}));
     assert_eq!(follows("/api/groups"), ["card", "code", "unclear"]);
     let cards = analyzer.list("/api/cards");
     assert_eq!(cards.iter().map(|card| &card["id"]).collect::<Vec<_>>(), ["BAD", "C", "D", "E"]);

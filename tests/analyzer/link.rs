@@ -95,25 +95,20 @@ fn relay(mut agent: &TcpStream, mut analyzer: &TcpStream, state: &Mutex<State>) 
         let (head, body) = read_message(&mut requests, agent)?;
         let envelope: Value = serde_json::from_slice(body.split(|&byte| byte == b'\n').next().unwrap()).unwrap();
         let has_frames = !envelope["file"].is_null();
-        let pass = |stage| match state.lock().unwrap().trap.take_if(|trap| has_frames && trap.stage == stage) {
-            None => None,
-            Some(trap) => Some(move || {
+        let pass = |stage| {
+            let trap = state.lock().unwrap().trap.take_if(|trap| has_frames && trap.stage == stage);
+            trap.map_or(Ok(()), |trap| {
                 let _ = (trap.sprung.send(()), trap.released.recv());
-            }),
+                Err(io::Error::from(io::ErrorKind::ConnectionAborted))
+            })
         };
         let (first, second) = body.split_at(body.len() / 2);
         for (bytes, stage) in [(&[head.as_bytes(), first].concat()[..], Stage::Sending), (second, Stage::Storing)] {
             analyzer.write_all(bytes)?;
-            if let Some(hold) = pass(stage) {
-                hold();
-                return Ok(());
-            }
+            pass(stage)?;
         }
         let (head, body) = read_message(answers.by_ref(), analyzer)?;
-        if let Some(hold) = pass(Stage::Answering) {
-            hold();
-            return Ok(());
-        }
+        pass(Stage::Answering)?;
         if has_frames && head.starts_with("HTTP/1.1 200") {
             state.lock().unwrap().delivered.push(envelope);
         }

@@ -26,8 +26,9 @@ fn encoded(text: &str) -> String {
 
 fn hostile_fleet() -> Analyzer {
     let analyzer = Analyzer::start("");
-    for name in HOSTILE {
-        let file = Planted { device: name, queue: name, serial: Some(name), ..Planted::default() }.file();
+    for (minutes, name) in (0..).zip(HOSTILE) {
+        let file =
+            Planted { device: name, queue: name, serial: Some(name), ..Planted::default() }.minutes_ago(minutes).file();
         analyzer.pulse(
             name,
             "",
@@ -151,6 +152,6 @@ fn a_browser_with_the_token_sees_the_fleet_the_groups_a_report_and_a_history() {
         );
         assert!(name != "device" || page.count("svg") > 0);
     }
-    let without = Browser::default().load(&analyzer.url);
-    assert!(!without.dom.contains("node1"), "{}", without.dom);
+    let without = Browser::default().try_load(&analyzer.url, &[]).map(|page| page.dom);
+    assert!(without.as_ref().is_err_and(|log| log.contains("ERR_INVALID_AUTH_CREDENTIALS")), "{without:?}");
 }

@@ -69,7 +69,8 @@ fn a_backlog_goes_incidents_first_resumes_where_it_was_acknowledged_and_goes_aga
     analyzer.kill();
     analyzer.start_again();
     let (sent, mut agent) = (link.delivered().len(), scratch.start_agent(&uplink(&[&link.url])));
-    wait_for("two pulses", || (analyzer.metric("requests_total") >= 1).then_some(()));
+    wait_for("a pulse", || (analyzer.metric("requests_total") >= 1).then_some(()));
+    // Whatever it thought was unsent would go as it stops.
     assert!(agent.terminate().success());
     assert_eq!(link.delivered().len(), sent);
 
@@ -105,6 +106,22 @@ fn status_says_why_nothing_is_sent_and_a_mended_token_needs_no_restart() {
     scratch.write("token", "barley");
     says("the token is wrong");
     scratch.write("token", "\u{feff}sesame\r\n");
+    wait_for_copy(&scratch.dir(), &analyzer, "node1");
+}
+
+#[test]
+fn a_file_that_the_analyzer_cannot_take_holds_up_no_other_and_goes_once_it_can() {
+    let (scratch, analyzer) = (Scratch::new(), Analyzer::start(""));
+    let (incident, copy) = (Planted::default().file(), analyzer.dir().join("hosts/node1"));
+    analyzer.send_incident("node1", &incident);
+    let blocked = recordings_in(&copy.join("incidents")).remove(0);
+    std::fs::remove_file(&blocked).and_then(|()| std::fs::create_dir(&blocked)).unwrap();
+    scratch.write("agent/incidents/000001-planted.stall", incident);
+    scratch.write("agent/history/00000001.stall", Planted::default().file());
+    let _agent = scratch.start_agent(&uplink(&[&analyzer.url]));
+    wait_for("the history", || recordings_in(&copy.join("history")).pop());
+    scratch.wait_for_status("the cause", |status| status["uplink"]["error"].to_string().contains("Is a directory"));
+    std::fs::remove_dir(blocked).unwrap();
     wait_for_copy(&scratch.dir(), &analyzer, "node1");
 }
 

@@ -49,7 +49,14 @@ impl Browser {
         page
     }
 
+    /// A page that refreshes itself may do so while it is being read, which Chromium takes for a failure.
     fn run(self, url: &str, more: &[String]) -> Page {
+        let loaded = self.try_load(url, more).or_else(|_| self.try_load(url, more));
+        loaded.unwrap_or_else(|log| panic!("Chromium could not load {url}:\n{log}"))
+    }
+
+    /// The error is Chromium's log.
+    pub fn try_load(self, url: &str, more: &[String]) -> Result<Page, String> {
         let host = url.split('/').nth(2).and_then(|authority| authority.rsplit('@').next()).unwrap_or_default();
         assert!(url.starts_with("file:") || host.starts_with("127.0.0.1:"), "{url} is not on this machine");
         let profile = tempfile::tempdir().unwrap();
@@ -69,8 +76,10 @@ impl Browser {
             .output()
             .expect("this test needs Chromium");
         let (dom, log) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-        assert!(output.status.success() && dom.contains("<body"), "Chromium could not load {url}:\n{log}");
+        if !output.status.success() || !dom.contains("<body") {
+            return Err(log.into_owned());
+        }
         let console = log.lines().filter(|line| line.contains(":CONSOLE")).map(str::to_owned).collect();
-        Page { dom: dom.into_owned(), console }
+        Ok(Page { dom: dom.into_owned(), console })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stallscope_protocol::uplink::{Acknowledgement, Batch, CONTENT_TYPE, INGEST_ROUTE, Refusal, parse_token};
-use ureq::http::{StatusCode, Uri};
+use ureq::http::Uri;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::UplinkConfig;
@@ -19,7 +19,7 @@ const BUFFER_BYTES: usize = 16 << 10;
 
 pub struct Failure {
     pub message: String,
-    /// The analyzer works, and objects to this request alone.
+    /// The analyzer answered, and it may be this request alone that it cannot take.
     pub is_about_request: bool,
 }
 
@@ -55,10 +55,8 @@ impl Client {
     pub fn send(&mut self, batch: &Batch) -> Result<Acknowledgement, Failure> {
         self.exchange(batch).map_err(|failure| {
             let message = format!("{}: {}", self.url(), failure.message);
-            if !failure.is_about_request {
-                self.http = None;
-                self.urls.rotate_left(1);
-            }
+            self.http = None;
+            self.urls.rotate_left(1);
             Failure { message, ..failure }
         })
     }
@@ -85,7 +83,7 @@ impl Client {
         let refusal = answer.ok().and_then(|answer| serde_json::from_slice::<Refusal>(&answer).ok());
         Err(Failure {
             message: refusal.map_or(status.to_string(), |refusal| format!("{status}: {}", refusal.error)),
-            is_about_request: matches!(status, StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY),
+            is_about_request: matches!(status.as_u16(), 400 | 408 | 413 | 422 | 500),
         })
     }
 

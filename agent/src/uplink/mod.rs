@@ -121,7 +121,7 @@ impl Courier {
 
     /// False when the analyzer should be left alone for a while.
     fn deliver(&mut self, parcel: Option<Parcel>, leaving: bool) -> bool {
-        // The first request carries no frames, so that the error of the clocks is known before any incident is.
+        // Frames wait until a pulse alone has got through, so that the error of the clocks is known before any incident is.
         let parcel = parcel.filter(|_| self.round_trip.is_some());
         let (file, frames) = parcel.as_ref().map(|parcel| (parcel.file, &parcel.chunk.frames[..])).unzip();
         let envelope =
@@ -134,11 +134,12 @@ impl Courier {
                 self.spool.acknowledge(parcel.as_ref(), &answer.store);
                 self.report(batch.frames.len(), None);
             }
-            (Err(failure), Some(parcel)) if failure.is_about_request => {
-                self.spool.set_aside(parcel, failure.message);
-                self.report(0, None);
-            }
-            (Err(failure), _) => {
+            (Err(failure), parcel) => {
+                if let Some(parcel) = parcel.as_ref().filter(|_| failure.is_about_request) {
+                    self.spool.set_aside(parcel, &failure.message);
+                }
+                // So the next request is a pulse alone, which no frame can keep from being heard.
+                self.round_trip = None;
                 self.report(0, Some(failure.message));
                 return false;
             }

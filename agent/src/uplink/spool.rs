@@ -15,7 +15,7 @@ use super::chunk::{self, Chunk, Position};
 
 const LEDGER_NAME: &str = "uplink.json";
 /// A file that cannot be read, or that the analyzer refuses, must not hold up the others.
-const SET_ASIDE_FOR: Duration = Duration::from_secs(60);
+const SET_ASIDE_FOR: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 
 pub const DIRECTORIES: [(FileKind, &str); 2] =
     [(FileKind::Incident, INCIDENT_DIRECTORY), (FileKind::History, HISTORY_DIRECTORY)];
@@ -34,10 +34,21 @@ struct Entry {
     acknowledged: Position,
     /// Up to here there is nothing to send. It is past the acknowledged position when the file ends in half a frame.
     examined: u64,
-    set_aside: Option<(Instant, String)>,
+    set_aside: Option<SetAside>,
+}
+
+struct SetAside {
+    since: Instant,
+    time: Duration,
+    why: String,
 }
 
 impl Entry {
+    fn set_aside(&mut self, why: String) {
+        let time = self.set_aside.as_ref().map_or(SET_ASIDE_FOR.0, |last| (last.time * 2).min(SET_ASIDE_FOR.1));
+        self.set_aside = Some(SetAside { since: Instant::now(), time, why });
+    }
+
     fn pending_bytes(&self) -> u64 {
         self.length.saturating_sub(self.examined)
     }
@@ -119,7 +130,7 @@ impl Spool {
     pub fn trouble(&self) -> Option<String> {
         self.entries
             .values()
-            .find_map(|entry| Some(format!("{}: {}", entry.path.display(), entry.set_aside.as_ref()?.1)))
+            .find_map(|entry| Some(format!("{}: {}", entry.path.display(), entry.set_aside.as_ref()?.why)))
     }
 
     /// Incidents, oldest first. Then the newest history, which matters most if the host dies, then the rest of it,
@@ -128,7 +139,7 @@ impl Spool {
         let newest = self.entries.keys().next_back();
         let is_ready = |entry: &Entry| {
             entry.examined != entry.length
-                && entry.set_aside.as_ref().is_none_or(|(at, _)| at.elapsed() > SET_ASIDE_FOR)
+                && entry.set_aside.as_ref().is_none_or(|aside| aside.since.elapsed() > aside.time)
         };
         let ready = self.entries.iter().filter(|(_, entry)| is_ready(entry)).map(|(key, _)| key);
         ready.min_by_key(|&key| (key.0, key.0 == FileKind::History && Some(key) != newest)).cloned()
@@ -140,7 +151,7 @@ impl Spool {
             match self.read(&key) {
                 Ok(parcel) if parcel.chunk.frames.is_empty() => self.advance(&parcel),
                 Ok(parcel) => return Some(parcel),
-                Err(error) => self.entries.get_mut(&key)?.set_aside = Some((Instant::now(), error.to_string())),
+                Err(error) => self.entries.get_mut(&key)?.set_aside(error.to_string()),
             }
         }
     }
@@ -159,9 +170,9 @@ impl Spool {
         }
     }
 
-    pub fn set_aside(&mut self, parcel: &Parcel, why: String) {
+    pub fn set_aside(&mut self, parcel: &Parcel, why: &str) {
         if let Some(entry) = self.entries.get_mut(&parcel.key) {
-            entry.set_aside = Some((Instant::now(), why));
+            entry.set_aside(why.to_owned());
         }
     }
 

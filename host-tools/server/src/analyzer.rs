@@ -58,6 +58,7 @@ impl Analyzer {
             counters: Counters::default(),
             bus,
             stop: Stop::default(),
+            room_made: Mutex::default(),
         });
         examiner::catch_up(&core).map_err(ServerError::in_file(&options.dir))?;
 

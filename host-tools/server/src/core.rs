@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use stallscope_protocol::frame::{self, NO_DEVICE};
 use stallscope_protocol::uplink::{FileId, FileKind, Pulse};
@@ -31,6 +31,8 @@ pub struct Core {
     /// Present when the store is shared with other analyzers.
     pub bus: Option<Bus>,
     pub stop: Stop,
+    /// When history last made way on a full disk.
+    pub room_made: Mutex<Option<Instant>>,
 }
 
 impl Core {

@@ -174,8 +174,8 @@ fn record(core: &Core, mut incident: Incident, is_old_news: bool) -> rusqlite::R
     let Incident { id, host, verdict, .. } = &incident;
     let (webhook, least) =
         (&settings.config.webhook, if verdict.complete { Duration::ZERO } else { CAPTURE_ENDS_WITHIN });
-    let alert_due =
-        (verdict.is_failure() && webhook.url.is_some()).then(|| incident.explained.plus(webhook.after.max(least)));
+    let is_news = webhook.url.is_some() && incident.explained.since(incident.began) < webhook.within;
+    let alert_due = (verdict.is_failure() && is_news).then(|| incident.explained.plus(webhook.after.max(least)));
     if earlier.is_none_or(|earlier| earlier.verdict.state != verdict.state) && !is_old_news {
         log::info!(
             stallscope_incident = id.as_str(), stallscope_host = host.as_str(),

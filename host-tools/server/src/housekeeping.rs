@@ -10,6 +10,7 @@ use crate::time::Time;
 
 const ROUND: Duration = Duration::from_millis(250);
 const SAVE_PERIOD: Duration = Duration::from_secs(5);
+const MAKE_ROOM_PERIOD: Duration = Duration::from_secs(30);
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
 /// Retention also runs when this share of the smaller budget has been written, which bounds the overshoot.
 const SWEEP_SHARE: u64 = 16;
@@ -53,6 +54,12 @@ pub fn work(core: &Core) {
 
 /// On a full disk, what is arriving is worth more than the oldest history.
 pub fn make_room(core: &Core) {
+    // A whole fleet is refused at once, and one round of removals serves it.
+    let Ok(mut last) = core.room_made.try_lock() else { return };
+    if last.is_some_and(|last| last.elapsed() < MAKE_ROOM_PERIOD) {
+        return;
+    }
+    *last = Some(Instant::now());
     let held = retention::bytes_of(&core.archive.list(FileKind::History));
     let _ = sweep(core, Some(held - held.div_ceil(8)));
 }

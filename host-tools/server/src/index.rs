@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::ServerError;
 use crate::core::locked;
-use crate::fleet::hosts::{Clock, Host};
+use crate::fleet::clock::Clock;
+use crate::fleet::hosts::Host;
 use crate::time::Time;
 use crate::verdict::Verdict;
 

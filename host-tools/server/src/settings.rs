@@ -41,6 +41,8 @@ pub struct Config {
     pub silent_after: Duration,
     #[serde(deserialize_with = "duration")]
     pub join_within: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub blame_after: Duration,
     pub retention: Retention,
     pub limits: Limits,
     pub webhook: Webhook,
@@ -81,6 +83,9 @@ pub struct Webhook {
     /// How long a hang waits for its other hosts, and to prove that it is not just slow.
     #[serde(deserialize_with = "duration")]
     pub after: Duration,
+    /// A hang that began longer ago than this is history when it arrives.
+    #[serde(deserialize_with = "duration")]
+    pub within: Duration,
     /// Where people reach this analyzer.
     pub link: Option<String>,
 }
@@ -106,6 +111,7 @@ impl Default for Config {
             tls_key: None,
             silent_after: Duration::from_secs(30),
             join_within: Duration::from_secs(10),
+            blame_after: Duration::from_secs(3600),
             retention: Retention::default(),
             limits: Limits::default(),
             webhook: Webhook::default(),
@@ -128,7 +134,7 @@ impl Default for Limits {
 
 impl Default for Webhook {
     fn default() -> Self {
-        Self { url: None, after: Duration::from_secs(5), link: None }
+        Self { url: None, after: Duration::from_secs(5), within: DAY, link: None }
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
-use crate::core::Core;
+use crate::core::{Core, locked};
 use crate::fleet::groups::counted;
 use crate::fleet::hangs::Hang;
 use crate::settings::Webhook;
@@ -35,7 +35,9 @@ struct Alert<'a> {
 pub fn work(core: &Core) {
     // By hang, since a receiver may refuse one and take the next.
     let mut failures: HashMap<String, (Instant, Duration)> = HashMap::new();
+    let mut untold = Vec::new();
     while core.stop.sleep(ROUND) {
+        tell_the_others(core, &mut untold);
         let due = core.index.alerts_due(Time::now()).unwrap_or_default();
         failures.retain(|hang, _| due.contains(hang));
         for hang in due {
@@ -43,34 +45,58 @@ pub fn work(core: &Core) {
             if failure.is_some_and(|(at, back_off)| at.elapsed() < back_off) || !core.stop.sleep(Duration::ZERO) {
                 continue;
             }
-            if let Err(error) = alert(core, &hang) {
-                let back_off = failure.map_or(FIRST_BACK_OFF, |failure| (failure.1 * 2).min(LONGEST_BACK_OFF));
-                log::warn!("the webhook for hang {hang} failed, and is tried again in {back_off:?}: {error}");
-                core.counters.failed_alerts.add(1);
-                failures.insert(hang, (Instant::now(), back_off));
+            match alert(core, &hang) {
+                Ok(alerted) => untold.extend(alerted),
+                Err(error) => {
+                    let back_off = failure.map_or(FIRST_BACK_OFF, |failure| (failure.1 * 2).min(LONGEST_BACK_OFF));
+                    log::warn!("the webhook for hang {hang} failed, and is tried again in {back_off:?}: {error}");
+                    core.counters.failed_alerts.add(1);
+                    failures.insert(hang, (Instant::now(), back_off));
+                }
             }
+            tell_the_others(core, &mut untold);
         }
     }
 }
 
-fn alert(core: &Core, id: &str) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-    let (settings, Some(hang)) = (core.settings(), core.hang(id)?) else { return Ok(()) };
+/// What NATS does not take now stays for the next round.
+fn tell_the_others(core: &Core, alerted: &mut Vec<String>) {
+    while alerted.last().is_some_and(|incident| core.bus.as_ref().is_none_or(|bus| bus.set_alerted(incident).is_ok())) {
+        alerted.pop();
+    }
+}
+
+/// Gives the incidents that have now had their alert.
+fn alert(core: &Core, id: &str) -> Result<Vec<String>, Box<dyn std::error::Error + Send + Sync>> {
+    let (settings, Some(hang)) = (core.settings(), core.hang(id)?) else { return Ok(Vec::new()) };
     let webhook = &settings.config.webhook;
-    let members: Vec<&str> = hang.incidents.iter().map(|incident| incident.id.as_str()).collect();
-    if let Some(url) = webhook.url.as_ref().filter(|_| core.index.is_alerted(id).is_ok_and(|alerted| !alerted)) {
+    let members: Vec<String> = hang.incidents.iter().map(|incident| incident.id.clone()).collect();
+    let is_alerted = core.index.is_alerted(id)?;
+    if let Some(url) = webhook.url.as_ref().filter(|_| !is_alerted) {
+        if may_blame_a_survivor(core, &hang, settings.config.silent_after) {
+            return Ok(Vec::new());
+        }
         // In this order: whoever held the lease before has said by now what it sent.
         let is_sender = core.bus.as_ref().is_none_or(|bus| bus.take_lease());
         if !core.bus.as_ref().map_or(Ok(false), |bus| bus.is_any_alerted(&members))? {
             if !is_sender {
-                return Ok(());
+                return Ok(Vec::new());
             }
-            post(url, &hang.cause, &serde_json::to_vec(&describe(&hang, webhook))?)?;
+            post(url, &hang.id, &serde_json::to_vec(&describe(&hang, webhook))?)?;
             core.counters.alerts.add(1);
         }
     }
     core.index.set_alerted(id)?;
     core.index.sync()?;
-    core.bus.as_ref().map_or(Ok(()), |bus| bus.set_alerted(&members))
+    Ok(members)
+}
+
+/// A host of the pod that has died takes longer to be found silent than its peers take to report their wait for it.
+fn may_blame_a_survivor(core: &Core, hang: &Hang, silent_after: Duration) -> bool {
+    let known = hang.incidents.iter().map(|incident| incident.explained).min().unwrap_or_default();
+    let roster = locked(&core.roster);
+    Time::now().since(known) < silent_after * 2
+        && hang.missing.iter().any(|missing| roster.is_in_doubt(&missing.host, known))
 }
 
 fn describe<'a>(hang: &'a Hang, webhook: &Webhook) -> Alert<'a> {

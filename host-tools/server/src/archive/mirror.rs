@@ -5,9 +5,15 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use stallscope_protocol::frame::{self, Fault, Header, StreamId};
 use stallscope_protocol::uplink::frame_bytes;
+
+use crate::core::locked;
+
+/// Files above this are read one at a time, since each is held whole.
+const LARGE_BYTES: u64 = 8 << 20;
 
 pub struct Mirror {
     pub path: PathBuf,
@@ -29,6 +35,8 @@ impl Mirror {
     pub fn open(path: PathBuf) -> io::Result<Self> {
         let mut file =
             OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o640).open(&path)?;
+        static LARGE_FILES: Mutex<()> = Mutex::new(());
+        let _turn = (file.metadata()?.len() > LARGE_BYTES).then(|| locked(&LARGE_FILES));
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         let mut mirror = Self { path, length: bytes.len() as u64, held: HashMap::new() };

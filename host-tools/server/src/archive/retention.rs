@@ -23,7 +23,8 @@ pub fn surplus_history(files: Vec<StoredFile>, size: u64, age: Duration, now: Ti
     surplus
 }
 
-/// Repeats go before the first of any fingerprint, so that a storm of one hang does not push out the others.
+/// Repeats go before the first of any fingerprint, so that a storm of one hang does not push out the others. Firsts
+/// are spared up to three quarters of the size, so that a new repeat always has room.
 pub fn surplus_incidents(
     files: Vec<StoredFile>,
     (size, age): (u64, Duration),
@@ -32,10 +33,15 @@ pub fn surplus_incidents(
 ) -> Vec<StoredFile> {
     let (mut surplus, kept, mut total) = by_age(files, age, now);
     if total > size {
-        let mut seen = HashSet::new();
-        let (firsts, repeats): (Vec<_>, Vec<_>) =
-            kept.into_iter().partition(|file| fingerprint(file).is_none_or(|fingerprint| seen.insert(fingerprint)));
-        for file in repeats.into_iter().chain(firsts) {
+        let (mut seen, mut room) = (HashSet::new(), size / 4 * 3);
+        let mut is_first = |file: &StoredFile| fingerprint(file).is_none_or(|fingerprint| seen.insert(fingerprint));
+        let mut files: Vec<_> = kept.into_iter().map(|file| (is_first(&file), file)).collect();
+        for (is_spared, file) in files.iter_mut().rev().filter(|(is_first, _)| *is_first) {
+            *is_spared = file.bytes <= room;
+            room = room.saturating_sub(file.bytes);
+        }
+        files.sort_by_key(|&(is_spared, _)| is_spared);
+        for (_, file) in files {
             if total > size {
                 total -= file.bytes;
                 surplus.push(file);
@@ -89,6 +95,6 @@ mod tests {
     fn a_storm_does_not_push_out_a_first_occurrence() {
         let surplus = |size| names(surplus_incidents(files("rssss"), (size, HOUR), Time(0), |f| Some(f.host.clone())));
         assert_eq!(surplus(30), ["s2", "s3"]);
-        assert_eq!(surplus(10), ["s2", "s3", "s4", "r0"]);
+        assert_eq!(surplus(20), ["r0", "s2", "s3"]);
     }
 }

@@ -4,6 +4,7 @@
 //! never with certainty.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::Serialize;
 use stallscope_model::finding::{Confidence, Kind};
@@ -65,23 +66,34 @@ pub struct Tally<'a> {
     by_fingerprint: BTreeMap<&'a str, Vec<&'a Incident>>,
     by_card: BTreeMap<&'a str, Vec<(&'a Incident, &'a Card)>>,
     roster: &'a Roster,
+    /// How long other cards must have worked before one is blamed.
+    least_work: Duration,
     /// By architecture: how many devices have been seen running, and for how long in all.
     busy: BTreeMap<&'a str, (usize, f64)>,
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(incidents: &'a [Incident], roster: &'a Roster) -> Self {
-        let mut tally =
-            Self { by_fingerprint: BTreeMap::new(), by_card: BTreeMap::new(), roster, busy: BTreeMap::new() };
+    pub fn new(incidents: &'a [Incident], roster: &'a Roster, least_work: Duration) -> Self {
+        let mut tally = Self {
+            by_fingerprint: BTreeMap::new(),
+            by_card: BTreeMap::new(),
+            roster,
+            least_work,
+            busy: BTreeMap::new(),
+        };
         for incident in incidents.iter().filter(|incident| incident.verdict.is_failure()) {
             tally.by_fingerprint.entry(&incident.verdict.fingerprint).or_default().push(incident);
             for card in &incident.verdict.cards {
                 tally.by_card.entry(&card.id).or_default().push((incident, card));
             }
         }
-        for device in roster.hosts().flat_map(|host| &host.devices).filter(|device| device.busy_seconds > 0.0) {
-            let (count, seconds) = tally.busy.entry(&device.pulse.arch).or_default();
-            (*count, *seconds) = (*count + 1, *seconds + device.busy_seconds);
+        for host in roster.hosts() {
+            for (device, busy) in
+                host.devices.iter().filter_map(|device| Some((device, host.busy_seconds.get(&device.pulse.name)?)))
+            {
+                let (count, seconds) = tally.busy.entry(&device.pulse.arch).or_default();
+                (*count, *seconds) = (*count + 1, *seconds + busy);
+            }
         }
         tally
     }
@@ -161,15 +173,22 @@ impl<'a> Tally<'a> {
                 let why = if hangs < ENOUGH_HANGS {
                     "which says too little"
                 } else {
-                    "and no other card of its kind has worked as long"
+                    "and other cards of its kind have not worked long enough to compare"
                 };
                 blamed.unwrap_or_else(|| follows("unclear", None, format!("{counts}, {why}.")))
             }
-            None if cards.is_empty() || is_lost(incidents[0]) => {
+            None if cards.is_empty() => follows(
+                "unclear",
+                None,
+                format!("{}, in which these hosts may only have waited for another.", counted(hangs, "hang")),
+            ),
+            None if is_lost(incidents[0]) => {
                 follows("unclear", None, format!("{counts}. Compare their power, cooling and firmware."))
             }
+            None if hangs < 2 => follows("unclear", None, format!("{counts}, which says too little.")),
             None => {
-                let confidence = if cards.len() >= ENOUGH_HANGS { Confidence::Likely } else { Confidence::Possible };
+                let confidence =
+                    if cards.len().min(hangs) >= ENOUGH_HANGS { Confidence::Likely } else { Confidence::Possible };
                 follows("code", Some(confidence), format!("{counts}, and no one card stands out."))
             }
         }
@@ -177,7 +196,10 @@ impl<'a> Tally<'a> {
 
     /// Those that no one card accounts for.
     fn shared_fingerprints(&self) -> BTreeSet<&'a str> {
-        let shared = self.by_fingerprint.iter().filter(|(_, incidents)| dominant(&hangs_by_card(incidents)).is_none());
+        let is_shared = |incidents: &[&Incident]| {
+            count_hangs(incidents.iter().copied()) > 1 && dominant(&hangs_by_card(incidents)).is_none()
+        };
+        let shared = self.by_fingerprint.iter().filter(|(_, incidents)| is_shared(incidents));
         shared.map(|(&fingerprint, _)| fingerprint).collect()
     }
 
@@ -193,12 +215,11 @@ impl<'a> Tally<'a> {
         let hangs = count_hangs(own.iter().copied());
         let ways = own.iter().map(|incident| &incident.verdict.fingerprint).collect::<BTreeSet<_>>().len();
         let (newest, card) = failures[0];
-        let devices = self.roster.host(&newest.host).into_iter().flat_map(|host| &host.devices);
-        let seconds: f64 =
-            devices.filter(|device| device.pulse.name == card.device).map(|device| device.busy_seconds).sum();
+        let seconds =
+            self.roster.host(&newest.host).and_then(|host| host.busy_seconds.get(&card.device)).copied().unwrap_or(0.0);
         let (all, all_seconds) = self.busy.get(card.arch.as_str()).copied().unwrap_or_default();
         let (peers, peer_seconds) = (all.saturating_sub(usize::from(seconds > 0.0)), all_seconds - seconds);
-        if hangs < ENOUGH_HANGS || peers == 0 || peer_seconds < seconds {
+        if hangs < ENOUGH_HANGS || peers == 0 || peer_seconds < seconds.max(self.least_work.as_secs_f64()) {
             return None;
         }
         // One kind of hang on one card may be the only job that runs there.

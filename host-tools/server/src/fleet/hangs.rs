@@ -1,5 +1,6 @@
 //! Which incidents are one hang, and what to do about it.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -9,6 +10,8 @@ use stallscope_model::system::State;
 use super::hosts::{HostState, Roster};
 use crate::index::Incident;
 use crate::time::Time;
+
+const DRAIN_HOST: &str = "drain-host";
 
 /// The hang that `incident` belongs to, among the incidents that began near it. It must be near the one that founded
 /// the hang, so that a steady trickle of failures does not grow into one.
@@ -31,6 +34,21 @@ fn are_kin(a: &Incident, b: &Incident) -> bool {
             (Some(a), Some(b)) => a == b,
             _ => ours.fingerprint == theirs.fingerprint || !ours.workload.is_disjoint(&theirs.workload),
         }
+}
+
+/// Takes the cards out of each incident whose host may only have waited for another, so that none is counted against.
+pub fn excuse_waiters(incidents: &mut [Incident], roster: &Roster, within: Duration) {
+    let mut members: HashMap<String, Vec<Incident>> = HashMap::new();
+    // Oldest first, as a hang lists them.
+    incidents
+        .iter()
+        .rev()
+        .for_each(|incident| members.entry(incident.hang.clone()).or_default().push(incident.clone()));
+    let culprit = |(id, members)| Some((id, Hang::of(members, roster, within)?.culprit()?.to_owned()));
+    let culprits: HashMap<String, String> = members.into_iter().filter_map(culprit).collect();
+    for incident in incidents.iter_mut().filter(|incident| culprits.get(&incident.hang) != Some(&incident.host)) {
+        incident.verdict.cards.clear();
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -102,6 +120,14 @@ impl Hang {
     pub fn cause(&self) -> &Incident {
         self.incidents.iter().find(|incident| incident.id == self.cause).unwrap_or(&self.incidents[0])
     }
+
+    /// The host at fault, if that can be told. In a pod, it may be one that sent nothing.
+    pub fn culprit(&self) -> Option<&str> {
+        let cause = self.cause();
+        let is_worse = |other: &Incident| other.host == cause.host || rank(cause).0 < rank(other).0;
+        let stands_out = self.stopped_first || self.incidents.iter().all(is_worse);
+        (stands_out && self.action != DRAIN_HOST).then_some(&cause.host)
+    }
 }
 
 /// A card that died or a program that crashed explains the waits of others; among waits, the earliest does.
@@ -117,7 +143,7 @@ fn advise(cause: &Incident, died: Option<&Missing>) -> (&'static str, String) {
     match died {
         _ if !verdict.is_failure() => ("none", "Nothing failed, or the device moved again.".to_owned()),
         Some(died) => (
-            "drain-host",
+            DRAIN_HOST,
             format!("{} fell silent at that moment, and the others may only be waiting for it. Drain it.", died.host),
         ),
         None if is(&[Kind::DeviceLost]) => {

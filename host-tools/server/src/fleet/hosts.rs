@@ -5,21 +5,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use stallscope_protocol::control::DeviceState;
-use stallscope_protocol::uplink::{DevicePulse, Pulse};
+use stallscope_protocol::uplink::{DevicePulse, MAX_DEVICES, Pulse};
 
+use super::clock::Clock;
 use crate::time::Time;
 
-/// A measurement of a clock gives way to a worse one after this, since clocks drift.
-const CLOCK_LIFE: Duration = Duration::from_secs(60);
+const MAX_TEXT_CHARS: usize = 128;
 /// A longer gap between two pulses is not counted as work.
 const MAX_BUSY_STEP: Duration = Duration::from_secs(60);
-
-/// The analyzer's clock is ahead of the host's by `offset_ms`, give or take about `error_ms`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Clock {
-    pub offset_ms: i64,
-    pub error_ms: i64,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -59,23 +52,44 @@ pub struct Host {
     pub pending_bytes: u64,
     pub lost_files: u64,
     pub devices: Vec<Device>,
-    #[serde(skip)]
-    clock_measured: Time,
+    /// By device: how long it has been seen running. It outlasts an agent's restart, in which devices come and go.
+    pub busy_seconds: BTreeMap<String, f64>,
+}
+
+impl Host {
+    pub fn is_busy(&self) -> bool {
+        self.devices.iter().any(|device| device.is(DeviceState::Running) || device.is(DeviceState::Standstill))
+    }
+
+    fn count_work(&mut self, time: Duration) {
+        for device in self.devices.iter().filter(|device| device.is(DeviceState::Running)) {
+            if self.busy_seconds.len() < MAX_DEVICES || self.busy_seconds.contains_key(&device.pulse.name) {
+                *self.busy_seconds.entry(device.pulse.name.clone()).or_default() += time.as_secs_f64();
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(transparent)]
 pub struct Device {
-    #[serde(flatten)]
     pub pulse: DevicePulse,
-    /// How long it has been seen running.
-    pub busy_seconds: f64,
 }
 
 impl Device {
+    fn clipped(pulse: DevicePulse) -> Self {
+        let [name, arch, state, detail] =
+            [&pulse.name, &pulse.arch, &pulse.state, &pulse.detail].map(|text| clip(text));
+        Self { pulse: DevicePulse { name, arch, state, detail, ..pulse } }
+    }
+
     pub fn is(&self, state: DeviceState) -> bool {
         self.pulse.state == state.name()
     }
+}
+
+fn clip(text: &str) -> String {
+    text.chars().take(MAX_TEXT_CHARS).collect()
 }
 
 #[derive(Clone)]
@@ -110,32 +124,22 @@ impl Roster {
 
     pub fn hear(&mut self, name: &str, pulse: Pulse, at: Time) {
         let host = self.hosts.entry(name.to_owned()).or_default();
-        if at < host.last_heard && host.last_heard <= Time::now() {
+        // NATS gives each host's last pulse again whenever its stream is opened.
+        let is_stale = at < host.last_heard || (at == host.last_heard && host.state != HostState::Reporting);
+        if is_stale && host.last_heard <= Time::now() {
             return;
         }
-        if pulse.sent_ns != 0 && pulse.round_trip_ns != 0 {
-            // The pulse was on its way for a time between nothing and a round trip. The shortest way tells most.
-            let error_ms = pulse.round_trip_ns.div_ceil(2_000_000) as i64;
-            let clock = Clock { offset_ms: at.0 - Time::from_nanos(pulse.sent_ns).0 - error_ms, error_ms };
-            let is_better = |known: Clock| clock.offset_ms + clock.error_ms <= known.offset_ms + known.error_ms;
-            if host.clock.is_none_or(is_better) || at.since(host.clock_measured) > CLOCK_LIFE {
-                (host.clock, host.clock_measured) = (Some(clock), at);
-            }
+        host.clock = Clock::after(host.clock, &pulse, at);
+        let step = at.since(host.last_heard);
+        if step <= MAX_BUSY_STEP && host.state == HostState::Reporting {
+            host.count_work(step);
         }
-        let step = Some(at.since(host.last_heard)).filter(|step| *step <= MAX_BUSY_STEP).unwrap_or_default();
-        let busy = |earlier: &Device| {
-            earlier.busy_seconds + if earlier.is(DeviceState::Running) { step.as_secs_f64() } else { 0.0 }
-        };
-        let earlier: BTreeMap<&str, f64> =
-            host.devices.iter().map(|device| (&*device.pulse.name, busy(device))).collect();
-        let device =
-            |pulse: DevicePulse| Device { busy_seconds: earlier.get(&*pulse.name).copied().unwrap_or(0.0), pulse };
         // A stopping agent has let go of its devices already.
         if !pulse.leaving {
-            host.devices = pulse.devices.into_iter().map(device).collect();
+            host.devices = pulse.devices.into_iter().map(Device::clipped).collect();
         }
         host.state = if pulse.leaving { HostState::Stopped } else { HostState::Reporting };
-        (host.name, host.last_heard, host.pod, host.version) = (name.to_owned(), at, pulse.pod, pulse.version);
+        (host.name, host.last_heard, host.pod, host.version) = (name.to_owned(), at, pulse.pod, clip(&pulse.version));
         (host.pending_bytes, host.lost_files) = (pulse.pending_bytes, pulse.lost_files);
         self.unsaved.insert(name.to_owned());
     }
@@ -145,13 +149,18 @@ impl Roster {
         self.listening_since = now;
     }
 
+    /// Whether a host that was busy has said nothing since then, and may yet be found silent.
+    pub fn is_in_doubt(&self, name: &str, since: Time) -> bool {
+        self.host(name)
+            .is_some_and(|host| host.state == HostState::Reporting && host.is_busy() && host.last_heard < since)
+    }
+
     /// Gives the hosts that have now fallen silent while busy.
     pub fn judge(&mut self, silent_after: Duration, now: Time) -> Vec<String> {
         let mut fallen = Vec::new();
         for host in self.hosts.values_mut().filter(|host| host.state == HostState::Reporting) {
             if now.since(host.last_heard.max(self.listening_since)) > silent_after {
-                let is_busy = |device: &Device| device.is(DeviceState::Running) || device.is(DeviceState::Standstill);
-                host.state = if host.devices.iter().any(is_busy) { HostState::Silent } else { HostState::Absent };
+                host.state = if host.is_busy() { HostState::Silent } else { HostState::Absent };
                 fallen.extend((host.state == HostState::Silent).then(|| host.name.clone()));
                 self.unsaved.insert(host.name.clone());
             }

@@ -12,7 +12,7 @@ use stallscope_protocol::uplink::FileKind;
 use super::{App, Parameters, Problem};
 use crate::core::{Core, locked};
 use crate::fleet::groups::{CardHistory, Group, Tally};
-use crate::fleet::hangs::Hang;
+use crate::fleet::hangs::{Hang, excuse_waiters};
 use crate::fleet::hosts::Host;
 use crate::index::{Filter, Incident};
 use crate::verdict;
@@ -96,8 +96,10 @@ pub fn recording(core: &Core, incident: &Incident) -> Result<Option<Vec<u8>>, Pr
 }
 
 pub fn tally<T>(core: &Core, use_it: impl FnOnce(&Tally) -> T) -> Result<T, Problem> {
-    let incidents = core.index.incidents(&Filter { limit: Some(TALLIED), ..Filter::default() })?;
+    let mut incidents = core.index.incidents(&Filter { limit: Some(TALLIED), ..Filter::default() })?;
     // A copy, so that ingest does not wait for the counting.
     let roster = locked(&core.roster).clone();
-    Ok(use_it(&Tally::new(&incidents, &roster)))
+    let config = &core.settings().config;
+    excuse_waiters(&mut incidents, &roster, config.join_within);
+    Ok(use_it(&Tally::new(&incidents, &roster, config.blame_after)))
 }

@@ -39,7 +39,7 @@ pub async fn ingest(app: App, headers: HeaderMap, body: Body) -> Result<Json<Ack
             format!("the analyzer has its limit of {} hosts", limits.hosts),
         ));
     }
-    let store = core.bus.as_ref().map_or(&core.archive.id, |bus| &bus.store_id).clone();
+    let store = core.bus.as_ref().map_or_else(|| core.archive.id.clone(), |bus| bus.store_id());
     let continues = batch.envelope.store.as_ref().is_none_or(|known| *known == store);
     let file = batch.envelope.file.filter(|_| continues && !batch.frames.is_empty());
     if let Some(bus) = &core.bus {

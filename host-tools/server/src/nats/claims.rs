@@ -57,8 +57,8 @@ impl Bus {
     }
 
     /// By incident, since two analyzers may name a hang after different ones.
-    pub fn is_any_alerted(&self, incidents: &[&str]) -> Result<bool, Error> {
-        for &incident in incidents {
+    pub fn is_any_alerted(&self, incidents: &[String]) -> Result<bool, Error> {
+        for incident in incidents {
             if self.runtime.block_on(self.alerts.get(incident))?.is_some() {
                 return Ok(true);
             }
@@ -66,10 +66,7 @@ impl Bus {
         Ok(false)
     }
 
-    pub fn set_alerted(&self, incidents: &[&str]) -> Result<(), Error> {
-        for incident in incidents {
-            self.runtime.block_on(self.alerts.put(incident, Bytes::from_static(b"sent")))?;
-        }
-        Ok(())
+    pub fn set_alerted(&self, incident: &str) -> Result<(), Error> {
+        Ok(self.runtime.block_on(self.alerts.put(incident, Bytes::from_static(b"sent"))).map(drop)?)
     }
 }

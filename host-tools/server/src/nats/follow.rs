@@ -41,6 +41,8 @@ pub async fn follow(core: Arc<Core>, topic: Topic) {
             locked(&core.roster).excuse(Time::now());
         }
         sleep(RETRY_AFTER).await;
+        // If this fails, so does the next read, which says why.
+        let _ = bus.mend(&core.settings().config).await;
     }
 }
 
@@ -69,7 +71,10 @@ async fn read(core: &Arc<Core>, bus: &Bus, topic: Topic) -> Result<std::convert:
             if known_to_exist > last {
                 return Err("its messages have stopped coming".into());
             }
-            let state = stream.get_info().await?.state;
+            let stream::Info { config: now, state, .. } = stream.get_info().await?;
+            if now.description != config.description {
+                return Err("it has been replaced".into());
+            }
             known_to_exist = if state.messages > 0 { state.last_sequence } else { 0 };
             continue;
         };

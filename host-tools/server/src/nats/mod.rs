@@ -6,11 +6,13 @@
 mod claims;
 mod follow;
 mod parts;
+mod streams;
 
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use async_nats::jetstream::{self, kv, stream};
+use async_nats::jetstream::{self, kv};
 use async_nats::{Client, ConnectOptions, HeaderMap, ServerAddr};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -19,6 +21,7 @@ use tokio::runtime::Handle;
 
 pub use self::follow::follow;
 use crate::archive::names;
+use crate::core::locked;
 use crate::settings::Config;
 use crate::time::Time;
 
@@ -60,7 +63,7 @@ struct HeardPulse {
 
 pub struct Bus {
     /// The same for every analyzer, and new if the cluster has lost its data.
-    pub store_id: String,
+    store_id: Mutex<String>,
     name: String,
     client: Client,
     jetstream: jetstream::Context,
@@ -99,49 +102,25 @@ impl Bus {
         }
     }
 
-    /// What exists is left as it is, so an operator may tune it, and an analyzer may start while a node is down.
     async fn set_up(client: Client, config: &Config) -> Result<Self, Error> {
         let (name, mut jetstream) = (config.nats.name.clone(), jetstream::new(client.clone()));
         jetstream.set_timeout(ANSWER_WITHIN);
-        let num_replicas = config.nats.replicas.unwrap_or(if client.server_info().cluster.is_some() { 3 } else { 1 });
-        let mut store_id = String::new();
-        for topic in Topic::ALL {
-            let max_age =
-                if topic == Topic::Incidents { config.retention.incidents_age } else { config.retention.history_age };
-            let wanted = stream::Config {
-                name: format!("{name}-{}", topic.name()),
-                subjects: vec![format!("{name}.{}.*", topic.name())],
-                description: Some(crate::archive::random_id()?),
-                max_bytes: if topic == Topic::Pulses { -1 } else { config.nats.size as i64 },
-                max_messages_per_subject: if topic == Topic::Pulses { 1 } else { -1 },
-                max_age,
-                num_replicas,
-                ..stream::Config::default()
-            };
-            let stream = jetstream.get_or_create_stream(wanted).await?;
-            if topic != Topic::Pulses {
-                store_id += stream.cached_info().config.description.as_deref().unwrap_or_default();
-            }
-        }
-        // The client's own way to make a bucket asks the server a question that 2.9 answers too briefly for it.
-        let bucket = async |suffix: &str, max_age: Duration| -> Result<kv::Store, Error> {
-            let bucket = format!("{name}-{suffix}");
-            let wanted = stream::Config {
-                name: format!("KV_{bucket}"),
-                subjects: vec![format!("$KV.{bucket}.>")],
-                max_messages_per_subject: 1,
-                max_age,
-                num_replicas,
-                allow_rollup: true,
-                ..stream::Config::default()
-            };
-            jetstream.get_or_create_stream(wanted).await?;
-            Ok(jetstream.get_key_value(bucket).await?)
-        };
-        let claims = bucket("claims", claims::LIFE).await?;
-        let alerts = bucket("alerts", config.retention.incidents_age).await?;
+        let store_id = Mutex::new(streams::ensure(&client, &jetstream, config).await?);
+        let claims = jetstream.get_key_value(format!("{name}-{}", streams::CLAIMS)).await?;
+        let alerts = jetstream.get_key_value(format!("{name}-{}", streams::ALERTS)).await?;
         let (runtime, lease_revision) = (Handle::current(), AtomicU64::new(0));
         Ok(Self { store_id, name, client, jetstream, runtime, claims, alerts, lease_revision })
+    }
+
+    /// Makes again what the cluster has lost, or learns that another analyzer has.
+    async fn mend(&self, config: &Config) -> Result<(), Error> {
+        let store_id = streams::ensure(&self.client, &self.jetstream, config).await?;
+        *locked(&self.store_id) = store_id;
+        Ok(())
+    }
+
+    pub fn store_id(&self) -> String {
+        locked(&self.store_id).clone()
     }
 
     fn subject(&self, topic: Topic, host: &str) -> String {

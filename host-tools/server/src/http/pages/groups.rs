@@ -13,7 +13,7 @@ pub async fn groups(app: App) -> Page {
         let groups = api::tally(core, |tally| tally.groups())?;
         let body = html! {
             h1 { "Groups" }
-            p.quiet { "Failures with one fingerprint have one cause, wherever and whenever they strike." }
+            p.quiet { "Failures that tell the same story, wherever and whenever they strike." }
             @if groups.is_empty() { p { "Nothing has failed." } } @else {
                 div.scroll { table.list {
                     tr { th { "Fingerprint" } th { "Failure" } th.number { "Hangs" } th.number { "Hosts" } th { "Follows" } th { "First" } th { "Last" } }

@@ -97,7 +97,7 @@ fn whole_hang(hang: &Hang, this: &Incident) -> Markup {
                     @for missing in &hang.missing { tr {
                         td.who { (text(&missing.host)) }
                         td { (badge(missing.state.name())) }
-                        td { "heard " (ago(missing.last_heard)) }
+                        td.time { "heard " (ago(missing.last_heard)) }
                         td.wide.quiet { "It is of the same pod, and sent no incident." }
                     } }
                 } }
