@@ -26,7 +26,6 @@ pub enum Event {
     Capture(Sender<Result<Captured, String>>),
     Mark(Phase, Sender<Result<(), String>>),
     /// The limits on storage have changed.
-    #[allow(dead_code)]
     Reconfigure(Arc<Config>),
     Stop,
 }

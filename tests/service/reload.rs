@@ -85,6 +85,17 @@ fn a_new_threshold_applies_to_a_device_that_is_held() {
 }
 
 #[test]
+fn a_smaller_history_applies_at_once() {
+    let agent = Agent::prepare();
+    let old = agent.path("state/history/000001.stall");
+    std::fs::create_dir_all(old.with_file_name("")).and_then(|()| std::fs::write(&old, vec![0; 1 << 20])).unwrap();
+    let agent = agent.launch(&window("a"), &[]);
+    agent.wait_for("more history", |status| status.history_bytes > 1 << 20);
+    agent.reload(&format!("{}[storage]\nhistory_size = '64KiB'", window("a")));
+    agent.wait_for("the old segment to go", |status| status.history_bytes < 64 << 10 && !old.exists());
+}
+
+#[test]
 fn a_paused_agent_stays_paused() {
     let agent = Agent::start(&window("a"));
     agent.wait_for("the window", |status| is_sampled(status, "a"));

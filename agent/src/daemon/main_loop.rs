@@ -30,6 +30,8 @@ use crate::tenstorrent::ResetListener;
 use crate::uplink::{Uplink, UplinkConfig};
 
 const TICK: Duration = Duration::from_millis(500);
+/// How long a reload waits for a recorder that is stuck on its disk.
+const RECORDER_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct MainLoop {
     outlets: Outlets,
@@ -155,6 +157,9 @@ impl MainLoop {
         let outcome = options.reload_config().and_then(|config| self.outlets.open(&config).map(|()| Arc::new(config)));
         match &outcome {
             Ok(config) => {
+                if self.events.send_timeout(Event::Reconfigure(config.clone()), RECORDER_PATIENCE).is_err() {
+                    log::error!("the recorder does not answer, so it keeps its old storage limits");
+                }
                 self.scout.reconfigure(config.clone());
                 log::info!("reloaded the configuration");
             }
