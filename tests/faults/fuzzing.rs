@@ -1,4 +1,4 @@
-//! The fuzzers' targets on a few inputs, and on whatever they have found.
+//! The fuzzers' targets on a few inputs.
 
 use rand::{Rng, RngCore};
 use stallscope_test_support::repository;
@@ -6,6 +6,8 @@ use stallscope_test_support::repository;
 use crate::campaign::dice;
 use crate::reseal;
 use crate::targets::TARGETS;
+
+const ENVELOPE: &str = r#"{"host":"a","file":{"kind":"history","number":1,"stream":"0","opened_ns":0}}"#;
 
 #[test]
 fn each_target_takes_random_bytes_and_changed_recordings() {
@@ -18,7 +20,13 @@ fn each_target_takes_random_bytes_and_changed_recordings() {
                 let at = dice.random_range(0..part.len());
                 part[at] = dice.random();
             });
-            (target.run)(&changed.unwrap_or(noise));
+            let first_line = match target.name {
+                "ingest" => format!("{ENVELOPE}\n"),
+                "control" => r#"{"request":"mark","label":"a\nb"}"#.to_owned(),
+                _ => String::new(),
+            };
+            (target.run)(first_line.as_bytes());
+            (target.run)(&[first_line.into_bytes(), changed.unwrap_or(noise)].concat());
         }
     }
 }

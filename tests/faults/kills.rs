@@ -85,7 +85,7 @@ impl Bench {
 }
 
 fn kill_repeatedly(lane: u64, kills: u64) -> Tally {
-    let (mut bench, mut dice, mut tally) = (Bench::new(lane % 4 == 0), dice(lane), Tally::default());
+    let (mut bench, mut dice, mut tally) = (Bench::new(lane.is_multiple_of(4)), dice(lane), Tally::default());
     let mut before = Files::new();
     for kill in 0..kills {
         let mut agent = bench.start();

@@ -133,6 +133,15 @@ fn lint_takes_the_memory_of_one_part_and_finds_the_hazard_in_each() {
 }
 
 #[test]
+fn a_hexagon_packet_is_never_cut_between_two_parts() {
+    // Padding, and then `{ r0 = add(r0,#1); r0 = add(r0,#1) }` across the first mebibyte's end.
+    let code = [vec![0; (1 << 20) - 4], [0xb000_4020u32, 0xb000_c020].map(u32::to_le_bytes).concat()].concat();
+    let report = capped(128, &["lint", "--json", "--arch", "hexagonv73"], &code).exits(3).json();
+    assert!(report["findings"][0]["kind"] == "illegal-packet" && report["findings"][0]["pc"] == "0xffffc", "{report}");
+    assert!(report["notes"][0].as_str().unwrap().contains("checked in parts"));
+}
+
+#[test]
 fn nesting_is_refused_before_it_fills_the_stack() {
     for (open, close) in [("[", "]"), ("{ a = ", "}")] {
         let text = format!("window = {}1{}", open.repeat(100_000), close.repeat(100_000));

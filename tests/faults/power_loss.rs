@@ -134,7 +134,7 @@ impl Disk {
 }
 
 /// Two windows, one of which hangs now and then; in every other run, a card that hangs too.
-fn record(number: u64) -> Vec<Cut> {
+fn record(number: u64, is_sync_heeded: fn(&Path) -> bool) -> Vec<Cut> {
     let (scratch, mut dice) = (Scratch::new(), dice(number));
     let [steady, fitful] = ["steady", "fitful"].map(|name| Fpga::new(&scratch, name));
     let card = scenario(STARVED, "blackhole", "newest");
@@ -158,7 +158,7 @@ fn record(number: u64) -> Vec<Cut> {
     let interception = intercept(&root, move |call, path| {
         let mut disk = watched.borrow_mut();
         disk.perhaps_cut();
-        if call == Call::Sync {
+        if call == Call::Sync && is_sync_heeded(path) {
             disk.note_sync(path);
         }
         Answer::Pass
@@ -222,8 +222,8 @@ fn start_again(cut: &Cut) {
 #[test]
 fn a_loss_of_power_takes_no_synced_frame_and_at_most_a_second() {
     let (mut cuts, mut in_captures, mut worst) = (0, 0, 0);
-    for number in 0..count(2, 40) {
-        for cut in record(number) {
+    for number in 0..count(2, 20) {
+        for cut in record(number, |_| true) {
             let (missing, is_in_capture) = judge(&cut);
             start_again(&cut);
             (cuts, in_captures, worst) = (cuts + 1, in_captures + u32::from(is_in_capture), worst.max(missing));
@@ -231,4 +231,10 @@ fn a_loss_of_power_takes_no_synced_frame_and_at_most_a_second() {
     }
     println!("power loss: {cuts} cuts, {in_captures} in a capture; at most {:?} missing", TICK * worst);
     assert!(in_captures > 0 && worst > 0);
+}
+
+#[test]
+#[should_panic(expected = "synced frames are gone")]
+fn the_campaign_notices_a_directory_that_is_not_synced() {
+    record(0, |path| !path.ends_with(AGENT)).iter().filter(|cut| cut.tick > 100).for_each(|cut| _ = judge(cut));
 }

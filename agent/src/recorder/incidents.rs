@@ -236,6 +236,9 @@ impl Recorder {
             self.write_host_mark(incident, Mark::new(self.clock.now(), Mark::INCIDENT_COMPLETE, ""));
         }
         incident.sync();
+        if incident.missing > 0 {
+            self.report_missing(incident);
+        }
         let error = incident.write_error.take();
         self.remember_hangs(incident, is_whole);
         if is_first || error.is_some() {
@@ -252,6 +255,8 @@ impl Recorder {
         self.ledger.lose(NO_DEVICE, Count::records(incident.missing), "an incident could not take a frame");
         let (host, reports) = (Source::host(), self.ledger.take_reports(NO_DEVICE, self.clock.now()));
         let is_told = self.store(&host, &reports, |space, frame| incident.share(space, &host, frame));
+        // A report that fails is not itself reported, or there would be no end to them.
+        incident.sync();
         incident.missing = 0;
         is_told
     }

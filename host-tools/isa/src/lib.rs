@@ -3,6 +3,7 @@
 pub mod amdgpu;
 pub mod code_file;
 pub mod hexagon;
+mod parts;
 pub mod registers;
 pub mod target;
 pub mod tensix;

@@ -7,13 +7,14 @@ use super::flow::{Dependency, Flow, LONGEST_LATENCY};
 use super::packet::Flaw;
 use super::rules::{self, Violation};
 use super::{Version, registers, text};
-use crate::code_file::CodeFile;
+use crate::code_file::{CodeFile, Section};
+use crate::parts;
 
 pub fn lint(version: Version, code: &CodeFile) -> Report {
     let mut report = Report::default();
-    for section in &code.sections {
-        let flow = Flow::new(version, section);
-        let mut part = Report { notes: notes(&flow), ..Report::default() };
+    for piece in code.sections.iter().flat_map(|section| parts::of(section, after_last_packet)) {
+        let flow = Flow::new(version, &piece.code);
+        let mut part = Report { notes: notes(&flow).into_iter().chain(piece.note()).collect(), ..Report::default() };
         for (index, packet) in flow.packets.iter().enumerate() {
             part.instructions += packet.operations().count();
             part.findings.extend(rules::check(version, packet).map(|violation| illegal(&flow, index, violation)));
@@ -23,6 +24,12 @@ pub fn lint(version: Version, code: &CodeFile) -> Report {
         report.merge(part);
     }
     report
+}
+
+/// The parse bits of a packet's last word are both set, or both clear for a duplex.
+fn after_last_packet(code: &Section) -> (usize, bool) {
+    let last = code.bytes.as_chunks::<4>().0.iter().rposition(|word| matches!(word[1] >> 6, 0 | 3));
+    (last.map_or(code.bytes.len(), |index| 4 * index + 4), false)
 }
 
 /// What the analysis could not follow.

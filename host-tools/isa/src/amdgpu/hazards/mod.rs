@@ -3,7 +3,6 @@
 mod code;
 mod flow;
 mod forwarding;
-mod parts;
 mod present;
 mod rules;
 mod runs;
@@ -18,6 +17,7 @@ use stallscope_model::program::{Program, Registers};
 
 use super::{Decoder, Detail};
 use crate::code_file::{CodeFile, Section};
+use crate::parts;
 use code::Code;
 use rules::{Check, Rule, Rules};
 
@@ -104,20 +104,28 @@ impl Checker {
         for section in &file.sections {
             let starts_function = section.symbols.first().is_some_and(|(address, _)| *address == section.address);
             let is_window = file.elf.is_none() && section.address != 0 && !starts_function;
-            for (number, (part, is_midway)) in parts::parts(&self.decoder, section).enumerate() {
-                let is_window = is_midway || (is_window && number == 0);
-                let mut found = self.report(&self.decoder.program(&part), &part, is_window);
-                if number > 0 && part.symbols.first().is_none_or(|(address, _)| *address != part.address) {
-                    let size = parts::MAX_PART_BYTES >> 20;
-                    found.notes.push(format!(
-                        "code that has no symbol for over {size} MiB is checked in parts, and branches between them \
-                         are not followed"
-                    ));
-                }
+            for part in parts::of(section, |code| self.last_end_in(code)) {
+                let is_window = part.is_midway || (is_window && part.is_first);
+                let mut found = self.report(&self.decoder.program(&part.code), &part.code, is_window);
+                found.notes.extend(part.note());
                 report.merge(found);
             }
         }
         report
+    }
+
+    /// The offset after the last program that ends in `code`, or else after the last instruction that is surely whole.
+    fn last_end_in(&self, code: &Section) -> (usize, bool) {
+        const LONGEST_INSTRUCTION_BYTES: usize = 32;
+        let (mut after_program, mut after_any) = (None, 0);
+        self.decoder.disassemble(code, &mut |line| {
+            let end = line.pc.wrapping_sub(code.address) as usize + line.size as usize;
+            if end + LONGEST_INSTRUCTION_BYTES <= code.bytes.len() {
+                after_any = end;
+                after_program = line.text.starts_with("s_endpgm").then_some(end).or(after_program);
+            }
+        });
+        after_program.map_or((after_any, false), |end| (end, true))
     }
 
     /// For code cut from a dump. What ran before it is unknown, so its first instructions are reported as unchecked.
