@@ -107,6 +107,14 @@ fn a_disk_that_is_smaller_than_a_segment_is_recorded_on_again() {
 }
 
 #[test]
+fn a_disk_that_is_full_for_a_moment_does_not_cost_the_only_segment() {
+    let mut rig = Rig::new("");
+    rig.run(40, Trouble::None, None);
+    rig.run(3, Trouble::Holds(0), None);
+    assert_eq!(rig.settle().0.stamps("fpga0")[0], 1);
+}
+
+#[test]
 fn a_hang_on_a_disk_that_takes_nothing_gets_its_incident_once_it_does() {
     for (trouble, cause) in [(Trouble::Holds(0), "No space left"), (Trouble::ReadOnly, "Read-only")] {
         let mut rig = Rig::new("stall_after = 1");

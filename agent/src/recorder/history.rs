@@ -183,14 +183,16 @@ impl History {
     /// For a full disk: removes the oldest segments until `bytes` are freed. The last goes only when no incident would
     /// want any of it. True when something was freed.
     pub fn make_way(&mut self, bytes: u64) -> bool {
-        self.has_filled_disk = true;
         let before = self.bytes();
         if self.segments.len() == 1 && before > 0 && self.recent.is_empty() {
             self.close_segment();
             self.open = self.start_segment().ok();
         }
         self.shrink_to(before.saturating_sub(bytes));
-        self.bytes() < before
+        let has_freed = self.bytes() < before;
+        // Smaller segments any sooner would give the only one a successor, and so let it go.
+        self.has_filled_disk |= has_freed;
+        has_freed
     }
 
     fn shrink_to(&mut self, limit: u64) {
