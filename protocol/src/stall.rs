@@ -4,10 +4,11 @@
 //! `Owed` register share one clock, because any of them may be waiting for any other. An independent queue has its own,
 //! which its consumed count restarts, as does a `Progress` register of its instance.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::description::{Description, Instance, Role};
+use crate::description::{Description, Register, Role};
 use crate::sweep::{Depth, Sweep};
 
 /// A standstill needs this many sweeps that looked at everything, however much time has passed.
@@ -94,12 +95,52 @@ pub struct PendingQueue {
     pub activity: Activity,
 }
 
+/// A register with a role.
+#[derive(Clone, Copy)]
+struct Watched {
+    role: Role,
+    depth: Depth,
+    /// Its first instance's place in `seen`. A register's places lie together, so those never read cost no memory.
+    first_place: usize,
+}
+
+/// A block that has such a register.
+struct WatchedBlock {
+    columns: Range<usize>,
+    /// Its first instance's place in `owes`.
+    first_instance: usize,
+    registers: Vec<Option<Watched>>,
+}
+
+impl WatchedBlock {
+    /// Also gives how many instances and how many watched columns they have in all.
+    fn all(description: &Description) -> (Vec<Self>, usize, usize) {
+        let (mut blocks, mut end, mut instances, mut places) = (Vec::new(), 0, 0, 0);
+        for block in &description.blocks {
+            let count = block.instances.len();
+            let columns = end..end + count * block.registers.len();
+            end = columns.end;
+            let registers = block.registers.iter().map(|&Register { role, depth, .. }| {
+                let first_place = places;
+                places += if role == Role::None { 0 } else { count };
+                (role != Role::None).then_some(Watched { role, depth, first_place })
+            });
+            let registers: Vec<_> = registers.collect();
+            if registers.iter().any(Option::is_some) {
+                blocks.push(Self { columns, first_instance: instances, registers });
+                instances += count;
+            }
+        }
+        (blocks, instances, places)
+    }
+}
+
 pub struct StallRule {
-    description: Arc<Description>,
+    blocks: Vec<WatchedBlock>,
     stall_after_ns: u64,
     /// For each column with a role, its last valid value and when it was read; a time of 0 means never.
     seen: Vec<(u64, u64)>,
-    /// By the first column of an instance: whether it owes work.
+    /// By instance: whether it owes work.
     owes: Vec<bool>,
     owing_count: usize,
     queues: Vec<WatchedQueue>,
@@ -111,6 +152,8 @@ pub struct StallRule {
     /// The same, leaving out the independent queues.
     progress_ns: Option<u64>,
     now_ns: u64,
+    /// The owed work that has stood longest.
+    oldest: Option<Owed>,
 }
 
 impl StallRule {
@@ -131,10 +174,12 @@ impl StallRule {
                 clock: Clock::default(),
             }));
         }
+        let (blocks, instances, places) = WatchedBlock::all(&description);
         Self {
+            blocks,
             stall_after_ns: stall_after.as_nanos().try_into().unwrap_or(u64::MAX),
-            seen: vec![(0, 0); description.column_count()],
-            owes: vec![false; description.column_count()],
+            seen: vec![(0, 0); places],
+            owes: vec![false; instances],
             owing_count: 0,
             queues,
             clock: Clock::default(),
@@ -142,7 +187,7 @@ impl StallRule {
             last_moved_ns: None,
             progress_ns: None,
             now_ns: 0,
-            description,
+            oldest: None,
         }
     }
 
@@ -154,36 +199,31 @@ impl StallRule {
         }
         self.now_ns = now;
         let (mut moved, mut trusted, mut progressed) = (None::<Depth>, true, None);
-        let mut current: Option<Instance> = None;
-        for reading in &sweep.readings {
+        let (mut current, mut instance, mut first_column) = (None::<&WatchedBlock>, 0, 0);
+        for reading in sweep.readings.iter().take_while(|_| !self.blocks.is_empty()) {
             let column = reading.column as usize;
-            // Locating a column takes a division, and most are in the same instance as the one before.
-            if current.is_none_or(|it| column.wrapping_sub(it.first_column) >= it.block.registers.len()) {
-                current = self.description.locate(column).map(|(instance, _)| instance);
+            // Placing a column takes a division, and most are in the same instance as the one before.
+            if current.is_none_or(|block| column.wrapping_sub(first_column) >= block.registers.len()) {
+                current = self.blocks.iter().find(|block| block.columns.contains(&column));
+                let Some(WatchedBlock { columns, registers, .. }) = current else { continue };
+                instance = (column - columns.start) / registers.len();
+                first_column = columns.start + instance * registers.len();
             }
-            let Some(instance) = &current else { continue };
-            let register = &instance.block.registers[column - instance.first_column];
-            if register.role == Role::None {
-                continue;
-            }
-            let owes = &mut self.owes[instance.first_column];
+            let Some(block) = current else { continue };
+            let Some(register) = block.registers[column - first_column] else { continue };
+            let owes = &mut self.owes[block.first_instance + instance];
             let counts = *owes || register.depth == Depth::Glance;
             let Some(value) = reading.value else {
                 trusted &= !(counts && *owes);
                 continue;
             };
-            let (before, read_ns) = std::mem::replace(&mut self.seen[column], (value, now));
+            let (before, read_ns) = std::mem::replace(&mut self.seen[register.first_place + instance], (value, now));
             // A value read before the last known progress may have changed with it, and tells nothing new.
             let mut changed = counts && value != before && read_ns >= self.clock.since_ns.max(1);
-            if changed
-                && register.role == Role::Progress
-                && progressed.replace(instance.first_column) != Some(instance.first_column)
-            {
+            if changed && register.role == Role::Progress && progressed.replace(first_column) != Some(first_column) {
                 (self.last_moved_ns, self.progress_ns) = (Some(now), Some(now));
-                let first = self.queues.partition_point(|queue| queue.first_column < instance.first_column);
-                for queue in
-                    self.queues[first..].iter_mut().take_while(|queue| queue.first_column == instance.first_column)
-                {
+                let first = self.queues.partition_point(|queue| queue.first_column < first_column);
+                for queue in self.queues[first..].iter_mut().take_while(|queue| queue.first_column == first_column) {
                     queue.clock.restart(now);
                     queue.moved_ns = Some(now);
                 }
@@ -205,6 +245,7 @@ impl StallRule {
         }
         self.clock.looks = self.clock.looks.saturating_add((sweep.depth == Depth::Deep).into());
         self.observe_queues(sweep);
+        self.oldest = self.owed().min_by_key(|owed| owed.since_ns);
     }
 
     fn observe_queues(&mut self, sweep: &Sweep) {
@@ -241,7 +282,7 @@ impl StallRule {
 
     /// As of the last sweep.
     pub fn activity(&self) -> Activity {
-        match self.owed().min_by_key(|owed| owed.since_ns) {
+        match self.oldest {
             Some(owed) => owed.activity,
             None if self.last_moved_ns.is_some_and(|moved| self.now_ns - moved < RECENT_NS) => Activity::Running,
             None => Activity::Idle,
@@ -250,7 +291,7 @@ impl StallRule {
 
     /// When the owed work that has stood longest last moved; `None` when nothing is owed.
     pub fn still_since_ns(&self) -> Option<u64> {
-        self.owed().map(|owed| owed.since_ns).min()
+        self.oldest.map(|owed| owed.since_ns)
     }
 
     /// When real progress was last seen.

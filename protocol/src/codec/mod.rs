@@ -100,7 +100,11 @@ impl PackedSweeps {
 
 /// Where each column's entries lie when they are laid out column after column.
 struct Transposed {
-    /// Column `c` is at `starts[c]..starts[c + 1]`.
+    /// Those with an entry, in order. A card has fifty columns for each that a glance reads.
+    columns: Vec<u32>,
+    /// The columns before this one have none.
+    first: usize,
+    /// Column `first + n` is at `starts[n]..starts[n + 1]`.
     starts: Vec<u32>,
 }
 
@@ -110,22 +114,28 @@ impl Transposed {
         let mut uses = vec![0u32; shapes.len()];
         used.for_each(|shape| uses[shape] += 1);
         let used = || shapes.iter().zip(&uses).filter(|(_, uses)| **uses > 0);
-        let columns = used().filter_map(|(shape, _)| shape.spans().last()).map(|(at, run)| at + run.count as usize);
-        let mut starts = vec![0u32; columns.max().unwrap_or(0) + 1];
+        let first = used().filter_map(|(shape, _)| shape.spans().next()).map(|(at, _)| at).min().unwrap_or(0);
+        let ends = used().filter_map(|(shape, _)| shape.spans().last()).map(|(at, run)| at + run.count as usize);
+        let mut starts = vec![0u32; ends.max().unwrap_or(0) - first + 1];
         for (shape, uses) in used() {
-            shape.valid_columns().for_each(|column| starts[column + 1] += uses);
+            shape.valid_columns().for_each(|column| starts[column - first] += uses);
         }
-        (1..starts.len()).for_each(|column| starts[column] += starts[column - 1]);
-        Self { starts }
+        let (mut columns, mut total) = (Vec::new(), 0);
+        for (start, column) in starts.iter_mut().zip(first as u32..) {
+            if *start > 0 {
+                columns.push(column);
+            }
+            total += std::mem::replace(start, total);
+        }
+        Self { columns, first, starts }
     }
 
     fn range(&self, column: usize) -> std::ops::Range<usize> {
-        self.starts[column] as usize..self.starts[column + 1] as usize
+        column.checked_sub(self.first).map_or(0..0, |at| self.starts[at] as usize..self.starts[at + 1] as usize)
     }
 
-    /// Those with a valid reading.
     fn columns(&self) -> impl Iterator<Item = usize> + '_ {
-        (0..self.starts.len() - 1).filter(|&column| !self.range(column).is_empty())
+        self.columns.iter().map(|&column| column as usize)
     }
 
     fn entry_count(&self) -> usize {

@@ -106,7 +106,9 @@ fn pieces_by_column(stretches: &[Stretch], shapes: &[Shape]) -> (Transposed, Vec
         let mut position = 0;
         for (first, run) in shapes[stretch.shape].spans() {
             if run.valid {
-                for (cursor, position) in cursors[first..first + run.count as usize].iter_mut().zip(position..) {
+                for (cursor, position) in
+                    cursors[first - layout.first..][..run.count as usize].iter_mut().zip(position..)
+                {
                     pieces[*cursor as usize] = (index, position);
                     *cursor += 1;
                 }

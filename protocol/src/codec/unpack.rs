@@ -8,7 +8,7 @@ impl PackedSweeps {
         self.check_sizes()?;
         let layout = Transposed::new(self.timings.iter().map(|timing| timing.shape as usize), &self.shapes);
         let values = self.decode_columns(&layout)?;
-        let mut cursors = layout.starts;
+        let Transposed { starts: mut cursors, first: offset, .. } = layout;
         let (mut number, mut start_ns) = (0u64, 0u64);
         let sweeps = self.timings.iter().map(|timing| {
             let shape = &self.shapes[timing.shape as usize];
@@ -16,8 +16,8 @@ impl PackedSweeps {
             for (first, run) in shape.spans() {
                 readings.extend((first..first + run.count as usize).map(|column| {
                     let value = run.valid.then(|| {
-                        cursors[column] += 1;
-                        values[cursors[column] as usize - 1]
+                        cursors[column - offset] += 1;
+                        values[cursors[column - offset] as usize - 1]
                     });
                     Reading { column: column as u32, value }
                 }));
@@ -49,7 +49,7 @@ impl PackedSweeps {
     }
 
     fn decode_columns(&self, layout: &Transposed) -> Result<Vec<u64>, CodecError> {
-        if self.methods.len() != layout.columns().count() {
+        if self.methods.len() != layout.columns.len() {
             return Err(CodecError::Short);
         }
         let methods = self.methods.iter().map(|&byte| Method::from_byte(byte)).collect::<Result<Vec<_>, _>>()?;
