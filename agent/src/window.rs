@@ -1,5 +1,6 @@
 //! The driver for a `[[window]]`: registers at fixed offsets of a PCI BAR, a UIO device or a file.
 
+use std::collections::BTreeSet;
 use std::fs::{File, Metadata, OpenOptions};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
@@ -24,10 +25,19 @@ struct WindowDriver {
     name: String,
     path: PathBuf,
     /// Consumed counters come first, so that a queue's length cannot read as negative.
-    read_order: Vec<usize>,
+    loads: Vec<Load>,
+    /// By column: what the sweep has read.
+    words: Vec<u32>,
     last_offset: u32,
     mapping: Option<Mapped>,
     trouble_since_ns: Option<u64>,
+}
+
+/// All that a sweep needs of a register. It is small, since each sweep finds the cache cold.
+struct Load {
+    column: u32,
+    offset: u32,
+    mask: u32,
 }
 
 struct Mapped {
@@ -49,14 +59,18 @@ pub fn survey(host: &Host, survey: &mut Survey) {
 
 impl WindowDriver {
     fn new(name: String, config: &WindowConfig, sysroot: &Sysroot) -> Self {
-        let consumed: Vec<usize> = config.queues.iter().filter_map(|q| config.register_index(&q.consumed)).collect();
-        let mut read_order: Vec<usize> = (0..config.registers.len()).collect();
-        read_order.sort_by_key(|index| !consumed.contains(index));
+        let consumed: BTreeSet<usize> =
+            config.queues.iter().filter_map(|q| config.register_index(&q.consumed)).collect();
+        let loads = (0..).zip(&config.registers);
+        let mut loads: Vec<Load> =
+            loads.map(|(column, it)| Load { column, offset: it.offset, mask: low_bits(it.bits) as u32 }).collect();
+        loads.sort_by_key(|load| !consumed.contains(&(load.column as usize)));
         Self {
             config: config.clone(),
             name,
             path: sysroot.resolve(&config.path),
-            read_order,
+            words: vec![0; loads.len()],
+            loads,
             last_offset: config.registers.iter().map(|register| register.offset).max().unwrap_or(0),
             mapping: None,
             trouble_since_ns: None,
@@ -107,15 +121,14 @@ impl WindowDriver {
 
     fn read(&mut self, readings: &mut Vec<Reading>) -> Result<(), Fault> {
         let mut mapped = self.mapping.take().map_or_else(|| self.map(), Ok)?;
-        readings.extend((0..self.read_order.len() as u32).map(|column| Reading { column, value: None }));
-        for &index in &self.read_order {
-            let register = &self.config.registers[index];
-            let word = mapped
-                .mapping
-                .load(register.offset as usize)
-                .map_err(|e| self.failed(format_args!("{e}: it shrank or was removed")))?;
-            readings[index].value = Some(u64::from(word) & low_bits(register.bits));
+        for load in &self.loads {
+            match mapped.mapping.load(load.offset as usize) {
+                Ok(word) => self.words[load.column as usize] = word & load.mask,
+                Err(error) => return Err(self.failed(format_args!("{error}: it shrank or was removed"))),
+            }
         }
+        let words = self.words.iter().enumerate();
+        readings.extend(words.map(|(column, &word)| Reading { column: column as u32, value: Some(word.into()) }));
         // A file that is cut within a page gives zeros from there on, and no fault.
         if let Some(file) = &mapped.file {
             self.check_length(&file.metadata().map_err(|e| self.failed(e))?)?;
@@ -162,7 +175,7 @@ impl Driver for WindowDriver {
         Ok(Attachment {
             description: self.describe(),
             period: self.config.rate_hz.map_or(DEFAULT_PERIOD, |rate| rate.0),
-            typical_readings: self.read_order.len(),
+            typical_readings: self.loads.len(),
             limits: limits.to_owned(),
         })
     }

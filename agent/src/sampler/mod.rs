@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::{Receiver, Select, Sender};
 use stallscope_protocol::control::DeviceState;
 use stallscope_protocol::description::{Description, HOST, STALL_AFTER_NS};
 use stallscope_protocol::record::Mark;
@@ -108,10 +108,15 @@ impl Sampler {
     }
 
     pub fn run(mut self) {
+        // `recv_timeout` spins and yields before it sleeps and again after, which costs more than a small sweep.
+        let commands = self.commands.1.clone();
+        let mut select = Select::new();
+        select.recv(&commands);
         while !self.stopped {
             let pause = Duration::from_nanos(self.step().saturating_sub(self.context.clock.now()));
             if !self.stopped
-                && let Ok(command) = self.commands.1.recv_timeout(pause)
+                && let Ok(ready) = select.select_timeout(pause)
+                && let Ok(command) = ready.recv(&commands)
             {
                 self.obey(command);
             }

@@ -51,11 +51,14 @@ impl RingReader {
         (sweep.number, sweep.start_ns, sweep.width_ns, sweep.depth) =
             (number, start_ns, width_ns, (depth as u8).into());
         sweep.readings.clear();
-        let slots = self.0.read_chunk(count as usize).into_iter().flatten();
-        sweep.readings.extend(slots.map(|Slot(column, value)| Reading {
-            column: column & !FAILED,
-            value: (column & FAILED == 0).then_some(value),
-        }));
+        let Ok(chunk) = self.0.read_chunk(count as usize) else { return false };
+        for slots in <[_; 2]>::from(chunk.as_slices()) {
+            sweep.readings.extend(slots.iter().map(|&Slot(column, value)| Reading {
+                column: column & !FAILED,
+                value: (column & FAILED == 0).then_some(value),
+            }));
+        }
+        chunk.commit_all();
         true
     }
 }

@@ -1,5 +1,6 @@
 //! Finding cards through sysfs, without opening them.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +10,7 @@ use super::TenstorrentDriver;
 use crate::discovery::{Found, Host, Survey};
 use crate::sysroot::{Sysroot, read_line, read_number};
 
+const CLASS: &str = "/sys/class/tenstorrent";
 const VENDOR: u64 = 0x1E52;
 const MAX_CARDS: usize = 32;
 
@@ -47,8 +49,7 @@ fn entries(directory: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> 
 /// The cards that can be recorded. The survey is told of those that cannot.
 pub fn find_cards(sysroot: &Sysroot, survey: &mut Survey) -> Vec<CardInfo> {
     let numbered = |(name, path): (String, PathBuf)| Some((name.strip_prefix("tenstorrent!")?.parse().ok()?, path));
-    let mut found: Vec<(u32, PathBuf)> =
-        entries(&sysroot.join("/sys/class/tenstorrent")).filter_map(numbered).collect();
+    let mut found: Vec<(u32, PathBuf)> = entries(&sysroot.join(CLASS)).filter_map(numbered).collect();
     found.sort();
     let mut cards = Vec::new();
     for (number, attributes) in found {
@@ -86,8 +87,16 @@ pub fn unreachable_chips(sysroot: &Sysroot, cards: &[CardInfo]) -> Vec<(String, 
     remote.chain(unbound).collect()
 }
 
+/// Each card's class link, whose target holds its PCI address. `None` when one is no link.
+fn class_links(sysroot: &Sysroot) -> Option<BTreeMap<String, PathBuf>> {
+    entries(&sysroot.join(CLASS)).map(|(name, path)| Some((name, fs::read_link(path).ok()?))).collect()
+}
+
 #[derive(Default)]
 pub struct Surveyor {
+    /// While these stay the same, so do the cards. Reading them takes a system call a card, and finding a card a dozen.
+    links: Option<BTreeMap<String, PathBuf>>,
+    cards: Vec<CardInfo>,
     /// Looking through the whole PCI bus is worth doing only when the cards have changed.
     keys: Option<Vec<String>>,
     unreachable: Vec<(String, String)>,
@@ -98,16 +107,22 @@ impl Surveyor {
         if !host.config.tenstorrent.enabled {
             return;
         }
-        let cards = find_cards(&host.sysroot, survey);
+        let links = class_links(&host.sysroot);
+        if links.is_none() || links != self.links {
+            self.cards = find_cards(&host.sysroot, survey);
+            // One that was refused, or is half there, is looked at again.
+            self.links = links.filter(|links| links.len() == self.cards.len());
+        }
+        let cards = &self.cards;
         let keys = Some(cards.iter().map(CardInfo::key).collect());
         if keys != self.keys {
-            (self.keys, self.unreachable) = (keys, unreachable_chips(&host.sysroot, &cards));
+            (self.keys, self.unreachable) = (keys, unreachable_chips(&host.sysroot, cards));
         }
         self.unreachable.iter().cloned().for_each(|(name, why)| survey.cannot_observe(name, why));
         for card in cards {
             survey.present(card.key(), || {
                 let (name, arch) = (card.name(), card.chip.name().to_owned());
-                Found { name, arch, driver: Box::new(TenstorrentDriver::new(card, host)), heeds_resets: true }
+                Found { name, arch, driver: Box::new(TenstorrentDriver::new(card.clone(), host)), heeds_resets: true }
             });
         }
     }
