@@ -134,7 +134,7 @@ impl Kernel {
     }
 
     /// Each launch of the kernel may search as much as the first.
-    pub(super) fn renew_budget(&self) {
+    pub fn renew_budget(&self) {
         if !self.is_exhausted() {
             self.budget.set(SEARCH_BUDGET);
         }

@@ -72,7 +72,7 @@ impl<'a> Chain<'a> {
         let of_threads: Vec<_> = of_threads.collect();
         let is_occupied = |(waits, actor): (&Option<_>, &Actor)| waits.is_some() || actor.thread == Thread::Working;
         let thread_is_occupied: Vec<_> = of_threads.iter().zip(&scene.actors).map(is_occupied).collect();
-        let search = Search { scene, thread_is_occupied: &thread_is_occupied };
+        let search = Search { scene, thread_is_occupied: &thread_is_occupied, fabric_senders: Default::default() };
         let mut links = Vec::new();
         for (actor, (core, thread)) in of_cores.into_iter().zip(of_threads).enumerate() {
             for waits in [core, thread.unwrap_or_default()] {

@@ -63,7 +63,8 @@ pub fn trace(cards: &[Card], tile: Option<&str>) -> Result<Graph, TraceError> {
             notes.push(format!("{} {}", actor.core.id, tell::doing(&chain, index)));
         }
     }
-    let cores: Vec<_> = scene.actors[scene.tile_mates(chosen)].iter().filter_map(|actor| actor.code.as_ref()).collect();
+    let cores: Vec<_> =
+        scene.actors[scene.tile_mates(chosen)].iter().filter_map(|actor| actor.code.as_deref()).collect();
     let mut graph = tensix::trace(&cores, &marks);
     if notes.is_empty() {
         notes.push(format!("{} was not standing still", scene.actors[chosen].tile.id));

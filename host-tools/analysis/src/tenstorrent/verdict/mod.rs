@@ -101,7 +101,7 @@ fn judge_chain(chain: &Chain) -> Verdict {
 
 /// Whether the recording holds the code or the PCs of any busy core of a card.
 fn shows_cores(scene: &Scene, card: usize) -> bool {
-    scene.actors.iter().filter(|actor| actor.card == card).any(|actor| match actor.stance {
+    scene.actors[scene.actors_of(card)].iter().any(|actor| match actor.stance {
         Stance::Idle | Stance::Finished => false,
         Stance::Unseen => actor.code.is_some(),
         _ => true,
@@ -109,9 +109,13 @@ fn shows_cores(scene: &Scene, card: usize) -> bool {
 }
 
 fn state(chain: &Chain, cases: &[Case], card: usize) -> State {
-    let actors = || chain.scene.actors.iter().enumerate().filter(|(_, actor)| actor.card == card);
-    let holds_it_up =
-        |case: &&Case| case.card == card || actors().any(|(_, actor)| case.story.victims.contains(&actor.core.id));
+    let actors = || chain.scene.actors_of(card).map(|index| (index, &chain.scene.actors[index]));
+    let is_held_up = || {
+        let cores: BTreeSet<&String> = actors().map(|(_, actor)| &actor.core.id).collect();
+        let holds_it_up = |case: &Case| case.story.victims.iter().any(|id| cores.contains(id));
+        let sure = || cases.iter().filter(|case| !case.is_doubtful);
+        sure().any(|case| case.card == card) || sure().any(holds_it_up)
+    };
     let is_busy = || {
         actors().any(|(index, actor)| {
             matches!(actor.stance, Stance::Working)
@@ -123,7 +127,7 @@ fn state(chain: &Chain, cases: &[Case], card: usize) -> State {
         State::Stalled
     } else if chain.scene.cards[card].activity != Activity::Standstill || is_busy() {
         State::Running
-    } else if !shows_cores(chain.scene, card) || cases.iter().filter(holds_it_up).any(|case| !case.is_doubtful) {
+    } else if !shows_cores(chain.scene, card) || is_held_up() {
         // With no code and no PCs, the stall rule's word stands.
         State::Stalled
     } else {

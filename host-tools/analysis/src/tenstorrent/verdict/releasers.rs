@@ -1,10 +1,12 @@
 //! Who could end a wait, and whether they still can.
 
+use std::cell::OnceCell;
+
 use stallscope_isa::tensix::{Signal, Site};
 
 use super::need::{Need, Supply, Wait};
 use super::scene::Scene;
-use super::senders;
+use super::senders::{self, FabricSender};
 use super::stance::Stance;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +34,8 @@ pub struct Releaser {
 pub struct Search<'a> {
     pub scene: &'a Scene<'a>,
     pub thread_is_occupied: &'a [bool],
+    /// Found once, since they are the same for every waiter.
+    pub fabric_senders: OnceCell<Vec<FabricSender>>,
 }
 
 impl Search<'_> {

@@ -1,6 +1,7 @@
 //! Every captured core, with its code analysed.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use stallscope_isa::tensix::{self, Chip, Code, Kernel, Launch, Launched, Site};
@@ -20,7 +21,7 @@ pub struct Actor<'a> {
     pub tile: &'a Tile<'a>,
     pub core: &'a Core,
     pub which: tensix::Core,
-    pub code: Option<Launched<'a>>,
+    pub code: Option<Rc<Launched<'a>>>,
     pub stance: Stance,
     /// Whether the sites of the stance are the kernel's, and not those of firmware or of a path that was not followed.
     pub is_on_known_path: bool,
@@ -31,6 +32,8 @@ pub struct Scene<'a> {
     pub cards: &'a [Card<'a>],
     /// The five cores of each tile stand together.
     pub actors: Vec<Actor<'a>>,
+    /// The first two run ids among the busy tiles, each with the first tile that has it.
+    pub runs: Vec<(u32, &'a Tile<'a>)>,
 }
 
 /// The samples of a capture describe one state only if nothing moved while they were taken.
@@ -88,7 +91,8 @@ fn constants(card: &Card, tile: &Tile) -> Rc<[(u32, Vec<u8>)]> {
 
 impl<'a> Scene<'a> {
     pub fn new(cards: &'a [Card<'a>], kernels: &'a Kernels<'a>) -> Self {
-        let mut actors = Vec::new();
+        // Cores that run the same code on the same arguments, as on every card of a data-parallel job, share that too.
+        let (mut actors, mut shared) = (Vec::new(), BTreeMap::new());
         for (index, card) in cards.iter().enumerate() {
             for tile in card.tiles.iter().filter(|tile| tile.owed || tile.launch.is_some()) {
                 let (message, constants) = (card.launch(tile), constants(card, tile));
@@ -100,7 +104,13 @@ impl<'a> Scene<'a> {
                         constants: constants.clone(),
                     };
                     let kernel = key(card, which, core).and_then(|key| kernels.0.get(&key));
-                    let code = kernel.map(|kernel| Launched::new(kernel, launch.clone()));
+                    let code = kernel.map(|kernel| {
+                        kernel.renew_budget();
+                        let Launch { first_stream, arguments, semaphores, constants } = launch.clone();
+                        let alike =
+                            shared.entry((std::ptr::from_ref(kernel), first_stream, arguments, semaphores, constants));
+                        Rc::clone(alike.or_insert_with(|| Rc::new(Launched::new(kernel, launch.clone()))))
+                    });
                     let mut actor = Actor {
                         card: index,
                         tile,
@@ -121,15 +131,24 @@ impl<'a> Scene<'a> {
                 }
             }
         }
-        Self { cards, actors }
+        let busy = cards.iter().flat_map(|card| &card.tiles).filter(|tile| tile.owed);
+        let mut runs = busy.filter_map(|tile| Some((tile.registers.value("run_id").filter(|&run| run != 0)?, tile)));
+        let first = runs.next();
+        let second = first.and_then(|(first, _)| runs.find(|&(run, _)| run != first));
+        Self { cards, actors, runs: first.into_iter().chain(second).collect() }
     }
 
     pub fn card_of(&self, actor: &Actor) -> &'a Card<'a> {
         &self.cards[actor.card]
     }
 
+    /// The indexes of a card's actors.
+    pub fn actors_of(&self, card: usize) -> Range<usize> {
+        self.actors.partition_point(|actor| actor.card < card)..self.actors.partition_point(|actor| actor.card <= card)
+    }
+
     /// The indexes of the five cores of an actor's tile.
-    pub fn tile_mates(&self, actor: usize) -> std::ops::Range<usize> {
+    pub fn tile_mates(&self, actor: usize) -> Range<usize> {
         let first = actor - self.actors[actor].which as usize;
         first..first + tensix::Core::ALL.len()
     }

@@ -10,7 +10,14 @@ use crate::tenstorrent::{Card, Tile};
 /// Arguments in which the address of a word on another card is looked for.
 const ARGUMENTS_SEARCHED: u32 = 64;
 
-type Filter<'a> = &'a dyn Fn(&Actor, &Request) -> bool;
+/// A core whose code may send to another card.
+pub struct FabricSender {
+    card: usize,
+    arguments: Vec<u32>,
+    /// By its requests to an Ethernet tile, and by those whose target it computes.
+    to_a_router: Option<Releaser>,
+    to_anywhere: Option<Releaser>,
+}
 
 fn covers(&[(x0, y0), (x1, y1)]: &[(u8, u8); 2], (x, y): (u8, u8)) -> bool {
     (x0.min(x1)..=x0.max(x1)).contains(&x) && (y0.min(y1)..=y0.max(y1)).contains(&y)
@@ -33,19 +40,18 @@ fn is_signal(request: &Request) -> bool {
 /// The best-founded of: code that names the word, a last request that went to it, code that may name it, the fabric.
 pub fn of_word(search: &Search, waiter: usize, need: &WordNeed) -> Vec<Releaser> {
     let (scene, at) = (search.scene, &search.scene.actors[waiter]);
+    let others = || scene.actors_of(at.card).filter(|&actor| actor != waiter);
     let on_card = |accepts: &dyn Fn(&Request) -> bool, is_sure| {
-        senders(search, waiter, &|actor, request| actor.card == at.card && accepts(request), is_sure)
+        others().filter_map(|actor| sender(search, actor, accepts, is_sure)).collect::<Vec<_>>()
     };
     let fits = |request: &Request| [goes_to(request, need.home), lands_on(request, need.address)];
     let mut found = on_card(&|request| fits(request) == [Some(true); 2], true);
     if let Some(address) = need.address {
-        let holder =
-            scene.actors.iter().position(|actor| actor.card == at.card && Some(actor.tile.coordinates) == need.home);
-        let asker = if need.is_remote { holder.map(|first| first + Core::Trisc1 as usize) } else { Some(waiter) };
+        let holder = || scene.actors_of(at.card).find(|&actor| Some(scene.actors[actor].tile.coordinates) == need.home);
+        let asker = if need.is_remote { holder().map(|first| first + Core::Trisc1 as usize) } else { Some(waiter) };
         found.extend(asker.into_iter().flat_map(|asker| search.on_tile(asker, Signal::Word(Some(address & !3)))));
     }
-    let by_registers = (0..scene.actors.len()).filter(|&actor| actor != waiter && scene.actors[actor].card == at.card);
-    for actor in by_registers.filter(|&actor| last_sent_to(scene, &scene.actors[actor], need)) {
+    for actor in others().filter(|&actor| last_sent_to(scene, &scene.actors[actor], need)) {
         if found.iter().all(|releaser| releaser.actor != Some(actor)) {
             found.push(search.releaser(actor, &[], false, true));
         }
@@ -65,14 +71,12 @@ pub fn of_word(search: &Search, waiter: usize, need: &WordNeed) -> Vec<Releaser>
     found
 }
 
-fn senders(search: &Search, waiter: usize, accepts: Filter, is_sure: bool) -> Vec<Releaser> {
-    let of = |(index, actor): (usize, &Actor)| {
-        let requests = actor.code.as_ref().filter(|_| index != waiter)?.requests().iter();
-        let sends = requests.filter(|request| request.kind != RequestKind::Read && accepts(actor, request));
-        let sites: Vec<_> = sends.map(|request| request.site).collect();
-        (!sites.is_empty()).then(|| search.releaser(index, &sites, false, is_sure))
-    };
-    search.scene.actors.iter().enumerate().filter_map(of).collect()
+/// The actor as a releaser, if `accepts` any request by which its code writes.
+fn sender(search: &Search, actor: usize, accepts: &dyn Fn(&Request) -> bool, is_sure: bool) -> Option<Releaser> {
+    let requests = search.scene.actors[actor].code.as_ref()?.requests().iter();
+    let sends = requests.filter(|request| request.kind != RequestKind::Read && accepts(request));
+    let sites: Vec<_> = sends.map(|request| request.site).collect();
+    (!sites.is_empty()).then(|| search.releaser(actor, &sites, false, is_sure))
 }
 
 /// Whether all that the sender's code does to the word is to increment it.
@@ -88,8 +92,7 @@ pub fn near_misses(scene: &Scene, waiter: usize, need: &WordNeed) -> Vec<usize> 
         let fits = [goes_to(request, need.home), lands_on(request, need.address)];
         is_signal(request) && fits.contains(&Some(true)) && fits.contains(&Some(false))
     };
-    let of_card = |&actor: &usize| actor != waiter && scene.actors[actor].card == scene.actors[waiter].card;
-    let all = (0..scene.actors.len()).filter(of_card);
+    let all = scene.actors_of(scene.actors[waiter].card).filter(|&actor| actor != waiter);
     all.filter(|&actor| scene.actors[actor].code.iter().flat_map(|code| code.requests()).any(misses)).collect()
 }
 
@@ -142,29 +145,32 @@ fn vanished_peers(scene: &Scene, waiter: &Actor, need: &WordNeed, known: &[Relea
 /// A packet's header is built at run time, so the senders are those that write to an Ethernet tile and, if any of them
 /// was given the word's address as an argument, only those.
 fn through_the_fabric(search: &Search, waiter: usize, need: &WordNeed) -> Vec<Releaser> {
-    let scene = search.scene;
-    let routers: Vec<_> = scene.cards.iter().map(|card| card.chip.ethernet_tiles()).collect();
-    let leaves_its_card = |actor: &Actor, request: &Request| {
-        let may_reach = |&router: &(u8, u8)| goes_to(request, Some(router)) == Some(true);
-        actor.card != scene.actors[waiter].card && routers[actor.card].iter().any(may_reach)
+    let all = search.fabric_senders.get_or_init(|| fabric_senders(search));
+    let afar = || all.iter().filter(|sender| sender.card != search.scene.actors[waiter].card);
+    let knowing = || afar().filter(|sender| need.address.is_some_and(|address| sender.arguments.contains(&address)));
+    let mut found: Vec<_> = knowing().filter_map(|sender| sender.to_a_router.clone()).collect();
+    if found.is_empty() {
+        found.extend(knowing().filter_map(|sender| sender.to_anywhere.clone()));
+    }
+    if found.is_empty() {
+        found.extend(afar().filter_map(|sender| sender.to_a_router.clone()));
+    }
+    found
+}
+
+fn fabric_senders(search: &Search) -> Vec<FabricSender> {
+    let routers: Vec<_> = search.scene.cards.iter().map(|card| card.chip.ethernet_tiles()).collect();
+    let of = |(index, actor): (usize, &Actor)| {
+        let is_to_a_router =
+            |request: &Request| routers[actor.card].iter().any(|&router| goes_to(request, Some(router)) == Some(true));
+        let to_a_router = sender(search, index, &is_to_a_router, false);
+        let to_anywhere = sender(search, index, &|request| request.tiles.is_none(), false);
+        to_a_router.as_ref().or(to_anywhere.as_ref())?;
+        let first = actor.code.as_ref()?.launch().arguments;
+        let arguments = (0..ARGUMENTS_SEARCHED).filter_map(|at| actor.tile.word(first?.wrapping_add(4 * at))).collect();
+        Some(FabricSender { card: actor.card, arguments, to_a_router, to_anywhere })
     };
-    let knows_the_word = |actor: &Actor| {
-        let arguments = actor.code.as_ref().and_then(|code| code.launch().arguments);
-        let argument = |index: u32| actor.tile.word(arguments?.wrapping_add(4 * index));
-        actor.card != scene.actors[waiter].card
-            && need.address.is_some()
-            && (0..ARGUMENTS_SEARCHED).any(|index| argument(index) == need.address)
-    };
-    let tiers: [Filter; 3] = [
-        &|actor, request| leaves_its_card(actor, request) && knows_the_word(actor),
-        &|actor, request| request.tiles.is_none() && knows_the_word(actor),
-        &leaves_its_card,
-    ];
-    tiers
-        .into_iter()
-        .map(|tier| senders(search, waiter, tier, false))
-        .find(|found| !found.is_empty())
-        .unwrap_or_default()
+    search.scene.actors.iter().enumerate().filter_map(of).collect()
 }
 
 /// Ethernet links that went down or retrained while the recording ran.

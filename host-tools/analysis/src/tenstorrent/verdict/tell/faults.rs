@@ -124,9 +124,12 @@ fn damage(scene: &Scene, actor: &Actor) -> Option<String> {
             other.core.kernel.as_ref().is_some_and(|theirs| {
                 (theirs.id, theirs.entry) == (kernel.id, kernel.entry) && theirs.code != kernel.code
             });
-        is_same && (other.card, other.which) == (actor.card, actor.which) && run(other) == run(actor)
+        is_same && other.which == actor.which && run(other) == run(actor)
     };
-    scene.actors.iter().filter(|_| !code.is_complete()).filter(is_twin).find_map(|twin| {
+    if code.is_complete() {
+        return None;
+    }
+    scene.actors[scene.actors_of(actor.card)].iter().filter(is_twin).find_map(|twin| {
         let (theirs, their_code) = (twin.core.kernel.as_ref()?.memory(), twin.code.as_ref()?.kernel().code());
         let addresses = (0..kernel.code.len() as u32).step_by(4).map(|offset| kernel.entry.wrapping_add(offset));
         let pairs = addresses.filter_map(|at| Some((at, kernel.memory().word(at)?, theirs.word(at)?)));

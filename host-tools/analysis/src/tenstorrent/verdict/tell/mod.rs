@@ -116,10 +116,7 @@ fn case(chain: &Chain, cause: &Cause) -> Option<Case> {
 /// Tiles that wait in a later launch may only be waiting for this one to catch up, or the other way round.
 fn lag(chain: &Chain, actor: &Actor) -> Option<String> {
     let run = actor.register("run_id").filter(|&run| run != 0)?;
-    let busy = chain.scene.cards.iter().flat_map(|card| &card.tiles).filter(|tile| tile.owed);
-    let (other, its_run) = busy
-        .filter_map(|tile| Some((tile, tile.registers.value("run_id")?)))
-        .find(|&(_, other)| other != run && other != 0)?;
+    let (its_run, other) = chain.scene.runs.iter().find(|&&(other, _)| other != run)?;
     Some(format!("{} is in the launch with run id {run}, and {} in {its_run}", actor.tile.id, other.id))
 }
 
@@ -166,7 +163,7 @@ fn end(chain: &Chain, unit: usize) -> Option<Finding> {
 
 /// Why a card that stands still is not called stalled.
 pub fn slow(chain: &Chain, card: usize) -> String {
-    let actors = || chain.scene.actors.iter().enumerate().filter(|(_, actor)| actor.card == card);
+    let actors = || chain.scene.actors_of(card).map(|index| (index, &chain.scene.actors[index]));
     let working: Vec<_> =
         actors().map(|(_, actor)| actor).filter(|actor| matches!(actor.stance, Stance::Working)).collect();
     let polls_a_word =
