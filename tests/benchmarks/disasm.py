@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """`stallscope disasm` beside `llvm-objdump -d`, on one object of a million instructions.
 
-Needs clang-19, llvm-19 and `cargo build --release`. Times are CPU seconds, the best of three runs.
+Needs clang-19, llvm-19 and `cargo build --release`. Times are CPU seconds, the best of three runs. It prints rows of
+the table in docs/performance.md.
 """
 
 import os
@@ -36,7 +37,7 @@ def build_object(cpu, folder):
 
 
 def measure(*command):
-    """CPU seconds and peak megabytes."""
+    """CPU seconds and peak mebibytes, which start from this script's own."""
     runs = []
     for _ in range(3):
         _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
@@ -51,14 +52,16 @@ def main():
     for cpu in ("gfx900", "gfx1100"):
         with tempfile.TemporaryDirectory() as folder:
             large, count = build_object(cpu, Path(folder))
-            print(f"{cpu}, {count} instructions")
-            baseline, memory = measure("llvm-objdump-19", "-d", large)
-            print(f"  {'llvm-objdump -d':16} {baseline:6.2f} s {memory:6.0f} MB")
+            baseline, their_memory = measure("llvm-objdump-19", "-d", large)
             for command in ("disasm", "disasm --json", "lint"):
                 seconds, memory = measure(STALLSCOPE, *command.split(), large)
-                print(f"  {command:16} {seconds:6.2f} s {memory:6.0f} MB  {baseline / seconds:5.1f} times as fast")
+                speedup, target = baseline / seconds, ""
                 if command == "disasm":
-                    speedups.append(baseline / seconds)
+                    speedups.append(speedup)
+                    target = f"≥ {LEAST_SPEEDUP}×" + (": **missed**" if speedup < LEAST_SPEEDUP else "")
+                what = f"`{command}` of {count / 1e6:.1f} million {cpu} instructions, speed over `llvm-objdump -d`"
+                beside = f"{seconds:.2f} s in {memory:.0f} MiB; LLVM {baseline:.2f} s in {their_memory:.0f} MiB"
+                print(f"| {what} | {speedup:.2f}× | {target} | {beside} |")
     if min(speedups) < LEAST_SPEEDUP:
         sys.exit(f"disasm is less than {LEAST_SPEEDUP} times as fast")
 

@@ -25,6 +25,8 @@ pub enum Hang {
     Starved,
     /// Every tile waits for a semaphore from the one before it.
     Deadlocked,
+    /// One row of each card sends too little, through the fabric, to a row of the next card.
+    AcrossCards,
 }
 
 fn parse(text: &str) -> Scenario {
@@ -75,14 +77,25 @@ pub fn hanging(cards: usize, healthy_ticks: u32, hang: Hang) -> Scenario {
         let kernel = format!("brisc = {{ kernel = 'relay', args = [20, 'tile {}', 0] }}", place(tile + 1));
         format!("[[launch.tiles]]\ncard = {card}\nat = '{}'\nsemaphores = [0]\n{kernel}\n", place(tile))
     };
+    let fabric = |card: usize| {
+        let (tiles, next) = (format!("[[launch.tiles]]\ncard = {card}\nat"), (card + 1) % cards);
+        let pair = |x: usize| {
+            format!(
+                "{tiles} = '{x},0'\nbrisc = {{ kernel = 'fabric_sender', args = [16, 'ethernet', {next}, 'tile {x},1', 0x100000] }}
+                {tiles} = '{x},1'\nncrisc = {{ kernel = 'fabric_receiver', args = [16, 0x100000] }}\n"
+            )
+        };
+        (0..COLUMNS).map(pair).collect::<String>()
+    };
     let last = match hang {
+        Hang::AcrossCards => pipelines(cards, "1", 5, 16) + &(0..cards).map(fabric).collect::<String>(),
         Hang::Starved => pipelines(cards, "1", 5, 16),
         Hang::Deadlocked => {
             let tiles = (0..cards).flat_map(|card| (0..COLUMNS * ROWS).map(move |tile| relay(card, tile)));
             format!("[[launch]]\n{}", tiles.collect::<String>())
         }
     };
-    parse(&format!("cards = {cards}\n{healthy}{last}"))
+    parse(&format!("cards = {cards}\nfabric_tiles = 1\n{healthy}{last}"))
 }
 
 pub struct Cards {

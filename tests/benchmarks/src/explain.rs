@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
@@ -14,22 +14,34 @@ use crate::row::{Row, growth, rounded};
 
 const REAL_DUMP: &str = "../shared/data/amdgpu/umr-gfx9-128-waves-one-line.txt";
 
+const HANGS: [(Hang, &str, &str); 3] = [
+    (Hang::Starved, "starved", "queue-empty"),
+    (Hang::Deadlocked, "deadlocked", "deadlock"),
+    (Hang::AcrossCards, "chained", "queue-empty"),
+];
+
+/// With `KEEP_INCIDENTS=DIRECTORY`, the incidents are written there, for a profiler.
 pub fn run() {
-    waves();
-    for (hang, name, kind) in
-        [(Hang::Starved, "starved", "queue-empty"), (Hang::Deadlocked, "in a deadlock", "deadlock")]
-    {
-        let [small, large, largest] = [1, 10, 32].map(|count| {
-            // A minute of history, as an incident has by default.
-            let mut rig = Rig::new(&cards::hanging(count, 300, hang), "");
-            let incident = rig.next_incident(SWEEP);
+    let scratch = in_memory();
+    let directory = std::env::var_os("KEEP_INCIDENTS").map_or(scratch.path().to_owned(), PathBuf::from);
+    let record = |hang: Hang, name: &str, count: usize| {
+        // A minute of history, as an incident has by default.
+        let mut rig = Rig::new(&cards::hanging(count, 300, hang), "");
+        let path = directory.join(format!("{name}-{count}.stall"));
+        fs::copy(rig.next_incident(SWEEP), &path).unwrap();
+        (count, path)
+    };
+    let incidents = HANGS.map(|(hang, name, _)| [3, 32].map(|count| record(hang, name, count)));
+    waves(&directory);
+    for ((_, name, kind), incidents) in HANGS.into_iter().zip(incidents) {
+        let [small, large] = incidents.map(|(count, incident)| {
             let told = explanation(&incident);
             let stalled = told["devices"].as_array().unwrap().iter().filter(|device| device["state"] == "stalled");
             assert_eq!((stalled.count(), &told["findings"][0]["kind"]), (count, &kind.into()));
             Usage::of(3, "explain", &incident)
         });
-        timing(&format!("32 cards with 3,520 tiles {name}"), largest, 1000.0);
-        growth(&format!("`explain` on 1 card {name}, and 10"), small, large).print();
+        timing(&format!("32 cards with 3,520 hung tiles, {name}"), large, 1000.0);
+        growth(&format!("`explain` on 3 {name} cards, and 32"), small, large).print();
     }
 }
 
@@ -43,14 +55,13 @@ fn explanation(input: &Path) -> Value {
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
-fn waves() {
+fn waves(directory: &Path) {
     match repository(REAL_DUMP) {
         dump if dump.exists() => timing("a real dump of 128 waves", Usage::of(9, "explain", &dump), 50.0),
         dump => eprintln!("there is no {}, so only generated waves are explained", dump.display()),
     }
-    let directory = in_memory();
     let [small, large] = [128, 1280].map(|count| {
-        let path = directory.path().join("waves.txt");
+        let path = directory.join(format!("waves-{count}.txt"));
         fs::write(&path, umr_dump(count)).unwrap();
         assert_eq!(explanation(&path)["groups"].as_array().unwrap().len(), count as usize / 4);
         Usage::of(9, "explain", &path)

@@ -52,7 +52,7 @@ fn write_segment(directory: &Path, index: usize, bytes: &[u8]) {
     fs::write(directory.join(format!("{:08}.stall", index + 1)), bytes).unwrap();
 }
 
-/// What the agent wrote for one busy card, again and again: as if it had been restarted every five minutes for weeks.
+/// What the agent wrote for one busy card, again and again, so that it covers weeks.
 fn write_watched(directory: &Path) {
     let mut rig = Rig::new(&cards::short_launches(1), "");
     (0..RECORDED.div_duration_f64(SWEEP) as usize).for_each(|_| rig.step(SWEEP));
@@ -64,18 +64,24 @@ fn write_watched(directory: &Path) {
         let mut segment = recording.repeat(copies_a_segment);
         for copy in segment.chunks_mut(recording.len()) {
             later_copies -= 1;
-            starts.iter().for_each(|&start| antedate(&mut copy[start..][..HEADER_BYTES], later_copies));
+            starts.iter().for_each(|&start| antedate(&mut copy[start..][..HEADER_BYTES], index, later_copies));
         }
         write_segment(directory, index, &segment);
     }
 }
 
-/// Moves a frame to another stream, that many recordings earlier. `docs/format.md` gives the offsets.
-fn antedate(header: &mut [u8], recordings: u64) {
-    header[24..32].copy_from_slice(&recordings.to_le_bytes());
-    let wall_ns = u64::from_le_bytes(header[72..80].try_into().unwrap());
-    let earlier_ns = recordings * (RECORDED + Duration::from_secs(1)).as_nanos() as u64;
-    header[72..80].copy_from_slice(&(wall_ns - earlier_ns).to_le_bytes());
+/// Moves a frame to its segment's stream, that many recordings earlier. `docs/format.md` gives the offsets.
+fn antedate(header: &mut [u8], segment: usize, recordings: u64) {
+    const STREAM: usize = 24;
+    const SEQUENCE: usize = 40;
+    const WALL_CLOCK: usize = 72;
+    let mut change = |at: usize, change: &dyn Fn(u64) -> u64| {
+        let field = header[at..].first_chunk_mut().unwrap();
+        *field = change(u64::from_le_bytes(*field)).to_le_bytes();
+    };
+    change(STREAM, &|_| segment as u64);
+    change(SEQUENCE, &|sequence| sequence + ((1 << 20) - recordings) * 1_000_000);
+    change(WALL_CLOCK, &|wall_ns| wall_ns - recordings * (RECORDED + Duration::from_secs(1)).as_nanos() as u64);
     let (fields, checksum) = header.split_at_mut(HEADER_BYTES - 4);
     checksum.copy_from_slice(&crc32fast::hash(fields).to_le_bytes());
 }

@@ -32,9 +32,10 @@ pub fn run() {
     };
     next_row();
     let agent = Agent::start(&config(&stream, &window), directory.path(), 1);
-    let sweeps = || Some(agent.status().devices[0].sweeps).filter(|&sweeps| sweeps > 0);
+    // The ring's pages are new for its first three seconds, which like the making of LTTng's buffers is not counted.
+    let sweeps = || Some(agent.status().devices[0].sweeps).filter(|&sweeps| sweeps > 3 * u64::from(RATE_HZ));
     for (event, least) in [("register", Some(10.0)), ("tile", None)] {
-        let before = (wait_for("a sweep", sweeps), agent.cpu_seconds());
+        let before = (wait_for("the first sweeps", sweeps), agent.cpu_seconds());
         let mut command = Command::new(sources.join("record"));
         command.arg(directory.path().join(event)).arg(&peer).arg(&window).arg(event);
         command.args([stream.tiles, RATE_HZ as usize, SWEEPS].map(|number| number.to_string()));
