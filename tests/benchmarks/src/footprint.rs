@@ -57,7 +57,7 @@ pub fn memory() {
 pub fn soak() {
     const ROUNDS: usize = 12;
     const PACE: Duration = Duration::from_secs(2);
-    let config = "[storage]\nhistory_size = '1MiB'\nincidents_size = '256KiB'";
+    let config = "[storage]\nhistory_size = '1MiB'\nincidents_size = '2MiB'";
     let mut rig = Rig::new(&cards::hanging(1, 900, Hang::Starved), config);
     let round = |_| {
         // The heap is weighed at the same point of each round, when the simulator holds the same.
