@@ -22,10 +22,16 @@ static PRIVATE: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         (r"((?i-u:process_name:|process|thread)) [^\n]{1,64}? ((?i-u:pid))", "$1 x $2"),
         (r"((?i-u:pid)[:= ]+)[0-9]+", "${1}0"),
         (r"(Process) [0-9]+ (PASID)", "$1 0 $2"),
+        (r"(proc|task) [^\n(]{1,64}\([0-9]+\)", "$1 x(0)"),
+        (r"((?i-u:serial(?:[_ ]n[a-z]*)?|unique_id|uuid)[:= ]+)[^ ,\n]+", "${1}x"),
         (r" [A-Za-z][^ \n]* kernel: ", " x kernel: "),
+        // Whatever stands between the time of day and the kernel's words is the host.
+        (r"([0-9]{2}:[0-9]{2}:[0-9]{2}[^ \n]*) [^ \n]+ (kernel: |\[ *[0-9]+\.[0-9]+\])", "$1 x $2"),
+        (r"[0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){5,7}|[0-9a-fA-F:]*[0-9a-fA-F]::[0-9a-fA-F][0-9a-fA-F:]*", "x"),
+        (r#"(^|[ \n=:("'])[A-Za-z.][^ \n/=:]*(/[^ \n/]+){2,}"#, "${1}x"),
         (r"(, kernel: )[^\]\n]*", "${1}x"),
         (r#"(^|[ \n=:("'])~?/[^ \n]+"#, "${1}x"),
-        (r"(^|[ \n=@(\[])[0-9]{1,3}(\.[0-9]{1,3}){3}", "${1}x"),
+        (r"(^|[ \n=@:(\[])[0-9]{1,3}(\.[0-9]{1,3}){3}", "${1}x"),
         (r"(E[XF]:)[^:\n]{1,64}(:(?:0x)?[0-9a-fA-F]+:)[^:\n]{1,64}", "${1}x${2}x"),
         (r"(RINGDATA|VRAM@[0-9a-fx]+|SYSRAM@[0-9a-fx]+) = \{[^}]*\}?", "x"),
     ];
@@ -99,6 +105,10 @@ mod tests {
         let cases = [
             ("Feb 2 08:03:20 gpu-node17 kernel: amdgpu", "Feb 2 08:03:20 x kernel: amdgpu"),
             ("Process ring test pid 41 thread gpu:cs0 pid 42", "Process x pid 0 thread x pid 0"),
+            ("Feb 2 08:03:20 10-20-30-40.acme.com kernel: amdgpu", "Feb 2 08:03:20 x kernel: amdgpu"),
+            ("08:03:20 a100-07 [ 10.6] amdgpu", "08:03:20 x [ 10.6] amdgpu"),
+            ("failed at:10.9.8.7, 2001:db8:85a3::8a2e:370:7334, 3c:ec:ef:12:34:56", "failed at:x, x, x"),
+            ("failed llama/4111111111111111/a.bin", "failed x"),
             ("process_name: memory-test PID: 7", "process_name: x PID: 0"),
             ("failed /gpu/test/ring.bin at 10.1.2.3", "failed x at x"),
             ("EX:ring_test:0x2:queue_1:0x7b:PC=0xe0412a84", "EX:x:0x2:x:0x7b:PC=0xe0412a84"),
@@ -108,5 +118,7 @@ mod tests {
         for (line, expected) in cases {
             assert_eq!(scrub(line, &[]), expected);
         }
+        let scrubbed = scrub("serial 692251001124 unique_id 0x5f3a9c0e12d47b68 for proc CP_SECRET(4242)", &[]);
+        assert!(!["6922", "5f3a", "SECRET", "4242"].iter().any(|secret| scrubbed.contains(secret)), "{scrubbed}");
     }
 }
