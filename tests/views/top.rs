@@ -58,6 +58,14 @@ fn an_earlier_time_shows_the_device_as_it_then_stood() {
 }
 
 #[test]
+fn an_incident_is_scrubbed_back_through_its_lead_up() {
+    let mut rig = CardRig::new(&scenario(STARVED, "blackhole", "newest"), "stall_after = '8s'");
+    let incident = rig.run_to_incident();
+    let state = |at| stallscope!("top", incident, "--at", at, "--json").exits(0).json()["devices"][0]["state"].clone();
+    assert_eq!([state("0s"), state("5s")], ["stalled", "running"]);
+}
+
+#[test]
 fn noc_rates_are_those_of_the_counters() {
     let mut rig =
         CardRig::new(&scenario("long-launch", "blackhole", "newest"), "profile = \"full\"\ntenstorrent.rate_hz = 5");

@@ -34,7 +34,11 @@ impl Signposts {
     pub fn of(file: &File, length: u64) -> io::Result<Self> {
         let is_dated = |header: &Header| !header.holds(Record::DESCRIPTION_KIND);
         let first = find(file, 0..length.min(STRIDE_BYTES), Direction::Forward, is_dated)?;
-        let mut posts = vec![Signpost { offset: 0, header: first.map(|(_, header)| header) }];
+        // An incident opens with its mark, and the earlier sweeps of its lead-up follow.
+        let first_sweeps = find(file, 0..length.min(STRIDE_BYTES), Direction::Forward, |it| it.holds(SWEEPS_KIND))?;
+        let earliest =
+            first.into_iter().chain(first_sweeps).map(|(_, header)| header).min_by_key(|it| Period::of(it).from_ns);
+        let mut posts = vec![Signpost { offset: 0, header: earliest }];
         for start in (1..length / STRIDE_BYTES).map(|stride| stride * STRIDE_BYTES) {
             let found = find(file, start..start + STRIDE_BYTES, Direction::Forward, is_dated)?;
             posts.extend(found.map(|(offset, header)| Signpost { offset, header: Some(header) }));
