@@ -8,7 +8,7 @@ use serde_json::json;
 use stallscope_test_support::repository;
 
 use crate::browser::Browser;
-use crate::rig::{Analyzer, Planted, recordings_in};
+use crate::rig::{Analyzer, Planted, SECOND_NS, now_ns, recordings_in};
 use crate::rigs::{CardRig, STARVED, Scratch, scenario};
 
 const HOSTILE: [&str; 6] = [
@@ -126,7 +126,13 @@ fn a_browser_with_the_token_sees_the_fleet_the_groups_a_report_and_a_history() {
         [("node1", "standstill"), ("node2", "standstill"), ("node3", "running"), ("node4", "waiting")]
     {
         let device = |card| json!({"name": format!("tt{card}"), "arch": "blackhole", "state": if card == 0 || host == "node4" { first_state } else { "running" }});
-        analyzer.pulse(host, "", json!({"pod": "rack1", "devices": (0..8).map(device).collect::<Vec<_>>()}));
+        // So node2 stops after node1, however long each took to simulate.
+        let sent_ns = now_ns() - if host == "node2" { 30 * SECOND_NS } else { 0 };
+        analyzer.pulse(
+            host,
+            "",
+            json!({"pod": "rack1", "sent_ns": sent_ns, "devices": (0..8).map(device).collect::<Vec<_>>()}),
+        );
     }
     analyzer.send_incident("node1", &incident);
     analyzer.send_incident("node2", &other);
