@@ -75,6 +75,28 @@ fn long_arithmetic_is_no_reason_to_end_a_job() {
 }
 
 #[test]
+fn a_kernel_that_computes_for_long_and_then_hangs_ends_its_job() {
+    let kernels =
+        "brisc = { kernel = 'cruncher', args = [54000] }\nncrisc = { kernel = 'spinning_reader', args = [16, 6] }";
+    let host = host_with(&format!(
+        "harvested = 7\n[[launch]]\n[[launch.tiles]]\nat = '0,0'\nbuffers = {{ 0 = 16 }}\n{kernels}"
+    ));
+    let mut job = host.run("--kill", SIM);
+    job.await_output("tt0 stands still, but is computing");
+    assert_eq!(job.exits(124).junit()["failure.type"], "spin-loop");
+}
+
+#[test]
+fn a_message_to_a_job_that_may_be_ended_does_not_reach_its_workers() {
+    let host = Host::new();
+    let mut job = host.run("--kill", "trap 'echo saved' USR1; sleep 900 & echo ready; wait $!; kill $!; wait $!");
+    job.await_output("ready");
+    signal(job.process.0.id(), Signal::SIGUSR1);
+    job.await_output("saved");
+    job.exits(128 + Signal::SIGTERM as i32);
+}
+
+#[test]
 fn another_jobs_hang_is_mentioned_and_ends_nothing() {
     let host = host_with(STARVED);
     let mut job = host.obedient("--kill");

@@ -1,7 +1,9 @@
 //! Whose agent records, and that the job never suffers for it.
 
+use std::process::Stdio;
+
 use nix::sys::signal::Signal;
-use stallscope_test_support::{stallscope, wait_for};
+use stallscope_test_support::{Process, stallscope, wait_for};
 
 use crate::job::{Host, signal, state_of};
 
@@ -103,6 +105,24 @@ fn two_jobs_share_an_agent_that_lasts_until_the_second_ends() {
     host.hang();
     assert!(!other.exits(124).stderr().contains("unrecorded"), "{}", other.stderr());
     wait_for("the agent to end", || state_of(agent).is_none().then_some(()));
+}
+
+#[test]
+fn a_shared_agent_keeps_no_file_of_its_first_job_and_the_second_starts_it_again() {
+    let host = Host::new();
+    let script = "exec stallscope run --config agent.toml --dir agent --sysroot sysroot -- cat 7>card.lock";
+    let mut starter = Process::spawn(host.command("sh").args(["-c", script]).stdin(Stdio::piped()));
+    let agent = host.agent_but(0);
+    let mut other = host.obedient("--kill");
+    let files = std::fs::read_dir(format!("/proc/{agent}/fd")).unwrap().flatten();
+    assert!(!files.filter_map(|file| file.path().read_link().ok()).any(|path| path.ends_with("card.lock")));
+    drop(starter.0.stdin.take());
+    assert!(starter.0.wait().unwrap().success());
+
+    signal(agent, Signal::SIGKILL);
+    host.agent_but(agent);
+    host.hang();
+    other.exits(124);
 }
 
 #[test]

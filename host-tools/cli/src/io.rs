@@ -144,7 +144,9 @@ pub fn write_output(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()
     }
     let directory = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
     let draft = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o640)).tempfile_in(directory);
-    let mut out = BufWriter::new(draft.map_err(|error| io::Error::from(error.kind())).with_context(cannot_write)?);
+    let mut out = BufWriter::new(
+        draft.map_err(|error| directory.metadata().err().unwrap_or(error.kind().into())).with_context(cannot_write)?,
+    );
     write(&mut out).and_then(|()| Ok(out.into_inner()?.persist(path).map(drop)?)).with_context(cannot_write)
 }
 

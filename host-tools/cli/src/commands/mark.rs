@@ -25,6 +25,7 @@ const MAX_LABEL_CHARACTERS: usize = 512;
   stallscope mark --long 'waiting for rank 3'")]
 pub struct Args {
     /// The phase's name; an empty one only ends the phase before
+    #[arg(allow_hyphen_values = true)]
     label: OsString,
     /// A device may stand still in this phase, so `run --kill` leaves the job alone
     #[arg(long)]

@@ -82,7 +82,9 @@ impl Job {
     }
 
     fn signal(&self, signal: Signal) {
-        let _ = if self.has_own_group { killpg(self.pid, signal) } else { kill(self.pid, signal) };
+        // These are messages to one process, and would end its workers.
+        let is_for_all = self.has_own_group && !matches!(signal, SIGUSR1 | SIGUSR2 | SIGALRM);
+        let _ = if is_for_all { killpg(self.pid, signal) } else { kill(self.pid, signal) };
     }
 
     /// Collects every child that has ended, adopted ones too, and says how the job did if it is among them.

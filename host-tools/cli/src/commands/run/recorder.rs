@@ -5,6 +5,7 @@
 
 use std::fs::{DirBuilder, File};
 use std::io::{Read, Seek};
+use std::os::fd::RawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -36,6 +37,10 @@ const UNIT_VARIABLES: [&str; 4] = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_P
 
 /// Is the agent, until no `run` needs it.
 pub fn serve(options: &Options) -> Result<Outcome> {
+    // It may outlast the job, whose caller's locks and pipes must end with that.
+    let names = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let inherited: Vec<RawFd> = names.filter_map(|name| name.to_str()?.parse().ok()).filter(|&fd| fd > 2).collect();
+    inherited.into_iter().for_each(|fd| _ = nix::unistd::close(fd));
     let lease = File::open(options.directory().join(LEASE_FILE)).context("only `run` starts this agent")?;
     SigSet::all().thread_block()?;
     std::thread::Builder::new().spawn(move || {
@@ -58,6 +63,8 @@ pub struct Recorder {
     lease: Option<File>,
     /// While the agent is this process's child.
     own: Option<Child>,
+    /// The agent is one that this or another `run` started.
+    is_of_a_run: bool,
     starts: u32,
     /// A job that is the simulator makes the sysroot itself.
     awaits_sysroot: bool,
@@ -90,6 +97,7 @@ impl Recorder {
             family,
             lease: None,
             own: None,
+            is_of_a_run: false,
             starts: 0,
             awaits_sysroot: false,
             is_missed: false,
@@ -112,10 +120,14 @@ impl Recorder {
         ask_briefly(&self.directory, request)
     }
 
-    /// An agent of its own that has died is started again. Any other is left to whoever started it.
+    /// An agent of any `run` that has died is started again. Any other is left to whoever started it.
     pub fn status(&mut self) -> Option<Status> {
         let mut answer = self.ask(Request::Status);
-        if answer.is_err() && self.own.as_mut().is_some_and(has_ended) && self.starts < MAX_STARTS {
+        let is_gone = answer.as_ref().is_err_and(|error| match &mut self.own {
+            Some(own) => has_ended(own),
+            None => self.is_of_a_run && matches!(error.downcast_ref(), Some(ClientError::NotRunning(_))),
+        });
+        if is_gone && self.starts < MAX_STARTS {
             io::warn("the recorder has died, and is started again");
             answer = self.start();
         }
@@ -137,7 +149,13 @@ impl Recorder {
 
     fn join_or_start(&mut self) -> Result<()> {
         let leased = self.take_lease();
-        match self.ask(Request::Status) {
+        let answer = self.ask(Request::Status);
+        let words = answer
+            .as_ref()
+            .ok()
+            .and_then(|status| std::fs::read_to_string(format!("/proc/{}/cmdline", status.pid)).ok());
+        self.is_of_a_run = words.is_some_and(|words| words.contains(FLAG));
+        match answer {
             Ok(_) if self.options.config.is_some() => {
                 io::warn(&format!("the agent in {} is used, with its own configuration", self.directory.display()));
             }
@@ -187,7 +205,7 @@ impl Recorder {
         });
         ensure!(complaint.is_empty(), "{}", complaint.trim().trim_start_matches("stallscope: "));
         let is_own = status.as_ref().is_none_or(|status| status.pid == child.id());
-        self.own = is_own.then_some(child);
+        (self.own, self.is_of_a_run) = (is_own.then_some(child), true);
         match status {
             Some(status) => Ok(status),
             None => bail!("the agent does not answer yet"),

@@ -26,6 +26,7 @@ const SURVEY_SPACING: u32 = 100;
 /// How long the agent may take to notice a fault that the job died of, or that the job has left its card.
 const FAULT_DELAY: Duration = Duration::from_millis(300);
 const LEAVING_PATIENCE: Duration = Duration::from_secs(2);
+const LONGEST_RECAPTURE_GAP: Duration = Duration::from_secs(300);
 /// The agent gives a capture 30 s.
 const CAPTURE_PATIENCE: Duration = Duration::from_secs(35);
 
@@ -88,6 +89,7 @@ impl Watch {
             survey_due: Instant::now(),
             unexcused: None,
             is_excused: false,
+            recapture: None,
             excuse: String::new(),
             recorder,
             identity,
@@ -135,6 +137,8 @@ struct Watcher {
     /// Since when the job has had no reason to leave a device standing, if it ever had one.
     unexcused: Option<Instant>,
     is_excused: bool,
+    /// When a device that computes was last captured, and how long until the next time.
+    recapture: Option<(Instant, Duration)>,
     /// The last such reason that the user was given.
     excuse: String,
 }
@@ -148,6 +152,7 @@ impl Watcher {
         let has_failed = loop {
             let fatal = self.poll().and_then(|status| self.fatal_hang(&status));
             self.shared.get().fatal = fatal.map(|hang| (hang, Instant::now()));
+            self.look_again_at_arithmetic();
             match ending.recv_timeout(POLL) {
                 Err(RecvTimeoutError::Timeout) => {}
                 ended => break ended.unwrap_or(true),
@@ -245,6 +250,22 @@ impl Watcher {
             self.excuse = excuse;
         }
         None
+    }
+
+    /// The agent captures a standstill once, and a kernel that was computing then may hang later with no counter moved.
+    fn look_again_at_arithmetic(&mut self) {
+        let Some(status) = self.status.as_ref().filter(|_| self.may_kill && !self.is_excused) else { return };
+        let computing = self.hangs.iter().find(|hang| hang.is_the_jobs && !hang.is_grave() && stands(hang, status));
+        self.recapture = computing.map(|hang| match self.recapture {
+            None => (Instant::now(), hang.stall_after),
+            Some((at, gap)) if at.elapsed() < gap => (at, gap),
+            Some((_, gap)) => {
+                let directory = self.recorder.directory().to_owned();
+                // The new incident is found like any other, so nothing waits for the answer.
+                let _ = thread::Builder::new().spawn(move || stallscope_agent::ask(&directory, &Request::Capture));
+                (Instant::now(), (gap * 2).min(LONGEST_RECAPTURE_GAP))
+            }
+        });
     }
 
     /// The agent takes a last capture of a card whose workload leaves while it stands still.
