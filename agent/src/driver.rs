@@ -1,5 +1,6 @@
 //! What the sampler needs from a kind of device.
 
+use std::hash::Hasher;
 use std::time::Duration;
 
 use stallscope_protocol::control::DeviceState;
@@ -33,6 +34,9 @@ pub trait Driver: Send {
     fn diagnose(&mut self, trial: &Trial) -> Vec<Check> {
         vec![trial.check()]
     }
+
+    /// Feeds `hasher` what tells this run of a job from another that stops at the same registers.
+    fn identify_work(&self, _hasher: &mut dyn Hasher) {}
 
     /// Drops every handle and mapping.
     fn detach(&mut self);

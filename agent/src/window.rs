@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{File, Metadata, OpenOptions};
+use std::hash::Hasher;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -178,6 +179,11 @@ impl Driver for WindowDriver {
             typical_readings: self.loads.len(),
             limits: limits.to_owned(),
         })
+    }
+
+    fn identify_work(&self, hasher: &mut dyn Hasher) {
+        let (device, inode) = self.mapping.as_ref().map(|mapped| mapped.identity).unwrap_or_default();
+        [device, inode, self.config.offset].into_iter().for_each(|number| hasher.write_u64(number));
     }
 
     /// A file that was replaced would go on giving old values, with no fault.

@@ -56,6 +56,26 @@ fn a_hang_elsewhere_after_a_restart_is_a_new_incident() {
 }
 
 #[test]
+fn more_work_another_file_or_another_process_at_the_same_place_is_a_new_incident() {
+    let (scratch, fpga, agent) = hung();
+    drop(agent);
+    run(&mut start(&scratch, &fpga), 3, |_| fpga.set(&[700, 50]));
+    assert_eq!(scratch.recordings("incidents").len(), 2);
+    let other = Fpga::new(&scratch, "other");
+    std::fs::rename(scratch.path("other"), scratch.path("fpga0")).unwrap();
+    run(&mut start(&scratch, &fpga), 3, |_| other.set(&[700, 50]));
+    assert_eq!(scratch.recordings("incidents").len(), 3);
+
+    let mut rig = CardRig::new(&scenario(STARVED, "blackhole", "newest"), "stall_after = 1");
+    rig.run_to_incident();
+    drop(rig.agent);
+    rig.scratch.write("sysroot/proc/driver/tenstorrent/0/pids", "4000001\n");
+    rig.agent = rig.scratch.stepped_agent("stall_after = 1");
+    rig.run(3);
+    assert_eq!(rig.scratch.recordings("incidents").len(), 2);
+}
+
+#[test]
 fn a_second_run_that_hangs_at_the_same_place_is_a_new_incident() {
     let (scratch, fpga, agent) = hung();
     drop(agent);

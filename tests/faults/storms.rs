@@ -74,6 +74,27 @@ fn an_incident_that_stays_open_while_another_queue_flaps_does_not_grow_without_e
 }
 
 #[test]
+fn a_lasting_hang_keeps_its_incident_across_a_restart_and_costs_another_devices_storm_none() {
+    let scratch = Scratch::new();
+    let [stuck, flapping] = ["stuck", "flapping"].map(|name| Fpga::new(&scratch, name));
+    let config = [CONFIG, &stuck.config, &flapping.config].concat();
+    let mut agent = scratch.stepped_agent(&config);
+    run(&mut agent, 1, |_| {});
+    agent.request_capture();
+    run(&mut agent, 2, |_| stuck.set(&[1, 0]));
+    let lasting = agent.last_incident().unwrap();
+    assert_eq!(number(&lasting), 2);
+    for _ in 0..2 {
+        run(&mut agent, 30, |tick| flapping.set(&[9999, tick / 50, 0, 0, stamp(tick)]));
+        let status = agent.status();
+        assert!(status.incidents >= 50 && status.lost_records == 0 && lasting.exists(), "{status:?}");
+        drop(agent);
+        agent = scratch.stepped_agent(&config);
+        run(&mut agent, 2, |_| flapping.set(&[9999, 9999]));
+    }
+}
+
+#[test]
 fn a_capture_that_is_larger_than_the_budget_is_cut_and_says_so() {
     let scratch = Scratch::new();
     let (peak, _interception) = watch_peak(&scratch);

@@ -67,6 +67,10 @@ impl Hangs {
         self.saved.hangs.get(device)
     }
 
+    pub fn has_incident(&self, number: u64) -> bool {
+        self.saved.hangs.values().any(|hang| hang.incident == number)
+    }
+
     pub fn remember(&mut self, device: &str, hang: Hang) {
         self.saved.hangs.insert(device.to_owned(), hang);
         self.save();

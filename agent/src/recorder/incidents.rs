@@ -144,7 +144,8 @@ impl Recorder {
     }
 
     pub(super) fn survey_shelf(&mut self, keeps_newest: bool) -> io::Result<()> {
-        self.shelf.survey(self.incidents.iter().map(|incident| (incident.id, incident.bytes)), keeps_newest)
+        let open = self.incidents.iter().map(|incident| (incident.id, incident.bytes));
+        self.shelf.survey(open, |number| self.hangs.has_incident(number), keeps_newest)
     }
 
     fn write_host_mark(&mut self, incident: &mut Incident, mark: Mark) -> bool {
@@ -199,6 +200,9 @@ impl Recorder {
                 incident.standing.remove(&device);
             }
         }
+        // A lasting hang shows in every later incident. It keeps open only its own and this one, or none would close.
+        let later = self.incidents.iter_mut().filter(|incident| incident.standing.contains(&device)).skip(1);
+        later.filter(|incident| incident.id < id).for_each(|incident| _ = incident.standing.remove(&device));
     }
 
     fn sync_incidents(&mut self) {

@@ -33,15 +33,21 @@ impl Shelf {
     }
 
     /// Looks at the directory again. The first incident stays, since it explains a storm. So do those that are `open`,
-    /// which are given by number and size, and the newest unless another is about to follow it.
-    pub fn survey(&mut self, open: impl Iterator<Item = (u64, u64)>, keeps_newest: bool) -> io::Result<()> {
+    /// which are given by number and size, those whose hang has outlasted a restart, and the newest unless another is about to follow it.
+    pub fn survey(
+        &mut self,
+        open: impl Iterator<Item = (u64, u64)>,
+        still_hangs: impl Fn(u64) -> bool,
+        keeps_newest: bool,
+    ) -> io::Result<()> {
         files::create_directory(&self.directory)?;
         let (open, listed): (Vec<_>, _) = (open.collect(), files::list(&self.directory)?);
         let [first, newest] = [listed.first(), listed.last()].map(|file| file.map(|file| file.number));
         self.next_number = self.next_number.max(newest.map_or(1, |newest| newest.saturating_add(1)));
         let closed = listed.into_iter().filter(|file| open.iter().all(|&(number, _)| number != file.number));
-        let (kept, spare): (VecDeque<_>, _) =
-            closed.partition(|file| Some(file.number) == first || (keeps_newest && Some(file.number) == newest));
+        let (kept, spare): (VecDeque<_>, _) = closed.partition(|file| {
+            Some(file.number) == first || still_hangs(file.number) || (keeps_newest && Some(file.number) == newest)
+        });
         self.kept_bytes = kept.iter().map(|file| file.bytes).chain(open.iter().map(|&(_, bytes)| bytes)).sum();
         self.spare = spare;
         Ok(())

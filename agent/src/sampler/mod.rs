@@ -212,9 +212,7 @@ impl Sampler {
                 return self.release(&fault);
             }
             Err(fault) => {
-                if !matches!(fault, Fault::Failed(_)) {
-                    self.context.note_moved_on();
-                }
+                self.context.note_moved_on();
                 return self.release(&fault);
             }
         };

@@ -207,7 +207,7 @@ impl Session {
                 context.name,
                 now.saturating_sub(since_ns) as f64 / 1e9
             );
-            let digest = Some(standstills::digest(&self.description, &self.rule, &self.sweep));
+            let digest = Some(standstills::digest(&*context.driver, &self.description, &self.rule, &self.sweep));
             context.outbox.send(DeviceEvent::Trigger(Trigger { mark: self.mark(now, Mark::STANDSTILL, ""), digest }));
             if self.standstills.learn(&self.rule) {
                 self.start_steps(context, Mark::STANDSTILL, Vec::new());

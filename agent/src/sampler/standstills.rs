@@ -7,19 +7,27 @@ use stallscope_protocol::description::{Description, Role};
 use stallscope_protocol::stall::{Activity, ClockId, StallRule};
 use stallscope_protocol::sweep::{Depth, Sweep};
 
-/// Of the readings in `sweep` that would have changed if the work that stands still had moved.
-pub fn digest(description: &Description, rule: &StallRule, sweep: &Sweep) -> u64 {
+use crate::driver::Driver;
+
+/// Of whose work stands still, how much of it is owed, and the readings that would have changed if it had moved.
+pub fn digest(driver: &dyn Driver, description: &Description, rule: &StallRule, sweep: &Sweep) -> u64 {
     let stalled = rule.pending_queues().filter(|queue| queue.activity == Activity::Standstill);
-    let consumed: Vec<usize> = stalled.map(|queue| queue.consumed_column).collect();
+    let ends = stalled.filter_map(|pending| {
+        let (instance, _) = description.locate(pending.consumed_column)?;
+        let produced = instance.block.queues.get(pending.queue)?.produced as usize;
+        Some([pending.consumed_column, instance.first_column + produced])
+    });
+    let ends: Vec<usize> = ends.flatten().collect();
     let has_shared_clock = rule.owed().count() > rule.pending_queues().count();
     let shows_progress = |column: usize| {
         let register = description.locate(column).map(|(instance, index)| &instance.block.registers[index]);
         register.is_some_and(|register| register.role != Role::None && register.depth == Depth::Glance)
     };
     let mut hasher = DefaultHasher::new();
+    driver.identify_work(&mut hasher);
     for reading in &sweep.readings {
         let column = reading.column as usize;
-        if consumed.contains(&column) || (has_shared_clock && shows_progress(column)) {
+        if ends.contains(&column) || (has_shared_clock && shows_progress(column)) {
             (column, reading.value).hash(&mut hasher);
         }
     }

@@ -24,6 +24,7 @@ mod tiles;
 mod workload;
 
 use std::fs::File;
+use std::hash::Hasher;
 use std::sync::Arc;
 
 use stallscope_protocol::stall::StallRule;
@@ -110,6 +111,11 @@ impl TenstorrentDriver {
 }
 
 impl Driver for TenstorrentDriver {
+    fn identify_work(&self, hasher: &mut dyn Hasher) {
+        // A sum, since the driver lists them in any order.
+        hasher.write_u64(self.clients.workloads().map(u64::from).sum());
+    }
+
     fn attach(&mut self, now_ns: u64) -> Result<Attachment, Fault> {
         let attached = self.attached.take().map_or_else(|| self.open(now_ns), Ok)?;
         Ok(self.attached.insert(attached).describe(self.info.name()))
