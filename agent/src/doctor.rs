@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use stallscope_protocol::control::{DeviceState, DeviceStatus, OutOfReach, Request, Response};
-use stallscope_protocol::sweep::Depth;
+use stallscope_protocol::sweep::{Depth, Readings};
 
 use crate::clock::Clock;
 use crate::control::client::ClientError;
@@ -91,9 +91,11 @@ pub(crate) struct Trial {
 impl Trial {
     fn run(driver: &mut dyn Driver) -> Self {
         let now = Clock::System.now();
-        let swept = driver.attach(now).and_then(|attachment| match driver.sweep(now, Depth::Glance, &mut Vec::new()) {
-            Ok(_) | Err(Fault::Changed) => Ok(attachment.limits),
-            Err(fault) => Err(fault),
+        let swept = driver.attach(now).and_then(|attachment| {
+            match driver.sweep(now, Depth::Glance, &mut Readings::default()) {
+                Ok(_) | Err(Fault::Changed) => Ok(attachment.limits),
+                Err(fault) => Err(fault),
+            }
         });
         driver.detach();
         swept.map_or_else(

@@ -7,20 +7,26 @@ use stallscope_protocol::control::DeviceState;
 use stallscope_protocol::description::Description;
 use stallscope_protocol::record::{Mark, Record};
 use stallscope_protocol::stall::StallRule;
-use stallscope_protocol::sweep::{Depth, Reading};
+use stallscope_protocol::sweep::{Depth, Readings};
 
 use crate::doctor::{Check, Trial};
+use crate::sampler::alarm::Alarm;
 
 /// Only the device's own thread calls a driver.
 pub trait Driver: Send {
     /// Takes the device if it should be taken now. The sampler retries after any fault.
     fn attach(&mut self, now_ns: u64) -> Result<Attachment, Fault>;
 
+    /// After [`Fault::NoWorkload`]: what will ring before there is one.
+    fn alarm(&self) -> Option<Alarm> {
+        None
+    }
+
     /// Called often while attached: whether the device should still be held. It does not touch the device.
     fn check(&mut self) -> Result<(), Fault>;
 
     /// Reads at most as deep as `wanted`, without allocating, and says how deep it went.
-    fn sweep(&mut self, now_ns: u64, wanted: Depth, readings: &mut Vec<Reading>) -> Result<Depth, Fault>;
+    fn sweep(&mut self, now_ns: u64, wanted: Depth, readings: &mut Readings) -> Result<Depth, Fault>;
 
     /// Takes one short part of a capture, the most perishable first. `step` counts from 0 in each capture.
     fn capture(&mut self, step: usize, now_ns: u64, part: &mut CapturePart) -> Result<Progress, Fault>;
@@ -47,8 +53,8 @@ pub trait Driver: Send {
 pub struct Attachment {
     pub description: Description,
     pub period: Duration,
-    /// In an ordinary sweep. It sizes the ring.
-    pub typical_readings: usize,
+    /// Of an ordinary sweep's [`Readings`]. It sizes the ring.
+    pub typical_words: usize,
     /// What is out of sight, for `status`.
     pub limits: String,
 }
@@ -88,7 +94,7 @@ impl Fault {
 
 #[derive(Default)]
 pub struct CapturePart {
-    pub readings: Vec<Reading>,
+    pub readings: Readings,
     pub records: Vec<Record>,
     pub errand: Option<Errand>,
 }

@@ -84,6 +84,7 @@ pub enum Command {
     /// Every request gets one [`DeviceEvent::Answer`].
     Capture(CaptureRequest),
     Notify(Notice),
+    Wake,
     Stop,
 }
 

@@ -20,7 +20,11 @@ impl Sysroot {
 
 /// Reads a small kernel file without allocating. What does not fit is left out.
 pub fn read_into<'a>(path: &Path, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
-    let (mut file, mut filled) = (File::open(path)?, 0);
+    fill(File::open(path)?, buffer)
+}
+
+fn fill(mut file: File, buffer: &mut [u8]) -> io::Result<&[u8]> {
+    let mut filled = 0;
     while let count @ 1.. = file.read(&mut buffer[filled..])? {
         filled += count;
     }
@@ -28,8 +32,12 @@ pub fn read_into<'a>(path: &Path, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> 
 }
 
 pub fn read_number(path: &Path) -> Option<u64> {
+    number_in(File::open(path).ok()?)
+}
+
+pub fn number_in(file: File) -> Option<u64> {
     let mut buffer = [0; 32];
-    let text = std::str::from_utf8(read_into(path, &mut buffer).ok()?).ok()?.trim();
+    let text = std::str::from_utf8(fill(file, &mut buffer).ok()?).ok()?.trim();
     text.strip_prefix("0x").map_or_else(|| text.parse().ok(), |hex| u64::from_str_radix(hex, 16).ok())
 }
 

@@ -8,13 +8,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use stallscope_protocol::description::{Block, Description, Kind, Queue, Register, Role, low_bits};
-use stallscope_protocol::sweep::{Depth, Reading};
+use stallscope_protocol::sweep::{Depth, Readings};
 
-use crate::config::{RegisterKind, WindowConfig};
+use crate::config::{RegisterConfig, RegisterKind, WindowConfig};
 use crate::discovery::{Found, Host, Survey};
 use crate::doctor::{Check, Outcome, Trial};
 use crate::driver::{Attachment, CapturePart, Driver, Fault, Progress};
-use crate::mmio::{Access, Mapping};
+use crate::mmio::{Access, Mapping, Run};
 use crate::sysroot::Sysroot;
 
 const ARCH: &str = "window";
@@ -25,20 +25,12 @@ struct WindowDriver {
     config: WindowConfig,
     name: String,
     path: PathBuf,
-    /// Consumed counters come first, so that a queue's length cannot read as negative.
-    loads: Vec<Load>,
+    runs: Vec<Run>,
     /// By column: what the sweep has read.
     words: Vec<u32>,
     last_offset: u32,
     mapping: Option<Mapped>,
     trouble_since_ns: Option<u64>,
-}
-
-/// All that a sweep needs of a register. It is small, since each sweep finds the cache cold.
-struct Load {
-    column: u32,
-    offset: u32,
-    mask: u32,
 }
 
 struct Mapped {
@@ -58,20 +50,34 @@ pub fn survey(host: &Host, survey: &mut Survey) {
     }
 }
 
+/// Consumed counters come first, so that a queue's length cannot read as negative.
+fn runs(config: &WindowConfig) -> Vec<Run> {
+    let consumed: BTreeSet<usize> = config.queues.iter().filter_map(|q| config.register_index(&q.consumed)).collect();
+    let run = |(place, it): (u32, &RegisterConfig)| Run {
+        offset: it.offset,
+        place,
+        count: 1,
+        mask: low_bits(it.bits) as u32,
+    };
+    let mut runs: Vec<Run> = (0..).zip(&config.registers).map(run).collect();
+    runs.sort_by_key(|run| !consumed.contains(&(run.place as usize)));
+    runs.dedup_by(|next, run| {
+        let follows = next.offset.checked_sub(run.offset) == Some(4 * run.count)
+            && (next.place, next.mask) == (run.place + run.count, run.mask);
+        run.count += u32::from(follows);
+        follows
+    });
+    runs
+}
+
 impl WindowDriver {
     fn new(name: String, config: &WindowConfig, sysroot: &Sysroot) -> Self {
-        let consumed: BTreeSet<usize> =
-            config.queues.iter().filter_map(|q| config.register_index(&q.consumed)).collect();
-        let loads = (0..).zip(&config.registers);
-        let mut loads: Vec<Load> =
-            loads.map(|(column, it)| Load { column, offset: it.offset, mask: low_bits(it.bits) as u32 }).collect();
-        loads.sort_by_key(|load| !consumed.contains(&(load.column as usize)));
         Self {
             config: config.clone(),
             name,
             path: sysroot.resolve(&config.path),
-            words: vec![0; loads.len()],
-            loads,
+            runs: runs(config),
+            words: vec![0; config.registers.len()],
             last_offset: config.registers.iter().map(|register| register.offset).max().unwrap_or(0),
             mapping: None,
             trouble_since_ns: None,
@@ -120,16 +126,11 @@ impl WindowDriver {
         Ok(Mapped { mapping, identity: (metadata.dev(), metadata.ino()), file })
     }
 
-    fn read(&mut self, readings: &mut Vec<Reading>) -> Result<(), Fault> {
+    fn read(&mut self, readings: &mut Readings) -> Result<(), Fault> {
         let mut mapped = self.mapping.take().map_or_else(|| self.map(), Ok)?;
-        for load in &self.loads {
-            match mapped.mapping.load(load.offset as usize) {
-                Ok(word) => self.words[load.column as usize] = word & load.mask,
-                Err(error) => return Err(self.failed(format_args!("{error}: it shrank or was removed"))),
-            }
-        }
-        let words = self.words.iter().enumerate();
-        readings.extend(words.map(|(column, &word)| Reading { column: column as u32, value: Some(word.into()) }));
+        let loaded = mapped.mapping.load_runs(&self.runs, &mut self.words);
+        loaded.map_err(|error| self.failed(format_args!("{error}: it shrank or was removed")))?;
+        readings.push_words(0, &self.words);
         // A file that is cut within a page gives zeros from there on, and no fault.
         if let Some(file) = &mapped.file {
             self.check_length(&file.metadata().map_err(|e| self.failed(e))?)?;
@@ -176,7 +177,7 @@ impl Driver for WindowDriver {
         Ok(Attachment {
             description: self.describe(),
             period: self.config.rate_hz.map_or(DEFAULT_PERIOD, |rate| rate.0),
-            typical_readings: self.loads.len(),
+            typical_words: self.words.len() + 2,
             limits: limits.to_owned(),
         })
     }
@@ -195,7 +196,7 @@ impl Driver for WindowDriver {
     }
 
     /// A file that is being rewritten is short for a moment. That gives an empty sweep, and the queues' clocks go on.
-    fn sweep(&mut self, now_ns: u64, _: Depth, readings: &mut Vec<Reading>) -> Result<Depth, Fault> {
+    fn sweep(&mut self, now_ns: u64, _: Depth, readings: &mut Readings) -> Result<Depth, Fault> {
         match self.read(readings) {
             Ok(()) => self.trouble_since_ns = None,
             Err(fault) if now_ns - *self.trouble_since_ns.get_or_insert(now_ns) > GRACE_NS => return Err(fault),

@@ -110,7 +110,8 @@ impl Reader {
         }
         let sweeps = sweeps.unwrap_or_default();
         let columns = description.as_ref().map_or(0, |description| description.column_count());
-        if sweeps.iter().any(|sweep| sweep.readings.last().is_some_and(|last| last.column as usize >= columns)) {
+        if sweeps.iter().any(|sweep| sweep.readings.spans().next_back().is_some_and(|last| last.end_column() > columns))
+        {
             return Err(content("a sweep has a column that its device's description lacks"));
         }
         self.mark_seen(&header);

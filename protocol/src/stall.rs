@@ -4,11 +4,13 @@
 //! `Owed` register share one clock, because any of them may be waiting for any other. An independent queue has its own,
 //! which its consumed count restarts, as does a `Progress` register of its instance.
 
+use std::hint::select_unpredictable;
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::description::{Description, Register, Role};
+use crate::description::{Description, Register, Role, low_bits};
 use crate::sweep::{Depth, Sweep};
 
 /// A standstill needs this many sweeps that looked at everything, however much time has passed.
@@ -38,37 +40,41 @@ impl Clock {
     }
 }
 
+/// It fits one cache line, since a window may have thousands.
 struct WatchedQueue {
-    first_column: usize,
-    index: usize,
-    produced: usize,
-    consumed: usize,
-    mask: u64,
-    /// The consumed count at the last sweep, if the queue then held anything.
-    stuck_at: Option<u64>,
+    first_column: u32,
+    index: u32,
+    produced: u32,
+    consumed: u32,
+    bits: u8,
+    /// Whether it held anything at the last sweep, and whether any sweep has read it.
+    is_owed: bool,
+    was_read: bool,
     /// The consumed count and the length at the last valid reading.
-    last: Option<(u64, u64)>,
-    moved_ns: Option<u64>,
+    last: (u64, u64),
+    moved_ns: Option<NonZeroU64>,
     clock: Clock,
 }
 
 impl WatchedQueue {
     /// True when an item was really taken, which a reset of the counters is not.
     fn observe(&mut self, now_ns: u64, produced: Option<u64>, consumed: Option<u64>) -> bool {
-        let length = produced.zip(consumed).map(|(produced, consumed)| produced.wrapping_sub(consumed) & self.mask);
-        // A wide counter that is ahead of its producer was reset or torn. A narrow one may just be a full ring.
-        let is_owed = length.is_some_and(|length| length > 0 && (self.mask <= NARROW_MASK || length <= self.mask / 2));
-        let stuck_at = consumed.filter(|_| is_owed);
-        if std::mem::replace(&mut self.stuck_at, stuck_at) != stuck_at {
-            self.clock.restart(now_ns);
-        }
-        self.clock.looks = self.clock.looks.saturating_add(1);
-        let Some((consumed, length)) = consumed.zip(length) else { return false };
-        let was_taken = |(before, owed): (u64, u64)| {
-            consumed > before || (1..=owed).contains(&(consumed.wrapping_sub(before) & self.mask))
+        let Some((produced, consumed)) = produced.zip(consumed) else {
+            self.is_owed = false;
+            return false;
         };
-        let moved = self.last.replace((consumed, length)).is_some_and(was_taken);
-        self.moved_ns = moved.then_some(now_ns).or(self.moved_ns);
+        let mask = low_bits(self.bits);
+        let length = produced.wrapping_sub(consumed) & mask;
+        // A wide counter that is ahead of its producer was reset or torn. A narrow one may just be a full ring.
+        let is_owed = (length > 0) & ((mask <= NARROW_MASK) | (length <= mask / 2));
+        let (before, owed) = std::mem::replace(&mut self.last, (consumed, length));
+        // Busy queues change at random, so nothing here branches on them.
+        let stands = std::mem::replace(&mut self.is_owed, is_owed) & is_owed & (consumed == before);
+        self.clock.since_ns = select_unpredictable(stands, self.clock.since_ns, now_ns);
+        self.clock.looks = (self.clock.looks * u32::from(stands)).saturating_add(1);
+        let was_taken = (consumed > before) | ((consumed.wrapping_sub(before) & mask).wrapping_sub(1) < owed);
+        let moved = std::mem::replace(&mut self.was_read, true) & was_taken;
+        self.moved_ns = select_unpredictable(moved, NonZeroU64::new(now_ns), self.moved_ns);
         moved
     }
 }
@@ -152,8 +158,8 @@ pub struct StallRule {
     /// The same, leaving out the independent queues.
     progress_ns: Option<u64>,
     now_ns: u64,
-    /// The owed work that has stood longest.
-    oldest: Option<Owed>,
+    /// Since when the owed work that has stood longest has stood, and what that means.
+    oldest: Option<(u64, Activity)>,
 }
 
 impl StallRule {
@@ -163,13 +169,14 @@ impl StallRule {
         for instance in description.instances() {
             let independent = instance.block.queues.iter().enumerate().filter(|(_, queue)| queue.independent);
             queues.extend(independent.map(|(index, queue)| WatchedQueue {
-                first_column: instance.first_column,
-                index,
-                produced: instance.first_column + queue.produced as usize,
-                consumed: instance.first_column + queue.consumed as usize,
-                mask: instance.block.queue_mask(queue),
-                stuck_at: None,
-                last: None,
+                first_column: instance.first_column as u32,
+                index: index as u32,
+                produced: instance.first_column as u32 + queue.produced,
+                consumed: instance.first_column as u32 + queue.consumed,
+                bits: instance.block.queue_mask(queue).count_ones() as u8,
+                is_owed: false,
+                was_read: false,
+                last: (0, 0),
                 moved_ns: None,
                 clock: Clock::default(),
             }));
@@ -222,10 +229,11 @@ impl StallRule {
             let mut changed = counts && value != before && read_ns >= self.clock.since_ns.max(1);
             if changed && register.role == Role::Progress && progressed.replace(first_column) != Some(first_column) {
                 (self.last_moved_ns, self.progress_ns) = (Some(now), Some(now));
-                let first = self.queues.partition_point(|queue| queue.first_column < first_column);
-                for queue in self.queues[first..].iter_mut().take_while(|queue| queue.first_column == first_column) {
+                let own = first_column as u32;
+                let first = self.queues.partition_point(|queue| queue.first_column < own);
+                for queue in self.queues[first..].iter_mut().take_while(|queue| queue.first_column == own) {
                     queue.clock.restart(now);
-                    queue.moved_ns = Some(now);
+                    queue.moved_ns = NonZeroU64::new(now);
                 }
             }
             if register.role == Role::Owed && *owes != (value != 0) {
@@ -244,23 +252,25 @@ impl StallRule {
             self.glance_since_ns = now;
         }
         self.clock.looks = self.clock.looks.saturating_add((sweep.depth == Depth::Deep).into());
-        self.observe_queues(sweep);
-        self.oldest = self.owed().min_by_key(|owed| owed.since_ns);
+        let shared = (self.owing_count > 0).then_some(self.clock);
+        let oldest = self.observe_queues(sweep).into_iter().chain(shared).min_by_key(|clock| clock.since_ns);
+        self.oldest = oldest.map(|clock| (clock.since_ns, self.judge(clock)));
     }
 
-    fn observe_queues(&mut self, sweep: &Sweep) {
-        let read = |column: usize| {
-            let search = || sweep.readings.binary_search_by_key(&column, |reading| reading.column as usize).ok();
-            // A sweep that skips no column needs no search.
-            let in_place = sweep.readings.get(column).is_some_and(|reading| reading.column as usize == column);
-            Some(sweep.readings[if in_place { column } else { search()? }].value)
-        };
-        for queue in self.queues.iter_mut().take_while(|_| !sweep.readings.is_empty()) {
-            let (Some(produced), Some(consumed)) = (read(queue.produced), read(queue.consumed)) else { continue };
-            if queue.observe(self.now_ns, produced, consumed) {
-                self.last_moved_ns = Some(self.now_ns);
+    /// Gives the clock of the one that has owed longest.
+    fn observe_queues(&mut self, sweep: &Sweep) -> Option<Clock> {
+        let read = |column: u32| sweep.readings.find(column as usize).map(|reading| reading.value);
+        let (mut has_moved, mut oldest) = (false, (u64::MAX, None));
+        for (index, queue) in self.queues.iter_mut().enumerate() {
+            if let (Some(produced), Some(consumed)) = (read(queue.produced), read(queue.consumed)) {
+                has_moved |= queue.observe(self.now_ns, produced, consumed);
+            }
+            if queue.is_owed & ((queue.clock.since_ns < oldest.0) | oldest.1.is_none()) {
+                oldest = (queue.clock.since_ns, Some(index));
             }
         }
+        self.last_moved_ns = has_moved.then_some(self.now_ns).or(self.last_moved_ns);
+        oldest.1.map(|index| self.queues[index].clock)
     }
 
     fn judge(&self, clock: Clock) -> Activity {
@@ -273,17 +283,22 @@ impl StallRule {
 
     /// Each clock under which work is owed.
     pub fn owed(&self) -> impl Iterator<Item = Owed> + '_ {
-        let queues = self.queues.iter().enumerate().filter(|(_, queue)| queue.stuck_at.is_some());
+        let queues = self.queues.iter().enumerate().filter(|(_, queue)| queue.is_owed);
         let clocks = queues
             .map(|(index, queue)| (Some(index), queue.clock))
             .chain((self.owing_count > 0).then_some((None, self.clock)));
         clocks.map(|(id, clock)| Owed { clock: ClockId(id), since_ns: clock.since_ns, activity: self.judge(clock) })
     }
 
+    /// False when no clock can be at a standstill. Unlike [`Self::owed`], it does not go through the queues.
+    pub fn may_stand_still(&self) -> bool {
+        self.still_since_ns().is_some_and(|since_ns| self.now_ns - since_ns >= self.stall_after_ns)
+    }
+
     /// As of the last sweep.
     pub fn activity(&self) -> Activity {
         match self.oldest {
-            Some(owed) => owed.activity,
+            Some((_, activity)) => activity,
             None if self.last_moved_ns.is_some_and(|moved| self.now_ns - moved < RECENT_NS) => Activity::Running,
             None => Activity::Idle,
         }
@@ -291,7 +306,7 @@ impl StallRule {
 
     /// When the owed work that has stood longest last moved; `None` when nothing is owed.
     pub fn still_since_ns(&self) -> Option<u64> {
-        self.oldest.map(|owed| owed.since_ns)
+        self.oldest.map(|(since_ns, _)| since_ns)
     }
 
     /// When real progress was last seen.
@@ -301,13 +316,13 @@ impl StallRule {
 
     /// The same, for one clock.
     pub fn moved_ns(&self, clock: ClockId) -> Option<u64> {
-        clock.0.map_or(self.progress_ns, |index| self.queues.get(index)?.moved_ns)
+        clock.0.map_or(self.progress_ns, |index| Some(self.queues.get(index)?.moved_ns?.get()))
     }
 
     pub fn pending_queues(&self) -> impl Iterator<Item = PendingQueue> + '_ {
-        self.queues.iter().filter(|queue| queue.stuck_at.is_some()).map(|queue| PendingQueue {
-            queue: queue.index,
-            consumed_column: queue.consumed,
+        self.queues.iter().filter(|queue| queue.is_owed).map(|queue| PendingQueue {
+            queue: queue.index as usize,
+            consumed_column: queue.consumed as usize,
             since_ns: queue.clock.since_ns,
             activity: self.judge(queue.clock),
         })

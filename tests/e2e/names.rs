@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use stallscope_isa::code_file::CodeFile;
 use stallscope_protocol::reader::Reader;
 use stallscope_protocol::record::{Code, Record, Snapshot};
-use stallscope_protocol::sweep::Depth;
+use stallscope_protocol::sweep::{Depth, Reading};
 use stallscope_protocol::writer::{FrameWriter, Moment, Origin};
 use stallscope_test_support::wait_for;
 
@@ -147,8 +147,9 @@ fn with_core_in_firmware(incident: &[u8], core: &str, elf: &[u8], pc: u64) -> Ve
             description.blocks[0].registers.iter().position(|register| register.name == format!("{core}.pc")).unwrap();
         let mut packer = stallscope_protocol::codec::Packer::default();
         for sweep in &mut frame.sweeps {
-            let readings = sweep.readings.iter_mut().filter(|reading| reading.column as usize == column);
-            readings.filter(|_| sweep.depth == Depth::Capture).for_each(|reading| reading.value = Some(pc));
+            let is_planted = |reading: Reading| reading.column as usize == column && sweep.depth == Depth::Capture;
+            let planted = |reading| if is_planted(reading) { Reading { value: Some(pc), ..reading } } else { reading };
+            sweep.readings = sweep.readings.iter().map(planted).collect();
             packer.push(sweep).unwrap();
         }
         frame.records.retain(|record| !matches!(record, Record::Code(_)));

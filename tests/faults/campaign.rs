@@ -99,7 +99,7 @@ impl ReadBack {
 
     /// The times that a device showed. It fails on a wrong value.
     pub fn stamps(&self, device: &str) -> Vec<u32> {
-        let values = self.sweeps_of(device).iter().filter_map(|sweep| sweep.readings.get(STAMP)?.value);
+        let values = self.sweeps_of(device).iter().filter_map(|sweep| sweep.readings.value(STAMP));
         values
             .map(|value| value as u32)
             .inspect(|&value| assert_eq!(value, stamp(value >> 8)))

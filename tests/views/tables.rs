@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use stallscope_protocol::codec::Packer;
 use stallscope_protocol::phase::Phase;
 use stallscope_protocol::record::Record;
-use stallscope_protocol::sweep::{Reading, Sweep};
+use stallscope_protocol::sweep::{Reading, Readings, Sweep};
 use stallscope_test_support::{binary, repository, stallscope};
 
 use crate::recordings::{EPOCH_NS, Recording, SECOND, device, every_record, export, stalling};
@@ -147,7 +147,7 @@ fn parquet_goes_on_past_one_row_group() {
     let (mut packer, mut random) = (Packer::default(), StdRng::seed_from_u64(1));
     let mut sum = 0;
     for number in 0..300 {
-        let readings: Vec<_> =
+        let readings: Readings =
             (0..COLUMNS as u32).map(|column| Reading { column, value: Some(random.next_u64()) }).collect();
         sum += readings.iter().filter_map(|reading| reading.value).map(u128::from).sum::<u128>();
         packer.push(&Sweep { number, start_ns: number * SECOND, readings, ..Sweep::default() }).unwrap();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use stallscope_protocol::amdgpu::wave::Slot;
 use stallscope_protocol::record::Record;
-use stallscope_protocol::sweep::{Depth, Reading};
+use stallscope_protocol::sweep::{Depth, Reading, Readings};
 
 use super::aftermath::Aftermath;
 use super::capture::{Capture, Step, note};
@@ -101,7 +101,7 @@ impl Attached {
         let facts = Facts { paths, identity: &identity, kernel, timeout_ns, status: &status, slots: sampled };
         let description = describe::describe(facts, &work);
         let attachment = Attachment {
-            typical_readings: description.column_count().min(1024),
+            typical_words: Readings::MAX_WORDS_EACH * description.column_count().min(1024),
             description,
             period: config.amdgpu.rate_hz.0,
             limits: limits.join("; "),
@@ -140,7 +140,7 @@ impl Attached {
         self.work.busy(now_ns).filter(|_| !self.aftermath.is_recovering(now_ns))
     }
 
-    pub fn sweep(&mut self, now_ns: u64, readings: &mut Vec<Reading>) -> Result<Depth, Fault> {
+    pub fn sweep(&mut self, now_ns: u64, readings: &mut Readings) -> Result<Depth, Fault> {
         self.work.sample(now_ns)?;
         let (busy, is_full) = (self.busy(now_ns), self.config.profile == Profile::Full);
         let has_stood = |time_ns: u64| busy.filter(|busy| is_full || now_ns >= busy.since_ns() + time_ns);
@@ -187,7 +187,7 @@ impl Attached {
         }
     }
 
-    fn read_status(&mut self, busy: Busy, first_column: usize, readings: &mut Vec<Reading>) {
+    fn read_status(&mut self, busy: Busy, first_column: usize, readings: &mut Readings) {
         let all = (0..self.identity.xccs()).flat_map(|xcc| self.status.iter().map(move |status| (xcc, status.address)));
         for (column, (xcc, address)) in (first_column as u32..).zip(all) {
             let value = self.hardware.status(busy, xcc, address);

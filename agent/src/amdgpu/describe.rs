@@ -3,7 +3,7 @@
 use stallscope_protocol::amdgpu::schema::{ARCH, block, column, property};
 use stallscope_protocol::amdgpu::wave::Slot;
 use stallscope_protocol::description::{Block, Description, Kind, Queue, Register, Role};
-use stallscope_protocol::sweep::{Depth, Reading};
+use stallscope_protocol::sweep::{Depth, Reading, Readings};
 
 use super::identity::Identity;
 use super::paths::Paths;
@@ -94,7 +94,7 @@ pub fn describe(facts: Facts, work: &Work) -> Description {
     }
 }
 
-fn push(readings: &mut Vec<Reading>, first_column: usize, values: impl IntoIterator<Item = Option<u64>>) {
+fn push(readings: &mut Readings, first_column: usize, values: impl IntoIterator<Item = Option<u64>>) {
     readings.extend((first_column as u32..).zip(values).map(|(column, value)| Reading { column, value }));
 }
 
@@ -109,7 +109,7 @@ pub fn status_column(work: &Work) -> usize {
 }
 
 /// Also frees the places of user queues that have gone, now that a sweep shows it.
-pub fn push_work(readings: &mut Vec<Reading>, work: &mut Work) {
+pub fn push_work(readings: &mut Readings, work: &mut Work) {
     push(readings, 0, rings(work, true).chain(rings(work, false)).flat_map(|(_, lane)| lane_values(lane)));
     let first_column = work.rings.len() * RING_COLUMNS;
     for (index, place) in work.user_queues.places.iter_mut().enumerate() {
@@ -121,6 +121,6 @@ pub fn push_work(readings: &mut Vec<Reading>, work: &mut Work) {
     }
 }
 
-pub fn push_visit(readings: &mut Vec<Reading>, first_column: usize, visit: Visit) {
+pub fn push_visit(readings: &mut Readings, first_column: usize, visit: Visit) {
     push(readings, first_column + visit.simd * SIMD_COLUMNS, [visit.waves].into_iter().chain(visit.pc.map(Some)));
 }

@@ -29,7 +29,7 @@ use std::io::ErrorKind;
 pub use config::AmdgpuConfig;
 use stallscope_protocol::amdgpu::schema::ARCH;
 use stallscope_protocol::stall::StallRule;
-use stallscope_protocol::sweep::{Depth, Reading};
+use stallscope_protocol::sweep::{Depth, Readings};
 
 use self::attached::Attached;
 use self::paths::Paths;
@@ -87,7 +87,7 @@ impl Driver for Gpu {
         self.attached().map(Attached::check)
     }
 
-    fn sweep(&mut self, now_ns: u64, _: Depth, readings: &mut Vec<Reading>) -> Result<Depth, Fault> {
+    fn sweep(&mut self, now_ns: u64, _: Depth, readings: &mut Readings) -> Result<Depth, Fault> {
         self.attached()?.sweep(now_ns, readings)
     }
 

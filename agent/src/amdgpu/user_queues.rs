@@ -4,15 +4,20 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
+use rustix::fs::{CWD, Mode, OFlags, RawDir, fstat, openat};
+use rustix::path::Arg;
 use stallscope_protocol::amdgpu::queues::{self, Place, QueueRegisters};
 
-use super::paths::numbered;
 use super::timeouts::Engine;
 use super::work::Lane;
-use crate::sysroot::{Sysroot, read_number};
+use crate::sysroot::{Sysroot, number_in};
 
 /// A description has this many places for them, so that a new queue needs no new description.
 pub const PLACES: usize = 128;
@@ -41,11 +46,36 @@ impl Pointers {
     }
 }
 
+/// The queues in sysfs.
+#[derive(Default, PartialEq, Eq)]
+struct Listing {
+    count: usize,
+    /// Of the process, number and inode of each, in any order.
+    digest: u64,
+}
+
+/// Opens each folder of a directory whose name is a number.
+fn each_numbered(parent: BorrowedFd, directory: impl Arg, visit: &mut dyn FnMut(u32, BorrowedFd)) {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let Ok(directory) = openat(parent, directory, flags, Mode::empty()) else { return };
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut entries = RawDir::new(&directory, &mut buffer);
+    while let Some(Ok(entry)) = entries.next() {
+        let number = entry.file_name().to_str().ok().and_then(|name| name.parse().ok());
+        if let Some(number) = number
+            && let Ok(folder) = openat(&directory, entry.file_name(), flags, Mode::empty())
+        {
+            visit(number, folder.as_fd());
+        }
+    }
+}
+
 pub struct UserQueues {
     sysroot: Sysroot,
     gpu_ids: Vec<u32>,
-    /// The process, number and inode of each queue in sysfs when the descriptors were last read.
-    listed: Vec<(u32, u32, u64)>,
+    processes: PathBuf,
+    /// When the descriptors were last read.
+    listed: Listing,
     /// Some queue found no place, so the next look tries again.
     is_incomplete: bool,
     memories: BTreeMap<u32, File>,
@@ -56,23 +86,29 @@ impl UserQueues {
     pub fn new(sysroot: &Sysroot, gpu_ids: Vec<u32>) -> Self {
         let places = std::iter::repeat_with(|| None).take(if gpu_ids.is_empty() { 0 } else { PLACES }).collect();
         let (listed, memories) = Default::default();
-        Self { sysroot: sysroot.clone(), gpu_ids, listed, is_incomplete: false, memories, places }
+        let processes = sysroot.join("/sys/class/kfd/kfd/proc");
+        Self { sysroot: sysroot.clone(), gpu_ids, processes, listed, is_incomplete: false, memories, places }
     }
 
     pub fn open_descriptors(&self) -> io::Result<File> {
         File::open(self.sysroot.join("/sys/kernel/debug/kfd/mqds"))
     }
 
-    fn list(&self) -> Vec<(u32, u32, u64)> {
+    /// Allocates nothing.
+    fn list(&self) -> Listing {
         let is_mine = |id: u64| self.gpu_ids.iter().any(|&mine| u64::from(mine) == id);
-        let mut listed = Vec::new();
-        for (pid, process) in numbered(&self.sysroot.join("/sys/class/kfd/kfd/proc"), "") {
-            for (number, queue) in numbered(&process.join("queues"), "") {
-                let inode = queue.metadata().map_or(0, |metadata| metadata.ino());
-                listed.extend(read_number(&queue.join("gpuid")).is_some_and(is_mine).then_some((pid, number, inode)));
-            }
-        }
-        listed
+        let mut listing = Listing::default();
+        each_numbered(CWD, &self.processes, &mut |pid, process| {
+            each_numbered(process, "queues", &mut |number, queue| {
+                let gpu_id = openat(queue, "gpuid", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok();
+                if gpu_id.and_then(|file| number_in(file.into())).is_some_and(is_mine) {
+                    let mut hasher = DefaultHasher::new();
+                    (pid, number, fstat(queue).map_or(0, |about| about.st_ino)).hash(&mut hasher);
+                    listing = Listing { count: listing.count + 1, digest: listing.digest ^ hasher.finish() };
+                }
+            });
+        });
+        listing
     }
 
     fn describe(&self) -> Vec<(u32, Pointers)> {
@@ -93,7 +129,7 @@ impl UserQueues {
         if listed == self.listed && !(self.is_incomplete && has_room) {
             return;
         }
-        let mut new = if listed.is_empty() { Vec::new() } else { self.describe() };
+        let mut new = if listed.count == 0 { Vec::new() } else { self.describe() };
         self.listed = listed;
         self.memories.clear();
         for &(pid, _) in &new {

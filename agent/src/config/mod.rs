@@ -15,7 +15,7 @@ use stallscope_protocol::user_input::{self, TomlError};
 
 pub use hook::{CommandLine, HookConfig};
 pub use tenstorrent::{Group, TenstorrentConfig};
-pub use window::{RegisterKind, WindowConfig};
+pub use window::{RegisterConfig, RegisterKind, WindowConfig};
 
 use crate::amdgpu::AmdgpuConfig;
 use crate::hexagon::HexagonConfig;

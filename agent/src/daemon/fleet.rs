@@ -18,6 +18,7 @@ use crate::sampler::{Handle, RESET_HOLD_OFF, Sampler};
 
 /// A thread that is stuck in a read cannot be interrupted, so it is waited for no longer than this.
 const PATIENCE: Duration = Duration::from_secs(3);
+const ALARM_PATIENCE: Duration = Duration::from_millis(750);
 const CAPTURE_PATIENCE: Duration = Duration::from_secs(50);
 
 struct Member {
@@ -53,6 +54,7 @@ struct Members {
     stopped: bool,
     /// Until the notice that it is done.
     reset_announced: Option<Instant>,
+    alarms_read: Option<Instant>,
 }
 
 impl Members {
@@ -108,6 +110,23 @@ impl Fleet {
                 members.running.insert(id, Member { key, heeds_resets, handle, thread, is_retiring: false });
             }
             Err(error) => log::error!("{name}: cannot start its thread: {error}"),
+        }
+    }
+
+    /// Wakes the samplers whose alarms ring. It reads kernel files, which can block.
+    pub fn read_alarms(&self) {
+        let sleeper = |member: &Member| Some((member.handle.bedside.get()?, member.handle.commands.clone()));
+        let sleepers: Vec<_> = self.members().running.values().filter_map(sleeper).collect();
+        sleepers.iter().filter(|(alarm, _)| alarm.rings()).for_each(|(_, commands)| drop(commands.send(Command::Wake)));
+        self.members().alarms_read = Some(Instant::now());
+    }
+
+    /// While the thread that reads the alarms is stuck, each sampler must look for itself.
+    pub fn wake_if_unwatched(&self) {
+        let members = self.members();
+        if members.alarms_read.is_none_or(|at| at.elapsed() > ALARM_PATIENCE) {
+            let sleepers = members.running.values().filter(|member| member.handle.bedside.get().is_some());
+            sleepers.for_each(|member| drop(member.handle.commands.send(Command::Wake)));
         }
     }
 

@@ -128,6 +128,7 @@ impl MainLoop {
             if Instant::now() >= tick_due {
                 self.resets.set_listening(overview.fleet.cares_about_resets());
                 overview.fleet.set_reset_gap(self.resets.gap.clone());
+                overview.fleet.wake_if_unwatched();
                 self.supervisor.tick(self.recorder_rounds.load(Relaxed), || overview.status());
                 tick_due = Instant::now() + TICK.min(self.supervisor.period());
             }

@@ -1,4 +1,4 @@
-//! The thread that looks for devices. A kernel file can block, and the main loop must not.
+//! The thread that looks for devices, and for work on those that have none. A kernel file can block, and the main loop must not.
 
 use std::io;
 use std::sync::Arc;
@@ -32,6 +32,7 @@ impl Scout {
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return,
                 }
+                fleet.read_alarms();
                 fleet.retired().iter().for_each(|key| discovery.forget(key));
                 fleet.apply(discovery.survey(), discovery.config());
             }

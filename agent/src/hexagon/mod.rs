@@ -14,7 +14,7 @@ use stallscope_protocol::description::{Block, Description, Kind, Register, Role}
 use stallscope_protocol::hexagon::{ARCH, COLUMNS, CRASH, FIRMWARE, PARENT};
 use stallscope_protocol::record::Mark;
 use stallscope_protocol::stall::StallRule;
-use stallscope_protocol::sweep::{Depth, Reading};
+use stallscope_protocol::sweep::{Depth, Reading, Readings};
 use stallscope_protocol::user_input;
 
 use self::files::Remoteproc;
@@ -114,14 +114,15 @@ impl Driver for DspDriver {
             }
         };
         let period = config.rate_hz.map_or(DEFAULT_PERIOD, |rate| rate.0);
-        Ok(Attachment { description: self.describe(), period, typical_readings: COLUMNS.len(), limits })
+        let typical_words = Readings::MAX_WORDS_EACH * COLUMNS.len();
+        Ok(Attachment { description: self.describe(), period, typical_words, limits })
     }
 
     fn check(&mut self) -> Result<(), Fault> {
         if self.dsp.exists() { Ok(()) } else { Err(Fault::Unavailable(format!("{} is gone", self.dsp.instance))) }
     }
 
-    fn sweep(&mut self, _: u64, _: Depth, readings: &mut Vec<Reading>) -> Result<Depth, Fault> {
+    fn sweep(&mut self, _: u64, _: Depth, readings: &mut Readings) -> Result<Depth, Fault> {
         let values = [self.dsp.state().ok().flatten().map(|state| state as u64)].into_iter().chain(self.dsp.sleep());
         readings.extend((0..).zip(values).map(|(column, value)| Reading { column, value }));
         Ok(Depth::Deep)

@@ -27,6 +27,15 @@ pub enum Access {
     ReadWrite,
 }
 
+/// Registers that follow each other in the device, and among the words that they are read into.
+pub struct Run {
+    pub offset: u32,
+    pub place: u32,
+    pub count: u32,
+    /// The bits to keep of each.
+    pub mask: u32,
+}
+
 pub struct Mapping {
     map: MmapRaw,
     access: Access,
@@ -43,8 +52,22 @@ impl Mapping {
     }
 
     pub fn load(&mut self, offset: usize) -> Result<u32, AccessError> {
-        // SAFETY: `guarded` gives an aligned pointer inside the mapping, and survives its revocation.
-        self.guarded(offset, |word| u32::from_le(unsafe { word.read_volatile() }))
+        // SAFETY: `locate` gives an aligned pointer inside the mapping, and `guarded` survives its revocation.
+        self.guarded(|map| locate(map, offset, 1).map(|word| u32::from_le(unsafe { word.read_volatile() })))
+    }
+
+    /// Reads each run in turn, a word at a time. After an error, `words` mean nothing.
+    pub fn load_runs(&mut self, runs: &[Run], words: &mut [u32]) -> Result<(), AccessError> {
+        self.guarded(|map| {
+            for run in runs {
+                let first = locate(map, run.offset as usize, run.count as usize)?;
+                for (index, word) in words[run.place as usize..][..run.count as usize].iter_mut().enumerate() {
+                    // SAFETY: as in `load`, for all of the run.
+                    *word = u32::from_le(unsafe { first.add(index).read_volatile() }) & run.mask;
+                }
+            }
+            Ok(())
+        })
     }
 
     pub fn store(&mut self, offset: usize, value: u32) -> Result<(), AccessError> {
@@ -52,21 +75,23 @@ impl Mapping {
             return Err(AccessError::ReadOnly(offset));
         }
         // SAFETY: as in `load`, and the mapping is writable.
-        self.guarded(offset, |word| unsafe { word.write_volatile(value.to_le()) })
+        self.guarded(|map| locate(map, offset, 1).map(|word| unsafe { word.write_volatile(value.to_le()) }))
     }
 
-    fn guarded<T>(&mut self, offset: usize, access: impl FnOnce(*mut u32) -> T) -> Result<T, AccessError> {
-        if offset.checked_add(4).is_none_or(|end| end > self.map.len()) {
-            return Err(AccessError::OutOfBounds(offset));
-        }
-        let word = self.map.as_mut_ptr().wrapping_add(offset).cast::<u32>();
-        if !word.is_aligned() {
-            return Err(AccessError::Misaligned(offset));
-        }
-        let result = if self.revoked { None } else { sigbus::guard(&self.map, || access(word)) };
+    fn guarded<T>(&mut self, access: impl FnOnce(&MmapRaw) -> Result<T, AccessError>) -> Result<T, AccessError> {
+        let result = if self.revoked { None } else { sigbus::guard(&self.map, || access(&self.map)) };
         self.revoked = result.is_none();
-        result.ok_or(AccessError::Revoked)
+        result.unwrap_or(Err(AccessError::Revoked))
     }
+}
+
+#[inline]
+fn locate(map: &MmapRaw, offset: usize, words: usize) -> Result<*mut u32, AccessError> {
+    if offset.checked_add(words.saturating_mul(4)).is_none_or(|end| end > map.len()) {
+        return Err(AccessError::OutOfBounds(offset));
+    }
+    let word = map.as_mut_ptr().wrapping_add(offset).cast::<u32>();
+    if word.is_aligned() { Ok(word) } else { Err(AccessError::Misaligned(offset)) }
 }
 
 #[cfg(test)]
@@ -90,6 +115,17 @@ mod tests {
         assert_eq!(mapping.load(8), Err(AccessError::OutOfBounds(8)));
         assert_eq!(mapping.load(usize::MAX), Err(AccessError::OutOfBounds(usize::MAX)));
         assert_eq!(mapping.store(0, 1), Err(AccessError::ReadOnly(0)));
+    }
+
+    #[test]
+    fn checks_all_of_a_run() {
+        let (file, mut mapping) = mapped(Access::Read);
+        let (run, mut words) = (|offset, count| [Run { offset, place: 1, count, mask: 0xFFFF }], [0; 3]);
+        assert_eq!((mapping.load_runs(&run(0, 2), &mut words), words), (Ok(()), [0, 0x0201, 0x0605]));
+        assert_eq!(mapping.load_runs(&run(4, 2), &mut words), Err(AccessError::OutOfBounds(4)));
+        assert_eq!(mapping.load_runs(&run(2, 1), &mut words), Err(AccessError::Misaligned(2)));
+        file.set_len(0).unwrap();
+        assert_eq!(mapping.load_runs(&run(0, 2), &mut words), Err(AccessError::Revoked));
     }
 
     #[test]

@@ -32,7 +32,7 @@ pub fn install() -> io::Result<()> {
     Ok((*result)?)
 }
 
-/// Runs one access to `map`. `None` means that it faulted, and that `map` no longer shows the device.
+/// Runs accesses to `map`. `None` means that one faulted, and that `map` no longer shows the device.
 pub fn guard<T>(map: &MmapRaw, access: impl FnOnce() -> T) -> Option<T> {
     GUARDED.set((map.as_ptr() as usize, map.len()));
     compiler_fence(Ordering::SeqCst);

@@ -1,13 +1,16 @@
 //! The directories of recordings.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use stallscope_protocol::{FILE_EXTENSION, frame};
 
 const FILE_MODE: u32 = 0o640;
+const MAX_HINT_BYTES: u64 = 1 << 20;
 
 /// A recording whose name starts with a number. Numbers give the order, since the wall clock can step.
 pub struct Numbered {
@@ -62,6 +65,21 @@ pub fn is_disk_full(error: &io::Error) -> bool {
 /// A file that is gone already is no failure.
 pub fn remove(path: &Path) -> io::Result<()> {
     fs::remove_file(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// A hint is a small JSON file that the recorder can do without.
+pub fn read_hint<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    let mut bytes = Vec::new();
+    File::open(path).ok()?.take(MAX_HINT_BYTES).read_to_end(&mut bytes).ok()?;
+    serde_json::from_slice(&bytes).ok()
+}
+
+/// The old file goes first, so that a failure leaves no stale hint.
+pub fn write_hint(path: &Path, hint: Option<&impl Serialize>) {
+    let write = |hint| create(path)?.write_all(&serde_json::to_vec(hint)?);
+    if let Err(error) = remove(path).and_then(|()| hint.map_or(Ok(()), write)) {
+        log::debug!("cannot save {}: {error}", path.display());
+    }
 }
 
 /// Makes a new name durable.

@@ -3,9 +3,8 @@
 //! It is only a hint. If it is missing or wrong in any way, the hang gets a new incident.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use stallscope_protocol::frame::{HEADER_BYTES, Header, StreamId};
@@ -15,7 +14,6 @@ use stallscope_protocol::writer::{FrameWriter, Moment, Origin};
 use super::files;
 
 const FILE_NAME: &str = "standing.json";
-const MAX_FILE_BYTES: u64 = 1 << 20;
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 /// No stream counts this far by itself.
 const LATE_SEQUENCES: u64 = 1 << 62;
@@ -58,8 +56,7 @@ pub struct Hangs {
 impl Hangs {
     pub fn load(directory: &Path) -> Self {
         let (path, boot) = (directory.join(FILE_NAME), fs::read_to_string(BOOT_ID).unwrap_or_default());
-        let file = File::open(&path).ok().map(|file| io::BufReader::new(file.take(MAX_FILE_BYTES)));
-        let saved = file.and_then(|file| serde_json::from_reader::<_, Saved>(file).ok());
+        let saved = files::read_hint::<Saved>(&path);
         Self { path, saved: saved.filter(|saved| saved.boot == boot).unwrap_or(Saved { boot, ..Saved::default() }) }
     }
 
@@ -80,12 +77,7 @@ impl Hangs {
         self.saved.hangs.remove(device).inspect(|_| self.save())
     }
 
-    /// The old file goes first, so that a failure leaves no stale hint.
     fn save(&self) {
-        let write = || files::create(&self.path)?.write_all(&serde_json::to_vec(&self.saved)?);
-        let saved = files::remove(&self.path).and_then(|()| if self.saved.hangs.is_empty() { Ok(()) } else { write() });
-        if let Err(error) = saved {
-            log::debug!("cannot save {}: {error}", self.path.display());
-        }
+        files::write_hint(&self.path, Some(&self.saved).filter(|saved| !saved.hangs.is_empty()));
     }
 }

@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use crossbeam_channel::Sender;
 use stallscope_protocol::FILE_EXTENSION;
 use stallscope_protocol::control::Captured;
 use stallscope_protocol::record::{Mark, Record};
-use stallscope_protocol::writer::{EncodedFrame, Moment};
+use stallscope_protocol::writer::EncodedFrame;
 
 use super::history::{History, Recent};
 use super::shelf::{DRAFT_PREFIX, Shelf};
-use super::{Source, files};
+use super::{Source, files, storms};
 use crate::event::{DeviceId, IncidentId};
 
 /// Only marks and reports of losses may use the last of the budget, so that an incident can say how it ends.
@@ -59,10 +59,9 @@ pub struct Space<'a> {
 }
 
 impl Incident {
-    pub fn create(space: &mut Space, opened_ns: u64, now: Moment) -> io::Result<Self> {
+    pub fn create(space: &mut Space, opened_ns: u64, now: SystemTime) -> io::Result<Self> {
         let (directory, id) = (&space.shelf.directory, space.shelf.next_number);
-        let time = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_nanos(now.wall_ns));
-        let name = format!("{id:06}-{}.{FILE_EXTENSION}", time.to_string().replace([':', '-'], ""));
+        let name = format!("{id:06}-{}.{FILE_EXTENSION}", storms::stamp(now));
         let draft = directory.join(format!("{DRAFT_PREFIX}-{id}"));
         files::remove(&draft)?;
         Ok(Self {

@@ -1,6 +1,7 @@
 //! Which incident a trigger belongs to, and when an incident is complete. One hang is one incident.
 
 use std::io;
+use std::time::{Duration, SystemTime};
 
 use crossbeam_channel::Sender;
 use stallscope_protocol::control::Captured;
@@ -77,7 +78,7 @@ impl Recorder {
 
     fn append_ending(&mut self, hang: &Hang, mark: &Mark) -> io::Result<()> {
         let frame = hang.ending(mark.clone(), self.clock.moment())?;
-        self.survey_shelf(true)?;
+        self.survey_shelf(None)?;
         self.shelf.make_room(frame.len() as u64)?;
         let Some(found) = files::find(&self.shelf.directory, hang.incident) else { return Ok(()) };
         let file = std::fs::File::options().append(true).open(found.path)?;
@@ -117,7 +118,7 @@ impl Recorder {
             }
         };
         let mut incident = drafted.inspect_err(|error| {
-            let _ = self.survey_shelf(true);
+            let _ = self.survey_shelf(None);
             self.report_incident(Some(error.clone()));
         })?;
         self.shelf.next_number = incident.id.saturating_add(1);
@@ -128,9 +129,10 @@ impl Recorder {
     }
 
     fn draft_incident(&mut self, opening: &Mark, lead_up_bytes: u64) -> io::Result<Incident> {
-        self.survey_shelf(false)?;
+        let now = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.clock.moment().wall_ns);
+        self.survey_shelf(Some(now))?;
         let mut space = Space { shelf: &mut self.shelf, history: &mut self.history };
-        let mut incident = Incident::create(&mut space, opening.time_ns, self.clock.moment())?;
+        let mut incident = Incident::create(&mut space, opening.time_ns, now)?;
         if self.lanes.values().all(|lane| incident.describe(&mut space, &lane.source))
             && self.write_host_mark(&mut incident, opening.clone())
         {
@@ -143,9 +145,9 @@ impl Recorder {
         Ok(incident)
     }
 
-    pub(super) fn survey_shelf(&mut self, keeps_newest: bool) -> io::Result<()> {
+    pub(super) fn survey_shelf(&mut self, opening: Option<SystemTime>) -> io::Result<()> {
         let open = self.incidents.iter().map(|incident| (incident.id, incident.bytes));
-        self.shelf.survey(open, |number| self.hangs.has_incident(number), keeps_newest)
+        self.shelf.survey(open, |number| self.hangs.has_incident(number), opening)
     }
 
     fn write_host_mark(&mut self, incident: &mut Incident, mark: Mark) -> bool {
@@ -226,7 +228,7 @@ impl Recorder {
         });
         self.incidents = incidents;
         if self.incidents.len() < count {
-            let _ = self.survey_shelf(true);
+            let _ = self.survey_shelf(None);
         }
     }
 

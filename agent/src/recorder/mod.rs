@@ -10,6 +10,7 @@ mod lane;
 mod losses;
 mod phases;
 mod shelf;
+mod storms;
 
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
@@ -35,6 +36,7 @@ use self::lane::{Lane, Step};
 use self::losses::{Count, Ledger};
 use self::phases::Phases;
 use self::shelf::Shelf;
+use self::storms::Storms;
 use crate::clock::{Clock, millis};
 use crate::config::Config;
 use crate::error::AgentError;
@@ -110,7 +112,7 @@ impl Recorder {
             stream,
             frames: FrameWriter::new(stream).map_err(AgentError::System)?,
             history,
-            shelf: Shelf::open(&incident_directory, config.storage.incidents_size),
+            shelf: Shelf::open(&incident_directory, config.storage.incidents_size, Storms::load(directory)),
             lanes: BTreeMap::new(),
             ledger: Ledger::default(),
             hangs: Hangs::load(directory),
@@ -201,7 +203,7 @@ impl Recorder {
         self.history.configure(config);
         self.shelf.limit = config.storage.incidents_size;
         // What cannot go now goes before the next incident is written.
-        let _ = self.survey_shelf(true).and_then(|()| self.shelf.make_room(0));
+        let _ = self.survey_shelf(None).and_then(|()| self.shelf.make_room(0));
     }
 
     /// Losses that no attached device will report go in a frame about the host.

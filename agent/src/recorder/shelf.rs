@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::files::{self, Numbered};
+use super::storms::Storms;
 
 /// An incident's name starts with this until it holds its trigger.
 pub const DRAFT_PREFIX: &str = ".draft";
@@ -15,7 +17,8 @@ pub struct Shelf {
     pub limit: u64,
     /// It never goes down, even when files are removed.
     pub next_number: u64,
-    /// Those that may go, oldest first.
+    storms: Storms,
+    /// Those that may go, in that order.
     spare: VecDeque<Numbered>,
     /// Of all the others.
     kept_bytes: u64,
@@ -23,30 +26,32 @@ pub struct Shelf {
 
 impl Shelf {
     /// A draft that a crash left behind goes: it held only a copy of the history.
-    pub fn open(directory: &Path, limit: u64) -> Self {
+    pub fn open(directory: &Path, limit: u64, storms: Storms) -> Self {
         for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
             if entry.file_name().to_string_lossy().starts_with(DRAFT_PREFIX) {
                 let _ = fs::remove_file(entry.path());
             }
         }
-        Self { directory: directory.to_owned(), limit, next_number: 1, spare: VecDeque::new(), kept_bytes: 0 }
+        Self { directory: directory.to_owned(), limit, next_number: 1, storms, spare: VecDeque::new(), kept_bytes: 0 }
     }
 
-    /// Looks at the directory again. The first incident stays, since it explains a storm. So do those that are `open`,
-    /// which are given by number and size, those whose hang has outlasted a restart, and the newest unless another is about to follow it.
+    /// Looks at the directory again. The first incident of the latest storm stays. So do those that are `open`, which are
+    /// given by number and size, those whose hang has outlasted a restart, and the newest unless another is `opening`.
     pub fn survey(
         &mut self,
         open: impl Iterator<Item = (u64, u64)>,
         still_hangs: impl Fn(u64) -> bool,
-        keeps_newest: bool,
+        opening: Option<SystemTime>,
     ) -> io::Result<()> {
         files::create_directory(&self.directory)?;
-        let (open, listed): (Vec<_>, _) = (open.collect(), files::list(&self.directory)?);
-        let [first, newest] = [listed.first(), listed.last()].map(|file| file.map(|file| file.number));
+        let (open, mut listed): (Vec<_>, _) = (open.collect(), files::list(&self.directory)?);
+        let newest = listed.last().map(|file| file.number);
         self.next_number = self.next_number.max(newest.map_or(1, |newest| newest.saturating_add(1)));
+        opening.into_iter().for_each(|now| self.storms.note_opening(&listed, self.next_number, now));
+        let first = self.storms.arrange(&mut listed, self.next_number);
         let closed = listed.into_iter().filter(|file| open.iter().all(|&(number, _)| number != file.number));
         let (kept, spare): (VecDeque<_>, _) = closed.partition(|file| {
-            Some(file.number) == first || still_hangs(file.number) || (keeps_newest && Some(file.number) == newest)
+            Some(file.number) == first || still_hangs(file.number) || (opening.is_none() && Some(file.number) == newest)
         });
         self.kept_bytes = kept.iter().map(|file| file.bytes).chain(open.iter().map(|&(_, bytes)| bytes)).sum();
         self.spare = spare;

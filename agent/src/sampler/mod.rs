@@ -2,6 +2,7 @@
 //!
 //! It never waits for the disk or the network. It is a state machine over a clock, so tests can step it.
 
+pub mod alarm;
 mod outbox;
 pub mod ring;
 mod session;
@@ -17,6 +18,7 @@ use stallscope_protocol::control::DeviceState;
 use stallscope_protocol::description::{Description, HOST, STALL_AFTER_NS};
 use stallscope_protocol::record::Mark;
 
+use self::alarm::{Alarm, Bedside};
 use self::outbox::Outbox;
 use self::session::Session;
 use self::status::Gauges;
@@ -64,6 +66,9 @@ pub struct Sampler {
     paused: bool,
     stopped: bool,
     attach_at_ns: u64,
+    /// The last step found no workload, and nothing else to do.
+    is_unused: bool,
+    bedside: Bedside,
 }
 
 /// How other threads reach a sampler.
@@ -71,6 +76,8 @@ pub struct Sampler {
 pub struct Handle {
     pub commands: Sender<Command>,
     pub gauges: Arc<Gauges>,
+    /// Whoever holds this must send [`Command::Wake`] when the alarm there rings.
+    pub bedside: Bedside,
 }
 
 impl Sampler {
@@ -96,11 +103,13 @@ impl Sampler {
             paused: false,
             stopped: false,
             attach_at_ns: 0,
+            is_unused: false,
+            bedside: Bedside::default(),
         }
     }
 
     pub fn handle(&self) -> Handle {
-        Handle { commands: self.commands.0.clone(), gauges: self.context.gauges.clone() }
+        Handle { commands: self.commands.0.clone(), gauges: self.context.gauges.clone(), bedside: self.bedside.clone() }
     }
 
     pub fn has_commands(&self) -> bool {
@@ -114,15 +123,24 @@ impl Sampler {
         select.recv(&commands);
         while !self.stopped {
             let pause = Duration::from_nanos(self.step().saturating_sub(self.context.clock.now()));
-            if !self.stopped
-                && let Ok(ready) = select.select_timeout(pause)
-                && let Ok(command) = ready.recv(&commands)
-            {
-                self.obey(command);
-            }
+            let ready = match self.alarm() {
+                _ if self.stopped => break,
+                None => select.select_timeout(pause).ok(),
+                alarm => {
+                    self.bedside.set(alarm);
+                    Some(select.select()).inspect(|_| self.bedside.set(None))
+                }
+            };
+            ready.and_then(|ready| ready.recv(&commands).ok()).into_iter().for_each(|command| self.obey(command));
         }
         let unsent = self.context.outbox.drain(Instant::now() + Duration::from_secs(2));
         self.context.gauges.unsent.fetch_add(unsent, Relaxed);
+    }
+
+    /// `Some` when it may sleep until that rings. Alarms are looked at no more often than the slowest retries are made.
+    fn alarm(&mut self) -> Option<Alarm> {
+        let may_sleep = self.is_unused && self.retry_ns() == RETRY_NS && self.context.outbox.flush();
+        may_sleep.then(|| self.context.driver.alarm())?
     }
 
     /// Does what is due, and says when to be called again.
@@ -132,6 +150,7 @@ impl Sampler {
         }
         let now = self.context.clock.now();
         self.context.gauges.step_began_ns.store(now, Relaxed);
+        self.is_unused = false;
         let is_clear = self.context.outbox.flush();
         if self.session.is_none() && is_clear && !self.paused && !self.stopped && now >= self.attach_at_ns {
             self.attach(now);
@@ -164,6 +183,7 @@ impl Sampler {
             Command::Capture(request) => self.context.requests.push(request),
             Command::Notify(Notice::ResetComing | Notice::ResetDone) if !self.heeds_resets => {}
             Command::Notify(notice) => self.heed(notice),
+            Command::Wake => {}
             Command::Stop => {
                 self.release(&Fault::Unavailable(Mark::AGENT_STOPPED.to_owned()));
                 self.stopped = true;
@@ -207,11 +227,12 @@ impl Sampler {
                     Description { name: self.context.name.clone(), arch: self.arch.clone(), ..Description::default() };
                 self.begin_session(
                     now,
-                    Attachment { description, period: Duration::MAX, typical_readings: 0, limits: String::new() },
+                    Attachment { description, period: Duration::MAX, typical_words: 0, limits: String::new() },
                 );
                 return self.release(&fault);
             }
             Err(fault) => {
+                self.is_unused = fault == Fault::NoWorkload;
                 self.context.note_moved_on();
                 return self.release(&fault);
             }
@@ -235,7 +256,7 @@ impl Sampler {
         let mark = Mark::new(now, Mark::ATTACHED, attachment.limits.clone());
         let period_ns = nanos(attachment.period).max(1);
         let (session, description, ring) = Session::new(attachment, &self.context);
-        let Handle { commands, gauges } = self.handle();
+        let Handle { commands, gauges, .. } = self.handle();
         self.context.outbox.send(DeviceEvent::Attached(Box::new(Attached {
             description,
             period_ns,

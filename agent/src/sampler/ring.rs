@@ -1,64 +1,65 @@
 //! The lock-free ring from one sampler to the recorder. A sweep goes in whole or not at all.
 
-use stallscope_protocol::sweep::{Reading, Sweep};
+use stallscope_protocol::sweep::{Readings, Sweep};
 
-const HEADER_SLOTS: usize = 3;
-const FAILED: u32 = 1 << 31;
-const MAX_SLOTS: usize = 1 << 21;
+/// The lengths of the four parts of the readings, the depth, and both halves of three numbers.
+const HEADER_WORDS: usize = 11;
+const MAX_WORDS: usize = 6 << 20;
 
-/// A column and its value, or a part of a sweep's header, in 12 bytes.
-#[derive(Clone, Copy)]
-#[repr(C, packed(4))]
-struct Slot(u32, u64);
+pub struct RingWriter(rtrb::Producer<u32>);
+pub struct RingReader(rtrb::Consumer<u32>);
 
-pub struct RingWriter(rtrb::Producer<Slot>);
-pub struct RingReader(rtrb::Consumer<Slot>);
-
-/// Holds `sweeps` sweeps of `typical` readings, or one of `largest` if that is more.
-pub fn ring(sweeps: usize, typical: usize, largest: usize) -> (RingWriter, RingReader) {
-    let slots = sweeps.saturating_mul(typical + HEADER_SLOTS).min(MAX_SLOTS).max(largest + HEADER_SLOTS);
-    let (producer, consumer) = rtrb::RingBuffer::new(slots);
+/// Holds `sweeps` sweeps of `typical_words`, or one of all the `columns` if that is more.
+pub fn ring(sweeps: usize, typical_words: usize, columns: usize) -> (RingWriter, RingReader) {
+    let words = sweeps.saturating_mul(typical_words + HEADER_WORDS).min(MAX_WORDS);
+    let (producer, consumer) = rtrb::RingBuffer::new(words.max(Readings::MAX_WORDS_EACH * columns + HEADER_WORDS));
     (RingWriter(producer), RingReader(consumer))
 }
 
+fn words_for(readings: &Readings) -> usize {
+    HEADER_WORDS + readings.words().iter().map(|part| part.len()).sum::<usize>()
+}
+
 impl RingWriter {
-    pub fn has_room(&self, readings: usize) -> bool {
-        self.0.slots() >= readings + HEADER_SLOTS
+    pub fn has_room(&self, sweep: &Sweep) -> bool {
+        self.0.slots() >= words_for(&sweep.readings)
     }
 
     /// False when the ring is full.
     pub fn push(&mut self, sweep: &Sweep) -> bool {
-        let header = [
-            Slot(sweep.readings.len() as u32, sweep.number),
-            Slot(u8::from(sweep.depth).into(), sweep.start_ns),
-            Slot(0, sweep.width_ns),
-        ];
-        let readings = sweep.readings.iter().map(|reading| match reading.value {
-            Some(value) => Slot(reading.column, value),
-            None => Slot(reading.column | FAILED, 0),
-        });
-        let chunk = self.0.write_chunk_uninit(HEADER_SLOTS + sweep.readings.len());
-        chunk.map(|chunk| chunk.fill_from_iter(header.into_iter().chain(readings))).is_ok()
+        if !self.has_room(sweep) {
+            return false;
+        }
+        let parts = sweep.readings.words();
+        let [a, b, c, d] = parts.map(|part| part.len() as u32);
+        let [[e, f], [g, h], [i, j]] =
+            [sweep.number, sweep.start_ns, sweep.width_ns].map(|number| [number as u32, (number >> 32) as u32]);
+        let header: [u32; HEADER_WORDS] = [a, b, c, d, u8::from(sweep.depth).into(), e, f, g, h, i, j];
+        [&header[..]].into_iter().chain(parts).all(|words| self.0.push_entire_slice(words).is_ok())
     }
 }
 
 impl RingReader {
-    /// Moves the oldest sweep into `sweep`; false when there is none.
+    /// Moves the oldest sweep into `sweep`; false when there is none, or it is still being written.
     pub fn pop(&mut self, sweep: &mut Sweep) -> bool {
-        let mut next = || self.0.pop().ok();
-        let Some(Slot(count, number)) = next() else { return false };
-        let (Some(Slot(depth, start_ns)), Some(Slot(_, width_ns))) = (next(), next()) else { return false };
-        (sweep.number, sweep.start_ns, sweep.width_ns, sweep.depth) =
-            (number, start_ns, width_ns, (depth as u8).into());
-        sweep.readings.clear();
-        let Ok(chunk) = self.0.read_chunk(count as usize) else { return false };
-        for slots in <[_; 2]>::from(chunk.as_slices()) {
-            sweep.readings.extend(slots.iter().map(|&Slot(column, value)| Reading {
-                column: column & !FAILED,
-                value: (column & FAILED == 0).then_some(value),
-            }));
+        let Ok(chunk) = self.0.read_chunk(self.0.slots()) else { return false };
+        let (mut first, mut second) = chunk.as_slices();
+        let mut words = first.iter().chain(second).copied();
+        let header: [u32; HEADER_WORDS] = std::array::from_fn(|_| words.next().unwrap_or(0));
+        let length = HEADER_WORDS + header[..4].iter().sum::<u32>() as usize;
+        if length > chunk.len() {
+            return false;
         }
-        chunk.commit_all();
+        let mut take = |count: usize| {
+            let early = first.split_off(..count.min(first.len())).unwrap_or_default();
+            [early, second.split_off(..count - early.len()).unwrap_or_default()]
+        };
+        take(HEADER_WORDS);
+        sweep.readings.refill(|index, part| take(header[index] as usize).iter().for_each(|it| part.extend(*it)));
+        let number = |at: usize| u64::from(header[at + 1]) << 32 | u64::from(header[at]);
+        (sweep.number, sweep.start_ns, sweep.width_ns) = (number(5), number(7), number(9));
+        sweep.depth = (header[4] as u8).into();
+        chunk.commit(length);
         true
     }
 }

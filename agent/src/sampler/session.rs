@@ -7,7 +7,7 @@ use stallscope_protocol::control::DeviceState;
 use stallscope_protocol::description::Description;
 use stallscope_protocol::record::{Mark, Record};
 use stallscope_protocol::stall::{Activity, StallRule};
-use stallscope_protocol::sweep::{Depth, Sweep};
+use stallscope_protocol::sweep::{Depth, Readings, Sweep};
 
 use super::Context;
 use super::ring::{RingReader, RingWriter, ring};
@@ -52,15 +52,15 @@ pub struct Session {
 
 impl Session {
     pub fn new(attachment: Attachment, context: &Context) -> (Self, Arc<Description>, RingReader) {
-        let Attachment { description, period, typical_readings, limits } = attachment;
+        let Attachment { description, period, typical_words, limits } = attachment;
         let (description, period_ns) = (Arc::new(description), nanos(period).max(1));
         let columns = description.column_count();
-        let (writer, reader) = ring((RING_SPAN_NS / period_ns) as usize + 4, typical_readings, columns);
+        let (writer, reader) = ring((RING_SPAN_NS / period_ns) as usize + 4, typical_words, columns);
         let session = Self {
             description: description.clone(),
             rule: StallRule::new(description.clone(), context.stall_after),
             ring: writer,
-            sweep: Sweep { readings: Vec::with_capacity(columns), ..Sweep::default() },
+            sweep: Sweep { readings: Readings::with_capacity(columns), ..Sweep::default() },
             period_ns,
             limits: Some(limits),
             first_sweep_ns: None,
@@ -296,8 +296,7 @@ impl Session {
     /// Puts the readings of the last part into the ring. False when they must wait for room.
     fn hand_over(&mut self, context: &Context, or_drop: bool) -> bool {
         let Some(capture) = &mut self.capture else { return true };
-        if let Some(mut sweep) = capture.held_back.take_if(|sweep| or_drop || self.ring.has_room(sweep.readings.len()))
-        {
+        if let Some(mut sweep) = capture.held_back.take_if(|sweep| or_drop || self.ring.has_room(sweep)) {
             sweep.number = context.gauges.sweeps.fetch_add(1, Relaxed);
             context.gauges.dropped.fetch_add((!self.ring.push(&sweep)).into(), Relaxed);
         }

@@ -72,7 +72,8 @@ impl Standstills {
 
     pub fn has_untriggered(&self, rule: &StallRule) -> bool {
         let has_triggered = |clock: ClockId| self.0.iter().any(|known| known.clock == clock && known.has_triggered);
-        rule.owed().any(|owed| owed.activity == Activity::Standstill && !has_triggered(owed.clock))
+        rule.may_stand_still()
+            && rule.owed().any(|owed| owed.activity == Activity::Standstill && !has_triggered(owed.clock))
     }
 
     /// Takes in every clock that is at least suspect. True when one of them was not known, and so not yet captured.

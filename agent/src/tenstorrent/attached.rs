@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stallscope_protocol::description::Description;
-use stallscope_protocol::sweep::{Depth, Reading};
+use stallscope_protocol::sweep::{Depth, Readings};
 use stallscope_protocol::tenstorrent::{Layout, names};
 
 use super::bus::{self, BusOptions};
@@ -124,7 +124,8 @@ impl Attached {
         Attachment {
             description: Description { name, arch: chip.name().to_owned(), properties, blocks },
             period: settings.rate_hz.map_or(watch_period, |rate| rate.0),
-            typical_readings: always * self.live.len(),
+            // A value takes one word, and a gap between columns two.
+            typical_words: 2 * always * self.live.len(),
             limits: limits.join("; "),
         }
     }
@@ -149,7 +150,7 @@ impl Attached {
         Ok((self.detected, plan) != before)
     }
 
-    pub fn sweep(&mut self, now_ns: u64, wanted: Depth, readings: &mut Vec<Reading>) -> Result<Depth, Fault> {
+    pub fn sweep(&mut self, now_ns: u64, wanted: Depth, readings: &mut Readings) -> Result<Depth, Fault> {
         // Suspicion must not rest on a stale layout, and a corrupt mailbox must not take the layout from a hang.
         let before = std::mem::replace(&mut self.last_wanted, wanted);
         let is_newly_still = before == Depth::Glance && wanted > Depth::Glance;
@@ -182,12 +183,7 @@ impl Attached {
         Ok(depth)
     }
 
-    fn read_rest_of_card(
-        &mut self,
-        now_ns: u64,
-        look: Option<Depth>,
-        readings: &mut Vec<Reading>,
-    ) -> Result<(), Fault> {
+    fn read_rest_of_card(&mut self, now_ns: u64, look: Option<Depth>, readings: &mut Readings) -> Result<(), Fault> {
         let dispatch_column = self.tiles.column_count();
         self.dispatch.read(&mut self.card, &self.tiles.states, look, dispatch_column, readings)?;
         if now_ns >= self.sensors_due_ns {

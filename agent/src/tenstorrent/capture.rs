@@ -172,7 +172,7 @@ impl TileCapture<'_> {
     fn sample(&mut self, wanted: &dyn Fn(&Probe) -> bool) -> Result<(), Fault> {
         let first = self.part.readings.len();
         self.tiles.read(self.card, self.notes.index, Some(wanted), &mut self.part.readings)?;
-        for reading in &self.part.readings[first..] {
+        for reading in self.part.readings.iter().skip(first) {
             let (name, value) =
                 (&self.tiles.probe(reading.column).register.name, reading.value.unwrap_or_default() as u32);
             match name.split_once('.') {

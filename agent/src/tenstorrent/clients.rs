@@ -1,15 +1,14 @@
 //! Who has a card open. Any client but a known monitor is a workload.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::discovery::CardInfo;
+use crate::sampler::alarm::Alarm;
 use crate::sysroot::{Sysroot, read_into};
 
-const LIST_BYTES: usize = 8192;
-
 pub struct Clients {
-    list: PathBuf,
+    pub list: Alarm,
     sysroot: Sysroot,
     monitors: Vec<String>,
     /// Every client at the last look, and whether it is a workload.
@@ -18,18 +17,18 @@ pub struct Clients {
 
 impl Clients {
     pub fn new(card: &CardInfo, monitors: Vec<String>) -> Self {
-        let list = card.sysroot.join(format!("/proc/driver/tenstorrent/{}/pids", card.number));
+        let list = Alarm::new(card.sysroot.join(format!("/proc/driver/tenstorrent/{}/pids", card.number)));
         Self { list, sysroot: card.sysroot.clone(), monitors, known: Vec::new() }
     }
 
     pub fn list_path(&self) -> &Path {
-        &self.list
+        self.list.path()
     }
 
     /// Allocates only when a new client appears.
     pub fn refresh(&mut self) -> io::Result<()> {
-        let mut buffer = [0; LIST_BYTES];
-        let text = std::str::from_utf8(read_into(&self.list, &mut buffer)?).unwrap_or_default();
+        let mut buffer = [0; Alarm::MAX_FILE_BYTES];
+        let text = std::str::from_utf8(self.list.read(&mut buffer)?).unwrap_or_default();
         let pids = || text.split_whitespace().filter_map(|pid| pid.parse::<u32>().ok());
         self.known.retain(|&(known, _)| pids().any(|pid| pid == known));
         for pid in pids() {

@@ -1,7 +1,7 @@
 //! Dispatch telemetry (tt-metal 0.75 and later). It shows a dispatcher that is stuck while every worker is idle.
 
 use stallscope_protocol::description::{Block, Kind, Role};
-use stallscope_protocol::sweep::{Depth, Reading};
+use stallscope_protocol::sweep::{Depth, Reading, Readings};
 use stallscope_protocol::tenstorrent::names;
 
 use super::card::{Card, Tile};
@@ -102,7 +102,7 @@ impl Dispatch {
         tiles: &[TileState],
         look: Option<Depth>,
         first_column: usize,
-        readings: &mut Vec<Reading>,
+        readings: &mut Readings,
     ) -> Result<(), Fault> {
         let record = self.plan.record;
         let workers_owe = tiles.iter().any(|state| state.owed);

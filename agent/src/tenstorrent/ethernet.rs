@@ -1,7 +1,7 @@
 //! The state of the Ethernet links, which base firmware keeps in each Ethernet tile's L1.
 
 use stallscope_protocol::description::{Block, Kind, Register, Role};
-use stallscope_protocol::sweep::{Depth, Reading};
+use stallscope_protocol::sweep::{Depth, Reading, Readings};
 use stallscope_protocol::tenstorrent::{Chip, names};
 
 use super::card::{Card, Tile};
@@ -32,7 +32,7 @@ impl Ethernet {
         Block { name: names::ETHERNET_BLOCK.to_owned(), instances, registers: registers.collect(), queues: Vec::new() }
     }
 
-    pub fn read(&self, card: &mut Card, first_column: usize, readings: &mut Vec<Reading>) -> Result<(), Fault> {
+    pub fn read(&self, card: &mut Card, first_column: usize, readings: &mut Readings) -> Result<(), Fault> {
         let chip = card.chip;
         let places = self.0.iter().flat_map(|&tile| chip.ethernet_fields().map(move |(_, address)| (tile, address)));
         for (column, (tile, address)) in (first_column as u32..).zip(places) {

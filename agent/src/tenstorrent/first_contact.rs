@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use stallscope_protocol::sweep::Depth;
+use stallscope_protocol::sweep::Readings;
 use stallscope_protocol::tenstorrent::{CORES, Layout};
 
 use super::TenstorrentDriver;
@@ -225,7 +226,7 @@ fn permanent_kernels(visit: &mut Visit) -> Result<Value, Fault> {
 
 fn poll(visit: &mut Visit, groups: &[Group]) -> Result<Value, Fault> {
     let may_select = !visit.driver.config.read_only;
-    let (mut readings, mut visits, mut run_ids) = (Vec::new(), 0, BTreeSet::new());
+    let (mut readings, mut visits, mut run_ids) = (Readings::default(), 0, BTreeSet::new());
     visit.watch(|card, tiles| {
         for index in (0..tiles.states.len()).filter(|&index| tiles.states[index].owed).collect::<Vec<_>>() {
             let wanted = |probe: &super::probes::Probe| {

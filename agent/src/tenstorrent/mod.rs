@@ -28,7 +28,7 @@ use std::hash::Hasher;
 use std::sync::Arc;
 
 use stallscope_protocol::stall::StallRule;
-use stallscope_protocol::sweep::{Depth, Reading};
+use stallscope_protocol::sweep::{Depth, Readings};
 
 use self::attached::Attached;
 use self::clients::Clients;
@@ -42,6 +42,7 @@ use crate::config::Config;
 use crate::discovery::{Host, lock_device};
 use crate::doctor::{Check, Trial};
 use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Notice, Progress};
+use crate::sampler::alarm::Alarm;
 
 struct TenstorrentDriver {
     info: CardInfo,
@@ -121,6 +122,10 @@ impl Driver for TenstorrentDriver {
         Ok(self.attached.insert(attached).describe(self.info.name()))
     }
 
+    fn alarm(&self) -> Option<Alarm> {
+        Some(self.clients.list.clone())
+    }
+
     /// A workload that follows another without a pause still ends it: the old one's hang is not the new one's.
     fn check(&mut self) -> Result<(), Fault> {
         self.refresh_clients()?;
@@ -130,7 +135,7 @@ impl Driver for TenstorrentDriver {
         if remains { Ok(()) } else { Err(Fault::NoWorkload) }
     }
 
-    fn sweep(&mut self, now_ns: u64, wanted: Depth, readings: &mut Vec<Reading>) -> Result<Depth, Fault> {
+    fn sweep(&mut self, now_ns: u64, wanted: Depth, readings: &mut Readings) -> Result<Depth, Fault> {
         self.with_card(|card| card.sweep(now_ns, wanted, readings))
     }
 

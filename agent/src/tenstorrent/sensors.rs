@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use stallscope_protocol::description::{Block, Kind, Role};
-use stallscope_protocol::sweep::{Depth, Reading};
+use stallscope_protocol::sweep::{Depth, Reading, Readings};
 use stallscope_protocol::tenstorrent::names;
 
 use super::bus::{SLOW_KERNEL_READ, noc0_wedged};
@@ -63,7 +63,7 @@ impl Sensors {
             .collect()
     }
 
-    pub fn read(&mut self, first_column: usize, readings: &mut Vec<Reading>) -> Result<(), Fault> {
+    pub fn read(&mut self, first_column: usize, readings: &mut Readings) -> Result<(), Fault> {
         for (column, (_, path)) in (first_column as u32..).zip(&self.files) {
             let value = timed(&mut self.gave_up, || read_number(path));
             if self.gave_up && value == Some(u32::MAX.into()) {

@@ -1,7 +1,7 @@
 //! Sweeping the Tensix tiles: which of them owe work, and reading their columns.
 
 use stallscope_protocol::description::{Block, low_bits};
-use stallscope_protocol::sweep::{Depth, Reading};
+use stallscope_protocol::sweep::{Depth, Reading, Readings};
 use stallscope_protocol::tenstorrent::{Go, Launch, Layout, WATCHER_ON};
 
 use super::card::{Card, Tile};
@@ -123,7 +123,7 @@ impl Tiles {
         card: &mut Card,
         index: usize,
         wanted: Option<&dyn Fn(&Probe) -> bool>,
-        readings: &mut Vec<Reading>,
+        readings: &mut Readings,
     ) -> Result<(), Fault> {
         let (state, probes) = (&self.states[index], &self.probes.list);
         let wants = |probe: &Probe| probe.group.is_none() || wanted.is_some_and(|wanted| wanted(probe));

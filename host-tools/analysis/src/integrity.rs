@@ -104,7 +104,8 @@ impl Integrity {
         self.sweeps += contents.sweeps.len() as u64;
         self.unknown_records += contents.unknown_records;
         for sweep in &contents.sweeps {
-            let valid = sweep.readings.iter().filter(|reading| reading.value.is_some()).count();
+            let valid =
+                sweep.readings.spans().filter(|span| span.valid).map(|span| span.positions.len()).sum::<usize>();
             self.values += valid as u64;
             self.failed_reads += (sweep.readings.len() - valid) as u64;
         }

@@ -1,6 +1,7 @@
 //! One column's values to residuals and back.
 
 use super::CodecError;
+use super::word::Word;
 use crate::description::low_bits;
 
 /// The most bytes in a residual.
@@ -64,12 +65,6 @@ pub fn take_varint(input: &mut &[u8]) -> Result<u64, CodecError> {
     Ok(value)
 }
 
-/// `a - b` modulo the width, as a signed number: a counter that wraps or steps back still gives a small one.
-pub fn signed_difference(a: u64, b: u64, bits: u8) -> u64 {
-    let spare = 64 - u32::from(bits);
-    ((a.wrapping_sub(b) << spare) as i64 >> spare) as u64
-}
-
 pub fn take_mask(parameters: &mut &[u8]) -> Result<u64, CodecError> {
     match take_varint(parameters)? {
         bits @ 1..=64 => Ok(low_bits(bits as u8)),
@@ -79,19 +74,20 @@ pub fn take_mask(parameters: &mut &[u8]) -> Result<u64, CodecError> {
 
 /// Finds the least term and the trailing zeros that all then share, and writes both. Gives them, and the bytes that
 /// the rest of a term needs.
-pub fn write_scale(terms: &[u64], parameters: &mut Vec<u8>) -> (u64, u32, usize) {
-    let first = terms.first().copied().unwrap_or(0);
-    let (mut least, mut most, mut differing) = (first as i64, first as i64, 0);
+pub fn write_scale<W: Word>(terms: &[W], parameters: &mut Vec<u8>) -> (W, u32, usize) {
+    let first = terms.first().copied().unwrap_or_default();
+    let (mut least, mut most, mut differing) = (first, first, W::default());
     for &term in terms {
-        (least, most, differing) = (least.min(term as i64), most.max(term as i64), differing | term ^ first);
+        (least, most, differing) = (least.min(term), most.max(term), differing | term ^ first);
     }
-    put_varint(parameters, (least << 1 ^ least >> 63) as u64);
+    let (bias, top, differing): (i64, i64, u64) = (least.into(), most.into(), differing.value());
+    put_varint(parameters, (bias << 1 ^ bias >> 63) as u64);
     if differing == 0 {
         return (first, 0, 0);
     }
     let shift = differing.trailing_zeros();
     put_varint(parameters, shift.into());
-    (least as u64, shift, (64 - (most.abs_diff(least) >> shift).leading_zeros() as usize).div_ceil(8))
+    (least, shift, (64 - (top.abs_diff(bias) >> shift).leading_zeros() as usize).div_ceil(8))
 }
 
 /// Turns residuals into terms, by the scale that [`write_scale`] wrote.

@@ -26,7 +26,7 @@ impl Default for Dictionary {
 
 impl Dictionary {
     /// Appends each value's index, and gives the table. `None`, with nothing appended, when too many values differ.
-    pub fn index(&mut self, values: &[u64], indexes: &mut Vec<u8>) -> Option<&[u8]> {
+    pub fn index(&mut self, values: &[i64], indexes: &mut Vec<u8>) -> Option<&[u8]> {
         let (start, most) = (indexes.len(), MAX_ENTRIES.min(values.len() / 2));
         indexes.resize(start + values.len(), 0);
         let known = self.entries.len();
@@ -59,8 +59,8 @@ impl Dictionary {
     }
 
     /// Adds the values that are new. False when that would make more than `most` entries.
-    fn look_up(&mut self, values: &[u64], indexes: &mut [u8], most: usize) -> bool {
-        for (&value, index) in values.iter().zip(indexes) {
+    fn look_up(&mut self, values: &[i64], indexes: &mut [u8], most: usize) -> bool {
+        for (value, index) in values.iter().map(|&value| value as u64).zip(indexes) {
             let mut slot = (value.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - SLOT_BITS)) as usize;
             *index = loop {
                 let index = self.slots[slot].wrapping_sub(1);

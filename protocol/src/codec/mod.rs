@@ -6,11 +6,15 @@
 mod column;
 mod dictionary;
 mod encoder;
+mod layout;
 mod pack;
 mod stretch;
 #[cfg(test)]
 mod tests;
 mod unpack;
+mod word;
+
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -70,8 +74,8 @@ impl Shape {
         })
     }
 
-    fn valid_columns(&self) -> impl Iterator<Item = usize> + '_ {
-        self.spans().filter(|(_, run)| run.valid).flat_map(|(first, run)| first..first + run.count as usize)
+    fn valid_columns(&self) -> impl Iterator<Item = Range<usize>> + '_ {
+        self.spans().filter(|(_, run)| run.valid).map(|(first, run)| first..first + run.count as usize)
     }
 }
 
@@ -95,50 +99,5 @@ impl PackedSweeps {
     pub(crate) fn time_range(&self) -> Option<(u64, u64)> {
         let last_start = self.timings.iter().fold(0u64, |time, timing| time.wrapping_add(timing.start_step));
         Some((self.timings.first()?.start_step, last_start.saturating_add(self.timings.last()?.width_ns)))
-    }
-}
-
-/// Where each column's entries lie when they are laid out column after column.
-struct Transposed {
-    /// Those with an entry, in order. A card has fifty columns for each that a glance reads.
-    columns: Vec<u32>,
-    /// The columns before this one have none.
-    first: usize,
-    /// Column `first + n` is at `starts[n]..starts[n + 1]`.
-    starts: Vec<u32>,
-}
-
-impl Transposed {
-    /// Each of `used` is a shape, and gives one entry to each of its valid columns.
-    fn new(used: impl Iterator<Item = usize>, shapes: &[Shape]) -> Self {
-        let mut uses = vec![0u32; shapes.len()];
-        used.for_each(|shape| uses[shape] += 1);
-        let used = || shapes.iter().zip(&uses).filter(|(_, uses)| **uses > 0);
-        let first = used().filter_map(|(shape, _)| shape.spans().next()).map(|(at, _)| at).min().unwrap_or(0);
-        let ends = used().filter_map(|(shape, _)| shape.spans().last()).map(|(at, run)| at + run.count as usize);
-        let mut starts = vec![0u32; ends.max().unwrap_or(0) - first + 1];
-        for (shape, uses) in used() {
-            shape.valid_columns().for_each(|column| starts[column - first] += uses);
-        }
-        let (mut columns, mut total) = (Vec::new(), 0);
-        for (start, column) in starts.iter_mut().zip(first as u32..) {
-            if *start > 0 {
-                columns.push(column);
-            }
-            total += std::mem::replace(start, total);
-        }
-        Self { columns, first, starts }
-    }
-
-    fn range(&self, column: usize) -> std::ops::Range<usize> {
-        column.checked_sub(self.first).map_or(0..0, |at| self.starts[at] as usize..self.starts[at + 1] as usize)
-    }
-
-    fn columns(&self) -> impl Iterator<Item = usize> + '_ {
-        self.columns.iter().map(|&column| column as usize)
-    }
-
-    fn entry_count(&self) -> usize {
-        self.starts[self.starts.len() - 1] as usize
     }
 }

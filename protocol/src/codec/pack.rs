@@ -1,7 +1,9 @@
 use super::column::SECTIONS;
-use super::encoder::ColumnEncoder;
+use super::encoder::{ColumnEncoder, Output, Series};
+use super::layout::Transposed;
 use super::stretch::Stretch;
-use super::{CodecError, MAX_READINGS, MAX_SWEEPS, PackedSweeps, Run, Shape, Timing, Transposed};
+use super::word::Word;
+use super::{CodecError, MAX_READINGS, MAX_SWEEPS, PackedSweeps, Run, Shape, Timing};
 use crate::description::{Description, MAX_COLUMNS};
 use crate::sweep::Sweep;
 
@@ -14,7 +16,7 @@ pub struct Packer {
     timings: Vec<Timing>,
     shapes: Vec<Shape>,
     stretches: Vec<Stretch>,
-    /// The values that move, sweep after sweep.
+    /// The low halves of the values, sweep after sweep.
     rows: Vec<u32>,
     /// Only room, between two blocks.
     sections: [Vec<u8>; SECTIONS],
@@ -54,17 +56,18 @@ impl Packer {
     fn store(&mut self, sweep: &Sweep) -> Result<usize, CodecError> {
         if let Some(stretch) = self.stretches.last_mut() {
             let shape = &self.shapes[stretch.shape];
-            if shape.depth == sweep.depth && stretch.extend(shape, &sweep.readings, &mut self.rows) {
+            let is_alike = shape.depth == sweep.depth && runs_of(sweep).eq(shape.runs.iter().copied().map(Ok));
+            if is_alike && stretch.extend(&sweep.readings, &mut self.rows) {
                 return Ok(stretch.shape);
             }
         }
-        let shape = shape_of(sweep)?;
+        let shape = Shape { depth: sweep.depth, runs: runs_of(sweep).collect::<Result<_, _>>()? };
         let age = self.shapes.iter().rev().take(SHAPES_REMEMBERED).position(|known| *known == shape);
         if age.is_none() {
             self.shapes.push(shape);
         }
         let shape = self.shapes.len() - 1 - age.unwrap_or(0);
-        self.stretches.push(Stretch::new(shape, &sweep.readings));
+        self.stretches.push(Stretch::new(shape, &sweep.readings, &mut self.rows));
         Ok(shape)
     }
 
@@ -73,19 +76,46 @@ impl Packer {
         let Self { timings, shapes, stretches, rows, sections, .. } = std::mem::take(self);
         let (layout, pieces) = pieces_by_column(&stretches, &shapes);
         let mut encoder = ColumnEncoder::new(description, sections);
-        for column in layout.columns() {
-            let pieces = pieces[layout.range(column)].iter();
-            let pieces = pieces.map(|&(stretch, position)| (&stretches[stretch as usize], position as usize));
-            let mut constants = pieces.clone().map(|(stretch, position)| stretch.constant(position));
-            match constants.next().flatten().filter(|&first| constants.all(|value| value == Some(first))) {
+        for (column, entries) in layout.iter() {
+            let column_values = Pieces { places: &pieces[entries], stretches: &stretches, rows: &rows };
+            match column_values.constant() {
                 Some(value) => encoder.add_constant(value),
-                None => encoder.add(column, |out| pieces.for_each(|(stretch, at)| stretch.series(at, &rows, out))),
+                None => encoder.add(column, &column_values),
             }
         }
-        let ColumnEncoder { methods, parameters, sections, .. } = encoder;
+        let Output { methods, parameters, sections } = encoder.output;
         let planes = sections.concat();
         (self.rows, self.sections) = (recycled(rows), sections.map(recycled));
         PackedSweeps { timings, shapes, methods, parameters, planes }
+    }
+}
+
+/// One column's values, in the stretches that read it.
+struct Pieces<'a> {
+    /// Each a stretch, and a position in it.
+    places: &'a [(u32, u32)],
+    stretches: &'a [Stretch],
+    rows: &'a [u32],
+}
+
+impl Pieces<'_> {
+    fn iter(&self) -> impl Iterator<Item = (&Stretch, usize)> {
+        self.places.iter().map(|&(stretch, position)| (&self.stretches[stretch as usize], position as usize))
+    }
+
+    fn constant(&self) -> Option<u64> {
+        let mut constants = self.iter().map(|(stretch, position)| stretch.constant(position, self.rows));
+        constants.next().flatten().filter(|&first| constants.all(|value| value == Some(first)))
+    }
+}
+
+impl Series for Pieces<'_> {
+    fn is_wide(&self) -> bool {
+        self.iter().any(|(stretch, position)| stretch.high_half(position) != 0)
+    }
+
+    fn append_to<W: Word>(&self, values: &mut Vec<W>) {
+        self.iter().for_each(|(stretch, position)| stretch.series(position, self.rows, values));
     }
 }
 
@@ -106,9 +136,8 @@ fn pieces_by_column(stretches: &[Stretch], shapes: &[Shape]) -> (Transposed, Vec
         let mut position = 0;
         for (first, run) in shapes[stretch.shape].spans() {
             if run.valid {
-                for (cursor, position) in
-                    cursors[first - layout.first..][..run.count as usize].iter_mut().zip(position..)
-                {
+                let places = layout.places(first..first + run.count as usize);
+                for (cursor, position) in cursors[places].iter_mut().zip(position..) {
                     pieces[*cursor as usize] = (index, position);
                     *cursor += 1;
                 }
@@ -119,19 +148,11 @@ fn pieces_by_column(stretches: &[Stretch], shapes: &[Shape]) -> (Transposed, Vec
     (layout, pieces)
 }
 
-fn shape_of(sweep: &Sweep) -> Result<Shape, CodecError> {
-    let mut runs: Vec<Run> = Vec::new();
+fn runs_of(sweep: &Sweep) -> impl Iterator<Item = Result<Run, CodecError>> + '_ {
     let mut end = 0;
-    for reading in &sweep.readings {
-        if reading.column < end || reading.column as usize >= MAX_COLUMNS {
-            return Err(CodecError::Columns);
-        }
-        let valid = reading.value.is_some();
-        match runs.last_mut() {
-            Some(run) if reading.column == end && run.valid == valid => run.count += 1,
-            _ => runs.push(Run { skip: reading.column - end, count: 1, valid }),
-        }
-        end = reading.column + 1;
-    }
-    Ok(Shape { depth: sweep.depth, runs })
+    sweep.readings.spans().map(move |span| {
+        let skip = (span.first_column as usize).checked_sub(std::mem::replace(&mut end, span.end_column()));
+        let skip = skip.filter(|_| end <= MAX_COLUMNS).ok_or(CodecError::Columns)?;
+        Ok(Run { skip: skip as u32, count: span.positions.len() as u32, valid: span.valid })
+    })
 }

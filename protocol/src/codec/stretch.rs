@@ -1,133 +1,67 @@
 //! Consecutive sweeps that read the same columns.
 //!
-//! Most registers hold still, so a stretch keeps one value for each, and rows for only those that have moved. Rows
-//! hold low halves, since moving them through the cache is most of the cost, so a change in a high half ends a stretch.
+//! Their rows hold low halves, since moving them through the cache is most of the cost, so a change in a high half ends
+//! a stretch.
 
-use super::Shape;
-use crate::sweep::Reading;
+use super::word::Word;
+use crate::sweep::Readings;
 
-const STILL: u32 = u32::MAX;
-const HIGH_HALF: u64 = u64::MAX << 32;
-
-/// A reading whose value has changed within the stretch. Its place among these is its place in the rows.
-struct Mover {
-    /// The first row that holds it.
-    since: u32,
-    /// Its value in every sweep before that.
-    first: u64,
-}
+const LINE_WORDS: usize = 16;
 
 pub struct Stretch {
     /// Among the block's shapes.
     pub shape: usize,
-    /// By position; 0 for a failed read.
-    latest: Vec<u64>,
-    movers: Vec<Mover>,
-    /// Of the movers, among a sweep's readings.
-    positions: Vec<u32>,
-    /// By position: its place among the movers, or `STILL`. Empty while nothing has moved.
-    places: Vec<u32>,
-    /// Where the row of each sweep after the first begins, in the block's `rows`.
-    row_starts: Vec<u32>,
+    /// Where its first row begins in the block's `rows`, and how far apart they lie.
+    start: usize,
+    stride: usize,
+    sweeps: usize,
+    /// By position: the bits that have differed from the first row. Empty while there is no other.
+    moved: Vec<u32>,
+    high_halves: Vec<u32>,
 }
 
 impl Stretch {
-    pub fn new(shape: usize, readings: &[Reading]) -> Self {
-        let latest = readings.iter().map(|reading| reading.value.unwrap_or(0)).collect();
-        Self { shape, latest, movers: Vec::new(), positions: Vec::new(), places: Vec::new(), row_starts: Vec::new() }
+    pub fn new(shape: usize, readings: &Readings, rows: &mut Vec<u32>) -> Self {
+        let ((low_halves, high_halves), start) = (readings.halves(), rows.len());
+        rows.extend_from_slice(low_halves);
+        // With an odd number of cache lines between them, a column's values do not compete for one set of the cache.
+        let stride = match low_halves.len() {
+            short @ ..=LINE_WORDS => short,
+            long => (long.div_ceil(LINE_WORDS) | 1) * LINE_WORDS,
+        };
+        Self { shape, start, stride, sweeps: 1, moved: Vec::new(), high_halves: high_halves.to_vec() }
     }
 
-    /// False, with nothing added, when the readings do not fit the stretch.
-    pub fn extend(&mut self, shape: &Shape, readings: &[Reading], rows: &mut Vec<u32>) -> bool {
-        if readings.len() != self.latest.len() {
+    /// The readings must have its shape. False, with nothing added, when a high half differs.
+    pub fn extend(&mut self, readings: &Readings, rows: &mut Vec<u32>) -> bool {
+        let (low_halves, high_halves) = readings.halves();
+        if high_halves != self.high_halves {
             return false;
         }
-        let (row_start, known) = (rows.len(), self.movers.len());
-        let latest = &mut self.latest[..readings.len()];
-        rows.extend(self.positions.iter().map(move |&position| {
-            let (low, latest) = (low_half(&readings[position as usize]), &mut latest[position as usize]);
-            *latest = *latest & HIGH_HALF | u64::from(low);
-            low
-        }));
-        if !self.find_movers(shape, readings) {
-            rows.truncate(row_start);
-            self.movers.truncate(known);
-            self.positions.truncate(known);
-            return false;
+        self.moved.resize(low_halves.len(), 0);
+        for ((moved, first), low) in self.moved.iter_mut().zip(&rows[self.start..]).zip(low_halves) {
+            *moved |= first ^ low;
         }
-        for (place, &position) in self.positions.iter().enumerate().skip(known) {
-            self.places.resize(readings.len(), STILL);
-            self.places[position as usize] = place as u32;
-            rows.push(low_half(&readings[position as usize]));
-        }
-        self.row_starts.push(row_start as u32);
+        rows.resize(self.start + self.sweeps * self.stride, 0);
+        rows.extend_from_slice(low_halves);
+        self.sweeps += 1;
         true
     }
 
-    /// Adds those that differ from their latest value. False as soon as a reading does not fit.
-    fn find_movers(&mut self, shape: &Shape, readings: &[Reading]) -> bool {
-        let mut position = 0;
-        for (first_column, run) in shape.spans() {
-            let end = position + run.count as usize;
-            let column_of = {
-                let offset = first_column - position;
-                move |position: usize| (offset + position) as u32
-            };
-            if !run.valid {
-                if (position..end).any(|at| readings[at] != Reading { column: column_of(at), value: None }) {
-                    return false;
-                }
-                position = end;
-            }
-            while position < end {
-                position += count_unchanged(&readings[position..end], &self.latest[position..end], column_of(position));
-                let Some(reading) = readings[..end].get(position) else { break };
-                let (since, first) = (self.row_starts.len() as u32, self.latest[position]);
-                let keeps_high_half = reading.value.is_some_and(|value| (value ^ first) & HIGH_HALF == 0);
-                if reading.column != column_of(position) || !keeps_high_half {
-                    return false;
-                }
-                self.movers.push(Mover { since, first });
-                self.positions.push(position as u32);
-                position += 1;
-            }
-        }
-        true
+    /// In its place in a value.
+    pub fn high_half(&self, position: usize) -> u64 {
+        u64::from(self.high_halves.get(position).copied().unwrap_or(0)) << 32
     }
 
     /// The value of a reading that has not moved.
-    pub fn constant(&self, position: usize) -> Option<u64> {
-        self.places.get(position).is_none_or(|&place| place == STILL).then(|| self.latest[position])
+    pub fn constant(&self, position: usize, rows: &[u32]) -> Option<u64> {
+        let is_still = self.moved.get(position).is_none_or(|&moved| moved == 0);
+        is_still.then(|| self.high_half(position) | u64::from(rows[self.start + position]))
     }
 
     /// Appends a reading's value in each sweep.
-    pub fn series(&self, position: usize, rows: &[u32], out: &mut Vec<u64>) {
-        if let Some(value) = self.constant(position) {
-            return out.resize(out.len() + 1 + self.row_starts.len(), value);
-        }
-        let place = self.places[position] as usize;
-        let Mover { since, first } = self.movers[place];
-        out.resize(out.len() + 1 + since as usize, first);
-        let (starts, rows) = (&self.row_starts[since as usize..], &rows[place..]);
-        out.extend(starts.iter().map(move |&start| first & HIGH_HALF | u64::from(rows[start as usize])));
+    pub fn series<W: Word>(&self, position: usize, rows: &[u32], out: &mut Vec<W>) {
+        let (high_half, rows, stride) = (self.high_half(position), &rows[self.start + position..], self.stride);
+        out.extend((0..self.sweeps).map(move |sweep| W::of(high_half | u64::from(rows[sweep * stride]))));
     }
-}
-
-fn low_half(reading: &Reading) -> u32 {
-    reading.value.unwrap_or(0) as u32
-}
-
-/// How many readings at the start are of consecutive columns, and have these values. Every value of every sweep passes
-/// through here, so it tests several at a time.
-fn count_unchanged(readings: &[Reading], values: &[u64], first_column: u32) -> usize {
-    const AT_ONCE: usize = 8;
-    let is_same = |reading: &Reading, value: u64, at: usize| {
-        (reading.column == first_column + at as u32) & (reading.value == Some(value))
-    };
-    let groups = readings.as_chunks::<AT_ONCE>().0.iter().zip(values.as_chunks::<AT_ONCE>().0).enumerate();
-    let whole = groups.take_while(|(group, (readings, values))| {
-        (0..AT_ONCE).all(|at| is_same(&readings[at], values[at], AT_ONCE * group + at))
-    });
-    let skipped = AT_ONCE * whole.count();
-    skipped + (skipped..readings.len()).take_while(|&at| is_same(&readings[at], values[at], at)).count()
 }

@@ -63,16 +63,16 @@ fn apply(changes: &[Change], values: &mut [u64; COLUMNS]) -> Sweep {
             Change::Fail(_) | Change::Swap(_) => {}
         }
     }
-    let mut sweep = sweep(*values);
+    let mut readings: Vec<Reading> = sweep(*values).readings.iter().collect();
     match changes.last() {
-        Some(&Change::Fail(column)) => sweep.readings[column].value = None,
+        Some(&Change::Fail(column)) => readings[column].value = None,
         Some(&Change::Swap(column)) => {
-            let moved = sweep.readings.remove(column);
-            sweep.readings.push(Reading { column: COLUMNS as u32, ..moved });
+            let moved = readings.remove(column);
+            readings.push(Reading { column: COLUMNS as u32, ..moved });
         }
         _ => {}
     }
-    sweep
+    Sweep { readings: readings.into_iter().collect(), ..Sweep::default() }
 }
 
 proptest! {

@@ -1,26 +1,29 @@
 use super::column::{Method, SECTIONS, Transform, restore, take_mask, take_varint};
-use super::{CodecError, MAX_READINGS, MAX_SWEEPS, PackedSweeps, Transposed};
+use super::layout::Transposed;
+use super::{CodecError, MAX_READINGS, MAX_SWEEPS, PackedSweeps};
 use crate::description::MAX_COLUMNS;
-use crate::sweep::{Reading, Sweep};
+use crate::sweep::{Readings, Sweep};
 
 impl PackedSweeps {
     pub fn unpack(&self) -> Result<Vec<Sweep>, CodecError> {
         self.check_sizes()?;
         let layout = Transposed::new(self.timings.iter().map(|timing| timing.shape as usize), &self.shapes);
         let values = self.decode_columns(&layout)?;
-        let Transposed { starts: mut cursors, first: offset, .. } = layout;
+        let mut cursors = layout.starts.clone();
         let (mut number, mut start_ns) = (0u64, 0u64);
         let sweeps = self.timings.iter().map(|timing| {
             let shape = &self.shapes[timing.shape as usize];
-            let mut readings = Vec::with_capacity(shape.runs.iter().map(|run| run.count as usize).sum());
+            let length = shape.runs.iter().map(|run| run.count as usize).sum();
+            let mut readings = Readings::with_room(shape.runs.len(), length);
             for (first, run) in shape.spans() {
-                readings.extend((first..first + run.count as usize).map(|column| {
-                    let value = run.valid.then(|| {
-                        cursors[column - offset] += 1;
-                        values[cursors[column - offset] as usize - 1]
-                    });
-                    Reading { column: column as u32, value }
-                }));
+                let count = run.count as usize;
+                if run.valid {
+                    let cursors = &mut cursors[layout.places(first..first + count)];
+                    readings.push_values(first as u32, cursors.iter().map(|&cursor| values[cursor as usize]));
+                    cursors.iter_mut().for_each(|cursor| *cursor += 1);
+                } else {
+                    readings.push_failures(first as u32, count);
+                }
             }
             number = number.wrapping_add(timing.number_step);
             start_ns = start_ns.wrapping_add(timing.start_step);
@@ -56,8 +59,7 @@ impl PackedSweeps {
         let mut sections = self.split_sections(layout, &methods)?;
         let mut parameters = &self.parameters[..];
         let mut values = vec![0u64; layout.entry_count()];
-        for (column, &method) in layout.columns().zip(&methods) {
-            let range = layout.range(column);
+        for ((column, range), &method) in layout.iter().zip(&methods) {
             let (earlier, series) = values[..range.end].split_at_mut(range.start);
             let residuals = &mut series[range.len() - method.residual_count(range.len())..];
             for (byte, section) in sections[method.sections()].iter_mut().enumerate() {
@@ -69,7 +71,7 @@ impl PackedSweeps {
             }
             let partner = |distance: u64| {
                 let partner = column.checked_sub(usize::try_from(distance).ok()?)?;
-                earlier.get(layout.range(partner))
+                earlier.get(layout.entries(layout.place(partner)?))
             };
             invert(method, series, &mut parameters, partner)?;
         }
@@ -78,8 +80,8 @@ impl PackedSweeps {
 
     fn split_sections(&self, layout: &Transposed, methods: &[Method]) -> Result<[&[u8]; SECTIONS], CodecError> {
         let mut lengths = [0; SECTIONS];
-        for (column, method) in layout.columns().zip(methods) {
-            let count = method.residual_count(layout.range(column).len());
+        for ((_, entries), method) in layout.iter().zip(methods) {
+            let count = method.residual_count(entries.len());
             lengths[method.sections()].iter_mut().for_each(|length| *length += count);
         }
         let (mut sections, mut rest) = ([&[][..]; SECTIONS], &self.planes[..]);

@@ -4,6 +4,7 @@
 
 use postcard::de_flavors::{Flavor, Slice};
 use serde::Deserialize;
+use zstd::bulk::Decompressor;
 
 use super::{Record, RecordError, Records};
 use crate::frame::{Fault, Frame, HEADER_BYTES, MAX_RAW_BYTES};
@@ -17,11 +18,15 @@ const FREE_BYTES: usize = 256 << 20;
 const MAX_EXPANSION: usize = 128;
 
 /// How much more the frames that one reader is given may expand to.
-pub(crate) struct Allowance(usize);
+pub(crate) struct Allowance {
+    left: usize,
+    /// Making one costs as much as a small frame does.
+    decompressor: Decompressor<'static>,
+}
 
 impl Default for Allowance {
     fn default() -> Self {
-        Self(FREE_BYTES)
+        Self { left: FREE_BYTES, decompressor: Decompressor::default() }
     }
 }
 
@@ -31,18 +36,18 @@ impl Allowance {
         if size > MAX_RAW_BYTES {
             return Err(Fault::Content(format!("a frame claims {size} bytes, and the limit is {MAX_RAW_BYTES}")));
         }
-        let before = self.0.saturating_add((HEADER_BYTES + frame.body.len()).saturating_mul(MAX_EXPANSION));
-        self.0 = before;
-        self.0 = before.checked_sub(size).ok_or_else(exhausted)?;
-        let raw = zstd::bulk::decompress(frame.body, size);
+        let before = self.left.saturating_add((HEADER_BYTES + frame.body.len()).saturating_mul(MAX_EXPANSION));
+        self.left = before;
+        self.left = before.checked_sub(size).ok_or_else(exhausted)?;
+        let raw = self.decompressor.decompress(frame.body, size);
         let raw = raw.map_err(|error| Fault::Content(format!("zstd refuses a frame: {error}")))?;
-        let granted = MAX_STRUCTURE_BYTES.min(self.0 / STRUCTURE_COST);
+        let granted = MAX_STRUCTURE_BYTES.min(self.left / STRUCTURE_COST);
         let mut meter = Meter(granted);
         let records = Record::decode_metered(&raw, &mut meter);
-        self.0 -= (granted - meter.0) * STRUCTURE_COST;
+        self.left -= (granted - meter.0) * STRUCTURE_COST;
         match records {
             Ok(records) if matches!(records.known[..], [Record::Sweeps(_)]) && records.unknown == 0 => {
-                self.0 = before;
+                self.left = before;
                 Ok(records)
             }
             Err(_) if meter.0 == 0 && granted < MAX_STRUCTURE_BYTES => Err(exhausted()),

@@ -99,7 +99,7 @@ proptest! {
             *at.get_mut(&mut bytes) = byte;
         }
         for sweep in unpack(&bytes).and_then(Result::ok).unwrap_or_default() {
-            prop_assert!(sweep.readings.is_sorted_by(|a, b| a.column < b.column));
+            prop_assert!(sweep.readings.iter().is_sorted_by(|a, b| a.column < b.column));
         }
     }
 }
@@ -108,7 +108,7 @@ proptest! {
 fn more_distinct_pcs_than_an_index_holds_come_back() {
     let sweep = |number: u64| Sweep {
         number,
-        readings: vec![Reading { column: 3, value: Some(number % 300 * 4) }],
+        readings: [Reading { column: 3, value: Some(number % 300 * 4) }].into_iter().collect(),
         ..Sweep::default()
     };
     let sweeps: Vec<_> = (0..2000).map(sweep).collect();
@@ -120,7 +120,7 @@ fn a_refused_sweep_leaves_the_block_as_it_was() {
     let mut packer = Packer::default();
     packer.push(&sample::sweep(0)).unwrap();
     let mut disordered = sample::sweep(1);
-    disordered.readings.swap(2, 3);
+    disordered.readings = [0, 1, 3, 2].into_iter().filter_map(|column| disordered.readings.find(column)).collect();
     assert_eq!(packer.push(&disordered), Err(CodecError::Columns));
     assert_eq!(packer.finish(&sample::description()).unpack(), Ok(vec![sample::sweep(0)]));
 

@@ -4,7 +4,7 @@ use stallscope_protocol::codec::Packer;
 use stallscope_protocol::description::Description;
 use stallscope_protocol::frame::StreamId;
 use stallscope_protocol::record::Record;
-use stallscope_protocol::sweep::{Reading, Sweep};
+use stallscope_protocol::sweep::Sweep;
 use stallscope_protocol::writer::{FrameWriter, Moment, Origin};
 
 use crate::stream::{REGISTERS, SplitMix};
@@ -23,12 +23,11 @@ pub struct Stallscope {
 
 impl Stallscope {
     pub fn new(description: Description) -> Self {
-        let readings = (0..description.column_count() as u32).map(|column| Reading { column, value: None }).collect();
         Self {
             origin: Origin::of(0, &description).unwrap(),
             writer: FrameWriter::new(StreamId::default()).unwrap(),
             packer: Packer::default(),
-            sweep: Sweep { readings, ..Sweep::default() },
+            sweep: Sweep::default(),
             jitter: SplitMix(0),
             description,
         }
@@ -39,11 +38,12 @@ impl Stallscope {
     }
 
     pub fn encode(&mut self, block: &[u32]) -> Vec<u8> {
-        for row in block.chunks(self.sweep.readings.len()) {
+        for row in block.chunks(self.description.column_count()) {
             self.sweep.number += 1;
             self.sweep.start_ns = self.sweep.number * PERIOD_NS + u64::from(self.jitter.word() % 100_000);
             self.sweep.width_ns = u64::from(1_000_000 + self.jitter.word() % 100_000);
-            self.sweep.readings.iter_mut().zip(row).for_each(|(reading, &word)| reading.value = Some(word.into()));
+            self.sweep.readings.clear();
+            self.sweep.readings.push_words(0, row);
             self.packer.push(&self.sweep).unwrap();
         }
         let block = Record::Sweeps(self.packer.finish(&self.description));

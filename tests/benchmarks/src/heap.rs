@@ -140,12 +140,11 @@ mod tests {
         assert_eq!(sweeps_that_allocate(&mut agent, 10, || ()), 0);
     }
 
-    /// Not its sweeps, though they sample waves, but its search for new queues and core dumps, four times a second.
     #[test]
-    fn of_a_gpu_only_the_looks_at_sysfs_allocate() {
+    fn a_gpu_and_its_waves_are_swept_without_allocating() {
         let (directory, sysroot) = (in_memory(), in_memory());
         let mut gpu = amdgpu::start("amd-long-job", sysroot.path()).unwrap();
         let mut agent = stepped("profile = 'full'\namdgpu.rate_hz = 100", directory.path(), sysroot.path());
-        assert_eq!(sweeps_that_allocate(&mut agent, 200, || gpu.advance(PERIOD).unwrap()), 8);
+        assert_eq!(sweeps_that_allocate(&mut agent, 200, || gpu.advance(PERIOD).unwrap()), 0);
     }
 }

@@ -6,7 +6,7 @@ use stallscope_model::difference::LastGood;
 use stallscope_model::finding::Finding;
 use stallscope_protocol::description::{Description, Instance};
 use stallscope_protocol::record::Mark;
-use stallscope_protocol::sweep::{Reading, Sweep};
+use stallscope_protocol::sweep::Sweep;
 use stallscope_protocol::tenstorrent::names;
 
 use crate::time::seconds_between;
@@ -15,6 +15,7 @@ use crate::timeline::Timeline;
 /// More than an incident's lead-up holds at the default rate.
 const KEPT_A_TILE: usize = 512;
 const MAX_TILES: usize = 256;
+const FACTS: [&str; 4] = ["owed", "run_id", "launch_index", "kernels"];
 /// Each with its name in words, its unit, how many counts make one, and the least change worth telling.
 const SENSORS: [(&str, &str, &str, u64, u64); 3] = [
     ("aiclk_mhz", "clock", "MHz", 1, 1),
@@ -55,16 +56,20 @@ struct Tile {
     ended: VecDeque<Launch>,
 }
 
+#[derive(Clone, Copy)]
+enum Meaning {
+    /// Among [`FACTS`].
+    Fact(usize),
+    /// The produced count of this queue.
+    Pushed(usize),
+}
+
 /// Where things are among a tile's columns, and for the sensors among the card's.
 #[derive(Default)]
 struct Columns {
     first: usize,
-    width: usize,
-    owed: Option<usize>,
-    run_id: Option<usize>,
-    index: Option<usize>,
-    kernels: Option<usize>,
-    queue_by_producer: BTreeMap<usize, usize>,
+    /// By register.
+    meanings: Vec<Option<Meaning>>,
     sensors: [Option<usize>; SENSORS.len()],
 }
 
@@ -83,22 +88,18 @@ fn position(instance: Instance, register: &str) -> Option<usize> {
     instance.block.registers.iter().position(|known| known.name == register)
 }
 
-fn value(readings: &[Reading], column: usize) -> Option<u64> {
-    readings[readings.binary_search_by_key(&column, |reading| reading.column as usize).ok()?].value
-}
-
 impl Launches {
     pub fn new(description: &Description) -> Self {
         let Some(tile) = instances(description, names::TILE_BLOCK).next() else { return Self::default() };
         let card = instances(description, names::CARD_BLOCK).next();
+        let fact = |name: &String| FACTS.iter().position(|fact| fact == name).map(Meaning::Fact);
+        let mut meanings: Vec<_> = tile.block.registers.iter().map(|register| fact(&register.name)).collect();
+        for (index, queue) in tile.block.queues.iter().enumerate() {
+            meanings[queue.produced as usize].get_or_insert(Meaning::Pushed(index));
+        }
         let columns = Columns {
             first: tile.first_column,
-            width: tile.block.registers.len(),
-            owed: position(tile, "owed"),
-            run_id: position(tile, "run_id"),
-            index: position(tile, "launch_index"),
-            kernels: position(tile, "kernels"),
-            queue_by_producer: tile.block.queues.iter().map(|queue| queue.produced as usize).zip(0..).collect(),
+            meanings,
             sensors: SENSORS.map(|(name, ..)| card.and_then(|card| Some(card.first_column + position(card, name)?))),
         };
         let tiles = tile.block.instances.iter().take(MAX_TILES).map(|_| Tile::default()).collect();
@@ -107,19 +108,27 @@ impl Launches {
 
     pub fn observe(&mut self, sweep: &Sweep) {
         let (columns, now) = (&self.columns, sweep.start_ns);
-        let Some(owed) = columns.owed else { return };
+        if columns.meanings.is_empty() {
+            return;
+        }
         for (sensor, column) in self.sensors.iter_mut().zip(columns.sensors) {
-            *sensor = column.and_then(|column| value(&sweep.readings, column)).or(*sensor);
+            *sensor = column.and_then(|column| sweep.readings.value(column)).or(*sensor);
         }
         let mut digest = None;
-        let mut rest = &sweep.readings[sweep.readings.partition_point(|r| (r.column as usize) < columns.first)..];
-        for (tile, first) in self.tiles.iter_mut().zip((columns.first..).step_by(columns.width)) {
-            let readings;
-            let count = rest.iter().take_while(|reading| (reading.column as usize) < first + columns.width).count();
-            (readings, rest) = rest.split_at(count);
-            let read = |index: Option<usize>| value(readings, first + index?);
-            let Some(owed) = read(Some(owed)) else { continue };
-            let (run_id, index) = (read(columns.run_id), read(columns.index));
+        let mut rest = sweep.readings.iter().skip_while(|reading| (reading.column as usize) < columns.first).peekable();
+        let mut pushed = Vec::new();
+        for (tile, first) in self.tiles.iter_mut().zip((columns.first..).step_by(columns.meanings.len())) {
+            let mut facts = [None; FACTS.len()];
+            pushed.clear();
+            while let Some(reading) = rest.next_if(|reading| (reading.column as usize) < first + columns.meanings.len())
+            {
+                match columns.meanings[reading.column as usize - first] {
+                    Some(Meaning::Fact(index)) => facts[index] = reading.value,
+                    Some(Meaning::Pushed(queue)) => pushed.extend(reading.value.map(|pages| (queue, pages))),
+                    None => {}
+                }
+            }
+            let [Some(owed), run_id, index, kernels] = facts else { continue };
             let differs = |new: Option<u64>, old: Option<u64>| new.zip(old).is_some_and(|(new, old)| new != old);
             let is_over =
                 |launch: &mut Launch| owed == 0 || differs(run_id, launch.run_id) || differs(index, launch.index);
@@ -133,12 +142,8 @@ impl Launches {
                 let begun = || Launch { run_id, index, before_ns, first_ns: now, ..Launch::default() };
                 let launch = tile.running.get_or_insert_with(begun);
                 (launch.last_ns, launch.sensors) = (now, self.sensors);
-                digest =
-                    digest.or(read(columns.kernels).filter(|&kernels| kernels != 0).map(|kernels| (run_id, kernels)));
-                for reading in readings {
-                    let queue = columns.queue_by_producer.get(&(reading.column as usize - first));
-                    launch.pushed.extend(queue.copied().zip(reading.value));
-                }
+                digest = digest.or(kernels.filter(|&kernels| kernels != 0).map(|kernels| (run_id, kernels)));
+                launch.pushed.extend(pushed.iter().copied());
             }
         }
         // The agent reads the digest on one tile of a launch.

@@ -183,7 +183,8 @@ impl Lane {
 
     fn add_sweep(&mut self, description: &Description, sweep: &Sweep, at_ns: u64) {
         let (mut owing, mut moving, mut queued, mut requests) = (None, None, None, None);
-        let mut rest = &sweep.readings[..];
+        let all: Vec<Reading> = sweep.readings.iter().collect();
+        let mut rest = &all[..];
         while let Some((instance, _)) = rest.first().and_then(|first| description.locate(first.column as usize)) {
             let end = instance.first_column + instance.block.registers.len();
             let count = rest.iter().take_while(|reading| (reading.column as usize) < end).count();
@@ -209,7 +210,7 @@ impl Lane {
             }
         }
         for (column, index, mask, meter) in &mut self.memory.charted {
-            let Some(value) = value_at(&sweep.readings, *column as usize) else { continue };
+            let Some(value) = sweep.readings.value(*column as usize) else { continue };
             let charted = &mut self.registers[*index];
             let shown = if charted.is_rate { meter.read(at_ns, value, *mask) } else { Some(value as f64) };
             shown.into_iter().for_each(|shown| charted.series.push(at_ns, shown, self.shift));
@@ -282,7 +283,8 @@ impl Look<'_> {
     }
 
     fn value(&self, index: usize) -> Option<u64> {
-        value_at(self.readings, self.instance.first_column + index)
+        let column = (self.instance.first_column + index) as u32;
+        self.readings[self.readings.binary_search_by_key(&column, |reading| reading.column).ok()?].value
     }
 
     /// Its length and its consumed count. A wide counter that is ahead of its producer was reset or torn.
@@ -297,11 +299,6 @@ impl Look<'_> {
 fn valid(instance: Instance, readings: &[Reading]) -> impl Iterator<Item = (usize, u64)> {
     let first_column = instance.first_column;
     readings.iter().filter_map(move |reading| Some((reading.column as usize - first_column, reading.value?)))
-}
-
-/// What some readings, in column order, hold of a column.
-pub fn value_at(readings: &[Reading], column: usize) -> Option<u64> {
-    readings[readings.binary_search_by_key(&column, |reading| reading.column as usize).ok()?].value
 }
 
 fn add_to(sum: &mut Option<f64>, part: Option<f64>) {

@@ -16,7 +16,6 @@ use stallscope_protocol::record::{Mark, Record};
 pub use self::code::{Annotated, AnnotatedLine, Listing};
 pub use self::grid::{Cell, CellState, Grid};
 use self::lane::Lane;
-pub use self::lane::value_at;
 pub use self::select::{Patterns, Period, clock};
 pub use self::series::Chart;
 pub use self::view::{DeviceView, View};

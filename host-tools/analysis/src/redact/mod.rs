@@ -117,7 +117,8 @@ impl Redactor {
         if let Some(disguise) = disguise.filter(|_| !sweeps.is_empty()) {
             let mut packer = Packer::default();
             for mut sweep in sweeps {
-                sweep.readings.retain(|reading| disguise.is_withheld.get(reading.column as usize) == Some(&false));
+                let is_shown = |column: u32| disguise.is_withheld.get(column as usize) == Some(&false);
+                sweep.readings = sweep.readings.iter().filter(|reading| is_shown(reading.column)).collect();
                 packer.push(&sweep).map_err(io::Error::other)?;
             }
             kept.push(Record::Sweeps(packer.finish(&disguise.description)));

@@ -1,3 +1,4 @@
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -49,14 +50,16 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     if args.files.is_empty() {
         args.files.push(recordings::newest_incident(&args.agent.directory())?);
     }
-    print(&recordings::replay(&args.files, args.arch.as_deref())?, &args.style)
+    // Freeing a large incident piece by piece takes a tenth of the time, and the process is about to end.
+    let replay = ManuallyDrop::new(recordings::replay(&args.files, args.arch.as_deref())?);
+    print(&replay, &args.style)
 }
 
 pub fn print(replay: &Replay, style: &Style) -> Result<Outcome> {
-    let explanation = stallscope_analysis::explain(replay);
+    let explanation = &*ManuallyDrop::new(stallscope_analysis::explain(replay));
     match style.json {
-        true => io::print_json(&explanation)?,
-        false => io::print(|out| write_for(out, &explanation, style.verbose, io::screen(&std::io::stdout())))?,
+        true => io::print_json(explanation)?,
+        false => io::print(|out| write_for(out, explanation, style.verbose, io::screen(&std::io::stdout())))?,
     }
     Ok(Outcome::Done)
 }

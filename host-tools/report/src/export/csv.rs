@@ -71,7 +71,7 @@ impl<W: Write> CsvWriter<W> {
 
     pub fn write(&mut self, contents: &Contents) -> io::Result<()> {
         let cell_of = self.cell_of.get(&contents.header.description_hash).map_or(&[][..], Vec::as_slice);
-        let filled = |reading: &Reading| {
+        let filled = |reading: Reading| {
             Some((*cell_of.get(reading.column as usize).filter(|&&cell| cell > 0)? as usize, reading.value?))
         };
         let (device, mut cells, mut row) = (field(device_name(contents)), Vec::new(), Vec::new());

@@ -7,7 +7,7 @@ use stallscope_analysis::wall_clock_text;
 use stallscope_model::Address;
 use stallscope_protocol::description::Kind;
 use stallscope_protocol::reader::Contents;
-use stallscope_protocol::sweep::Reading;
+use stallscope_protocol::sweep::Readings;
 
 use super::{Names, device_name};
 
@@ -22,7 +22,7 @@ struct Line<'a> {
 }
 
 /// Each reading's path and kind, and the readings.
-struct Values<'a>(&'a [(String, Kind)], &'a [Reading]);
+struct Values<'a>(&'a [(String, Kind)], &'a Readings);
 
 #[derive(Serialize)]
 #[serde(untagged)]

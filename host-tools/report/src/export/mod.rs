@@ -13,7 +13,7 @@ use std::collections::HashMap;
 use stallscope_analysis::history::Patterns;
 use stallscope_protocol::description::{Description, Register};
 use stallscope_protocol::reader::Contents;
-use stallscope_protocol::sweep::{Reading, Sweep};
+use stallscope_protocol::sweep::{Reading, Readings, Sweep};
 
 pub use self::csv::{CsvColumns, CsvWriter};
 pub use self::jsonl::JsonLinesWriter;
@@ -48,9 +48,9 @@ impl RegisterFilter {
         let verdicts = self.verdicts.entry(contents.header.description_hash).or_default();
         let is_kept = |reading: &Reading| {
             let matches = || column(description, reading.column).is_some_and(|(path, _)| self.patterns.matches(&path));
-            *slot(verdicts, reading).get_or_insert_with(matches)
+            *slot(verdicts, *reading).get_or_insert_with(matches)
         };
-        let readings: Vec<_> = sweep.readings.iter().copied().filter(is_kept).collect();
+        let readings: Readings = sweep.readings.iter().filter(is_kept).collect();
         (!readings.is_empty()).then_some(Cow::Owned(Sweep { readings, ..*sweep }))
     }
 }
@@ -100,7 +100,7 @@ fn column(description: &Description, column: u32) -> Option<(String, &Register)>
 }
 
 /// A reading's place in a table by column, which grows to hold it.
-fn slot<'a, T: Clone + Default>(table: &'a mut Vec<T>, reading: &Reading) -> &'a mut T {
+fn slot<T: Clone + Default>(table: &mut Vec<T>, reading: Reading) -> &mut T {
     if table.len() <= reading.column as usize {
         table.resize(reading.column as usize + 1, T::default());
     }

@@ -132,7 +132,7 @@ impl<W: Write> ParquetWriter<W> {
             self.devices = vec![device.as_ref().into(); rows];
         }
         let time = contents.header.wall_time(sweep.start_ns).map(|wall_ns| vec![(wall_ns / 1000) as i64; rows]);
-        let readings = sweep.readings[..rows].iter();
+        let readings = sweep.readings.iter().take(rows);
         let values: Vec<i64> = readings.clone().filter_map(|reading| Some(reading.value? as i64)).collect();
         let were_read: Vec<i16> = readings.map(|reading| reading.value.is_some().into()).collect();
         let group = &mut self.group;

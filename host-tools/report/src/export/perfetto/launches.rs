@@ -2,7 +2,6 @@
 
 use std::io::Write;
 
-use stallscope_analysis::history::value_at;
 use stallscope_protocol::description::{Description, Instance, Role};
 use stallscope_protocol::sweep::Sweep;
 
@@ -42,7 +41,7 @@ impl Launches {
     }
 
     pub fn observe(&mut self, trace: &mut Trace<impl Write>, device: Track, sweep: &Sweep, at_ns: u64) {
-        let read = |column: usize| value_at(&sweep.readings, column);
+        let read = |column: usize| sweep.readings.value(column);
         for worker in self.0.iter_mut().take_while(|_| !sweep.readings.is_empty()) {
             let (owes, launch) = match worker.sign {
                 Sign::Owed { column, run_id, launch_index } => {

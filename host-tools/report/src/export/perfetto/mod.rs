@@ -9,7 +9,7 @@ mod trace;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Write};
 
-use stallscope_analysis::history::{Event, Patterns, clock, value_at};
+use stallscope_analysis::history::{Event, Patterns, clock};
 use stallscope_analysis::{Replay, explain};
 use stallscope_protocol::description::{Description, HOST};
 use stallscope_protocol::frame::{Header, StreamId};
@@ -205,7 +205,7 @@ impl<W: Write> Counting<'_, W> {
     /// Adds the queues that the register counts for, by their instance's first column and their index.
     fn change(
         &mut self,
-        reading: &Reading,
+        reading: Reading,
         track: Track,
         value: u64,
         is_new: bool,
@@ -226,7 +226,7 @@ impl<W: Write> Counting<'_, W> {
     fn length(&mut self, device: &mut Device, first_column: usize, queue: usize) -> Option<()> {
         let (instance, _) = self.description.locate(first_column)?;
         let queue = &instance.block.queues[queue];
-        let read = |index: u32| value_at(&self.sweep.readings, first_column + index as usize);
+        let read = |index: u32| self.sweep.readings.value(first_column + index as usize);
         let length = read(queue.produced)?.wrapping_sub(read(queue.consumed)?) & instance.block.queue_mask(queue);
         let name = format!("{} length", self.description.path(instance.name, &queue.name));
         let track = Track::counter(self.root, &name);

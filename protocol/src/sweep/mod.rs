@@ -1,6 +1,10 @@
 //! One pass over a device's registers.
 
+mod readings;
+
 use serde::{Deserialize, Serialize};
+
+pub use self::readings::{Iter, Reading, Readings, Span};
 
 /// How hard a sweep looked. Deeper costs more reads, and takes more risk with a running device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,13 +31,6 @@ impl From<Depth> for u8 {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reading {
-    pub column: u32,
-    /// `None` when the read failed.
-    pub value: Option<u64>,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sweep {
     /// Counts a device's sweeps, dropped ones included.
@@ -43,5 +40,5 @@ pub struct Sweep {
     pub width_ns: u64,
     pub depth: Depth,
     /// In rising column order. A column that was not sampled is absent.
-    pub readings: Vec<Reading>,
+    pub readings: Readings,
 }

@@ -1,6 +1,7 @@
 //! One device from its attachment on, as its records leave it.
 
-use std::collections::HashMap;
+mod columns;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,22 +13,13 @@ use stallscope_protocol::record::{Code, Mark, Record, Snapshot, Text};
 use stallscope_protocol::stall::{Activity, StallRule};
 use stallscope_protocol::sweep::{Depth, Sweep};
 
+pub use self::columns::Track;
+use self::columns::{Samples, Tracks};
 use crate::compare::Launches;
 use crate::time::{seconds_between, wall_clock_text};
 
 /// For a recording that does not say what the agent used.
 const DEFAULT_STALL_AFTER: Duration = Duration::from_secs(10);
-const MAX_CAPTURE_SAMPLES: usize = 256;
-const PAGE_COLUMNS: usize = 16;
-
-/// A column's last valid reading.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Track {
-    pub value: u64,
-    /// The first and the last time that it was read with this value.
-    pub since_ns: u64,
-    pub read_ns: u64,
-}
 
 /// The parts of the newest capture, or of an imported dump.
 #[derive(Debug, Default)]
@@ -36,14 +28,13 @@ pub struct Capture {
     pub end: Option<Mark>,
     pub snapshots: Vec<Snapshot>,
     pub code: Vec<Code>,
-    /// By column: each value with its time.
-    samples: HashMap<usize, Vec<(u64, u64)>>,
+    samples: Samples,
 }
 
 impl Capture {
     /// Every value that the capture read from a column, in order.
     pub fn samples(&self, column: usize) -> impl Iterator<Item = u64> + '_ {
-        self.samples.get(&column).into_iter().flatten().map(|&(_, value)| value)
+        self.samples.of(column)
     }
 }
 
@@ -58,8 +49,7 @@ pub struct Timeline {
     /// Check [`Self::current_capture`] before reading it as the device's present state.
     pub capture: Capture,
     earlier_capture: Option<Capture>,
-    /// In pages, made when first needed: most columns of a card are never read.
-    tracks: Vec<Option<Box<[Option<Track>; PAGE_COLUMNS]>>>,
+    tracks: Tracks,
     pub(crate) launches: Launches,
     /// The newest frame's, for its wall-clock anchor.
     pub(crate) header: Header,
@@ -74,7 +64,7 @@ impl Timeline {
             last_sweep_ns: None,
             capture: Capture::default(),
             earlier_capture: None,
-            tracks: vec![None; description.column_count().div_ceil(PAGE_COLUMNS)],
+            tracks: Tracks::new(description.column_count()),
             launches: Launches::new(&description),
             description,
             header,
@@ -83,7 +73,7 @@ impl Timeline {
 
     pub(crate) fn add(&mut self, contents: Contents) {
         self.header = contents.header;
-        contents.sweeps.iter().for_each(|sweep| self.add_sweep(sweep));
+        contents.sweeps.into_iter().for_each(|sweep| self.add_sweep(sweep));
         for record in contents.records {
             match record {
                 Record::Snapshot(snapshot) => self.capture.snapshots.push(snapshot),
@@ -99,8 +89,7 @@ impl Timeline {
 
     fn begin_capture(&mut self, mark: Mark) {
         // Sweeps and marks reach the recorder by different ways, so the first sweep may be here already.
-        let mut samples = self.capture.samples.clone();
-        samples.values_mut().for_each(|samples| samples.retain(|&(at, _)| at >= mark.time_ns));
+        let samples = self.capture.samples.since(mark.time_ns);
         let is_current = self.current_capture().is_some();
         let earlier =
             std::mem::replace(&mut self.capture, Capture { begin: Some(mark), samples, ..Capture::default() });
@@ -115,31 +104,22 @@ impl Timeline {
         }
     }
 
-    fn add_sweep(&mut self, sweep: &Sweep) {
+    fn add_sweep(&mut self, sweep: Sweep) {
         let now = sweep.start_ns;
         if self.last_sweep_ns.is_some_and(|last| now < last) {
             return;
         }
         self.last_sweep_ns = Some(now);
-        self.rule.observe(sweep);
-        self.launches.observe(sweep);
-        for (column, value) in
-            sweep.readings.iter().filter_map(|reading| Some((reading.column as usize, reading.value?)))
-        {
-            let Some(page) = self.tracks.get_mut(column / PAGE_COLUMNS) else { continue };
-            let track = &mut page.get_or_insert_default()[column % PAGE_COLUMNS];
-            let since_ns = track.filter(|track| track.value == value).map_or(now, |track| track.since_ns);
-            *track = Some(Track { value, since_ns, read_ns: now });
-            if sweep.depth == Depth::Capture {
-                let samples = self.capture.samples.entry(column).or_default();
-                samples.drain(..(samples.len() + 1).saturating_sub(MAX_CAPTURE_SAMPLES));
-                samples.push((now, value));
-            }
+        self.rule.observe(&sweep);
+        self.launches.observe(&sweep);
+        self.tracks.observe(&sweep);
+        if sweep.depth == Depth::Capture {
+            self.capture.samples.add(sweep);
         }
     }
 
     pub fn track(&self, column: usize) -> Option<Track> {
-        self.tracks.get(column / PAGE_COLUMNS)?.as_ref()?[column % PAGE_COLUMNS]
+        self.tracks.get(column)
     }
 
     /// The newest mark of a kind.
