@@ -16,6 +16,7 @@ mod error;
 mod event;
 mod hexagon;
 mod hooks;
+mod inbox;
 mod kernel_log;
 mod logging;
 mod metrics;

@@ -58,6 +58,7 @@ struct WatchedQueue {
 
 impl WatchedQueue {
     /// True when an item was really taken, which a reset of the counters is not.
+    #[inline(always)]
     fn observe(&mut self, now_ns: u64, produced: Option<u64>, consumed: Option<u64>) -> bool {
         let Some((produced, consumed)) = produced.zip(consumed) else {
             self.is_owed = false;
@@ -253,16 +254,19 @@ impl StallRule {
         }
         self.clock.looks = self.clock.looks.saturating_add((sweep.depth == Depth::Deep).into());
         let shared = (self.owing_count > 0).then_some(self.clock);
-        let oldest = self.observe_queues(sweep).into_iter().chain(shared).min_by_key(|clock| clock.since_ns);
+        let oldest = match sweep.readings.by_column() {
+            Some(words) => self.observe_queues(|column| words.get(column).map(|&word| Some(word.into()))),
+            None => self.observe_queues(|column| sweep.readings.find(column).map(|reading| reading.value)),
+        };
+        let oldest = oldest.into_iter().chain(shared).min_by_key(|clock| clock.since_ns);
         self.oldest = oldest.map(|clock| (clock.since_ns, self.judge(clock)));
     }
 
-    /// Gives the clock of the one that has owed longest.
-    fn observe_queues(&mut self, sweep: &Sweep) -> Option<Clock> {
-        let read = |column: u32| sweep.readings.find(column as usize).map(|reading| reading.value);
+    /// Gives the clock of the one that has owed longest. `read` gives `None` for a column that was not sampled.
+    fn observe_queues(&mut self, read: impl Fn(usize) -> Option<Option<u64>>) -> Option<Clock> {
         let (mut has_moved, mut oldest) = (false, (u64::MAX, None));
         for (index, queue) in self.queues.iter_mut().enumerate() {
-            if let (Some(produced), Some(consumed)) = (read(queue.produced), read(queue.consumed)) {
+            if let (Some(produced), Some(consumed)) = (read(queue.produced as usize), read(queue.consumed as usize)) {
                 has_moved |= queue.observe(self.now_ns, produced, consumed);
             }
             if queue.is_owed & ((queue.clock.since_ns < oldest.0) | oldest.1.is_none()) {

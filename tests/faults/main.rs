@@ -16,6 +16,7 @@ mod restarts;
 #[allow(dead_code, reason = "it serves the end-to-end tests too")]
 #[path = "../e2e/rigs.rs"]
 mod rigs;
+mod sleepers;
 mod storms;
 #[path = "../fuzz/src/targets.rs"]
 mod targets;

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::{Duration, SystemTime};
 
 use rand::Rng;
 use stallscope_protocol::record::Mark;
@@ -65,6 +66,25 @@ fn a_storm_on_several_devices_and_across_restarts_never_exceeds_the_budget() {
 }
 
 #[test]
+fn each_storm_after_a_quiet_hour_keeps_its_own_first_incident_across_restarts() {
+    let scratch = Scratch::new();
+    let (fpga, (peak, _interception)) = (Fpga::new(&scratch, "fpga0"), watch_peak(&scratch));
+    let (began, mut incidents, mut first) = (SystemTime::now(), 0, 1);
+    // By the minute at which each run of the agent begins, and whether a quiet hour is behind it.
+    for (minute, is_new_storm) in [(0, true), (50, false), (100, false), (170, true), (171, false), (2000, true)] {
+        let mut agent = scratch.stepped_agent(&[CONFIG, &fpga.config].concat());
+        agent.set_wall_clock(began + Duration::from_secs(60 * minute));
+        first = if is_new_storm { incidents + 1 } else { first };
+        run(&mut agent, 30, |tick| fpga.set(&[9999, tick / 50, 0, 0, stamp(tick)]));
+        run(&mut agent, 1, |_| fpga.set(&[9999, 9999]));
+        incidents += agent.status().incidents;
+        let kept: Vec<u64> = scratch.recordings("incidents").iter().map(|it| number(it)).collect();
+        assert_eq!((kept[0], kept.last()), (first, Some(&incidents)), "at minute {minute}: {kept:?}");
+        assert!(kept[1] > first + 1 && peak.get() <= BUDGET, "at minute {minute}: {kept:?}");
+    }
+}
+
+#[test]
 fn an_incident_that_stays_open_while_another_queue_flaps_does_not_grow_without_end() {
     let scratch = Scratch::new();
     let (fpga, (peak, _interception)) = (Fpga::new(&scratch, "fpga0"), watch_peak(&scratch));
@@ -98,7 +118,8 @@ fn a_lasting_hang_keeps_its_incident_across_a_restart_and_costs_another_devices_
 fn a_capture_that_is_larger_than_the_budget_is_cut_and_says_so() {
     let scratch = Scratch::new();
     let (peak, _interception) = watch_peak(&scratch);
-    scratch.write("agent/incidents/000001-20260101T000000Z.stall", vec![0; 52 << 10]);
+    // No quiet hour follows it, so it stays.
+    scratch.write("agent/incidents/000001-21000101T000000Z.stall", vec![0; 52 << 10]);
     let mut rig = CardRig::in_scratch(scratch, &scenario(STARVED, "blackhole", "newest"), CONFIG);
     let incident = rig.run_to_incident();
     let status = rig.agent.status();

@@ -113,12 +113,15 @@ impl Fleet {
         }
     }
 
-    /// Wakes the samplers whose alarms ring. It reads kernel files, which can block.
-    pub fn read_alarms(&self) {
+    /// Wakes the samplers whose alarms ring. It reads kernel files, which can block. True when there are samplers, and
+    /// all sleep on.
+    pub fn read_alarms(&self) -> bool {
         let sleeper = |member: &Member| Some((member.handle.bedside.get()?, member.handle.commands.clone()));
-        let sleepers: Vec<_> = self.members().running.values().filter_map(sleeper).collect();
-        sleepers.iter().filter(|(alarm, _)| alarm.rings()).for_each(|(_, commands)| drop(commands.send(Command::Wake)));
+        let mut samplers: Vec<_> = self.members().running.values().map(sleeper).collect();
+        let woken = samplers.iter_mut().filter_map(|sampler| sampler.take_if(|(alarm, _)| alarm.rings()));
+        woken.for_each(|(_, commands)| drop(commands.send(Command::Wake)));
         self.members().alarms_read = Some(Instant::now());
+        !samplers.is_empty() && samplers.iter().all(Option::is_some)
     }
 
     /// While the thread that reads the alarms is stuck, each sampler must look for itself.

@@ -3,15 +3,18 @@
 use std::io;
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
 
 use super::Fleet;
 use crate::config::Config;
 use crate::discovery::{Discovery, Host};
+use crate::inbox::Inbox;
 
 const SCAN_PERIOD: Duration = Duration::from_millis(500);
+/// While no device has work, a new one is not urgent, and looking for it is most of what the agent costs.
+const QUIET_SURVEY_PERIOD: Duration = Duration::from_secs(3);
 const FIRST_LOOK_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The thread ends when this is dropped.
@@ -26,15 +29,19 @@ impl Scout {
             let mut discovery = Discovery::new(host);
             fleet.apply(discovery.survey(), discovery.config());
             drop(looking);
+            let (mut inbox, mut surveyed) = (Inbox::new(&inbox), Instant::now());
             loop {
-                match inbox.recv_timeout(SCAN_PERIOD) {
-                    Ok(config) => fleet.retire(&discovery.reconfigure(config)),
-                    Err(RecvTimeoutError::Timeout) => {}
+                let is_reconfigured = match inbox.wait(Some(SCAN_PERIOD)) {
                     Err(RecvTimeoutError::Disconnected) => return,
+                    config => config.map(|config| fleet.retire(&discovery.reconfigure(config))).is_ok(),
+                };
+                let is_quiet = fleet.read_alarms();
+                if is_quiet && !is_reconfigured && surveyed.elapsed() < QUIET_SURVEY_PERIOD {
+                    continue;
                 }
-                fleet.read_alarms();
                 fleet.retired().iter().for_each(|key| discovery.forget(key));
                 fleet.apply(discovery.survey(), discovery.config());
+                surveyed = Instant::now();
             }
         })?;
         let _ = first_look.recv_timeout(FIRST_LOOK_PATIENCE);

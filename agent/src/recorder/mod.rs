@@ -41,6 +41,7 @@ use crate::clock::{Clock, millis};
 use crate::config::Config;
 use crate::error::AgentError;
 use crate::event::{Announcement, Attached, DeviceEvent, DeviceId, Event, Trigger};
+use crate::inbox::Inbox;
 use crate::sampler::PAUSED;
 
 const DRAIN_PERIOD: Duration = Duration::from_millis(100);
@@ -148,9 +149,11 @@ impl Recorder {
     }
 
     pub fn run(mut self) {
+        let events = self.events.clone();
+        let mut inbox = Inbox::new(&events);
         loop {
             let is_quiet = self.lanes.is_empty() && self.incidents.is_empty();
-            let event = self.events.recv_timeout(if is_quiet { DRAIN_PERIOD * 8 } else { DRAIN_PERIOD }).ok();
+            let event = inbox.wait(Some(if is_quiet { DRAIN_PERIOD * 8 } else { DRAIN_PERIOD })).ok();
             if !self.step(event) {
                 return;
             }

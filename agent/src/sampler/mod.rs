@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Select, Sender};
+use crossbeam_channel::{Receiver, Sender};
 use stallscope_protocol::control::DeviceState;
 use stallscope_protocol::description::{Description, HOST, STALL_AFTER_NS};
 use stallscope_protocol::record::Mark;
@@ -26,6 +26,7 @@ use crate::clock::{Clock, millis, nanos};
 use crate::discovery::Found;
 use crate::driver::{Attachment, Driver, Fault, Notice};
 use crate::event::{Attached, CaptureRequest, Command, DeviceEvent, DeviceId, Event};
+use crate::inbox::Inbox;
 
 const RETRY_NS: u64 = millis(500);
 /// How long to stay away after a reset notice that no second notice follows.
@@ -117,21 +118,19 @@ impl Sampler {
     }
 
     pub fn run(mut self) {
-        // `recv_timeout` spins and yields before it sleeps and again after, which costs more than a small sweep.
         let commands = self.commands.1.clone();
-        let mut select = Select::new();
-        select.recv(&commands);
+        let mut inbox = Inbox::new(&commands);
         while !self.stopped {
             let pause = Duration::from_nanos(self.step().saturating_sub(self.context.clock.now()));
-            let ready = match self.alarm() {
+            let command = match self.alarm() {
                 _ if self.stopped => break,
-                None => select.select_timeout(pause).ok(),
+                None => inbox.wait(Some(pause)),
                 alarm => {
                     self.bedside.set(alarm);
-                    Some(select.select()).inspect(|_| self.bedside.set(None))
+                    inbox.wait(None).inspect(|_| self.bedside.set(None))
                 }
             };
-            ready.and_then(|ready| ready.recv(&commands).ok()).into_iter().for_each(|command| self.obey(command));
+            command.into_iter().for_each(|command| self.obey(command));
         }
         let unsent = self.context.outbox.drain(Instant::now() + Duration::from_secs(2));
         self.context.gauges.unsent.fetch_add(unsent, Relaxed);

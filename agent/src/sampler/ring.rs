@@ -63,3 +63,42 @@ impl RingReader {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use stallscope_protocol::sweep::Reading;
+
+    use super::*;
+
+    /// Its length, gaps, failed reads and wide values all vary with its number.
+    fn sweep(number: u64) -> Sweep {
+        let reading = |at: u64| Reading {
+            column: (at * (1 + number % 2)) as u32,
+            value: (at != number % 5).then_some(number << (at * 7)),
+        };
+        let readings = (0..number % 8).map(reading).collect();
+        Sweep { number, start_ns: number << 30, width_ns: !number, depth: ((number % 3) as u8).into(), readings }
+    }
+
+    #[test]
+    fn sweeps_cross_threads_whole_and_in_order_wherever_the_ring_wraps() {
+        const SWEEPS: u64 = 20_000;
+        let (mut writer, mut reader) = ring(3, 12, 8);
+        let sending = std::thread::spawn(move || {
+            for sweep in (0..SWEEPS).map(sweep) {
+                while !writer.push(&sweep) {
+                    std::thread::yield_now();
+                }
+            }
+        });
+        let mut received = Sweep::default();
+        for number in 0..SWEEPS {
+            while !reader.pop(&mut received) {
+                std::thread::yield_now();
+            }
+            assert_eq!(received, sweep(number));
+        }
+        sending.join().unwrap();
+        assert!(!reader.pop(&mut received));
+    }
+}

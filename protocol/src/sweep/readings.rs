@@ -144,6 +144,12 @@ impl Readings {
         Iter { readings: self, next_span: 0, span: Span { first_column: 0, positions: 0..0, valid: false } }
     }
 
+    /// The values by column, if they are 32 bits wide and all were read from the first on, as a window's are.
+    pub(crate) fn by_column(&self) -> Option<&[u32]> {
+        let is_whole = self.first_columns == [0] && self.span(0).valid && self.high_halves.is_empty();
+        is_whole.then_some(&self.low_halves)
+    }
+
     pub(crate) fn halves(&self) -> (&[u32], &[u32]) {
         (&self.low_halves, &self.high_halves)
     }

@@ -23,6 +23,8 @@ const SENSORS: [(&str, &str, &str, u64, u64); 3] = [
     ("temperature_mc", "temperature", "C", 1000, 5),
 ];
 
+type Sensors = [Option<u64>; SENSORS.len()];
+
 #[derive(Default)]
 struct Launch {
     run_id: Option<u64>,
@@ -36,7 +38,7 @@ struct Launch {
     after_ns: u64,
     /// By queue: how many pages it had pushed when last seen.
     pushed: BTreeMap<usize, u64>,
-    sensors: [Option<u64>; SENSORS.len()],
+    sensors: Sensors,
 }
 
 impl Launch {
@@ -54,6 +56,35 @@ struct Tile {
     seen_ns: Option<u64>,
     running: Option<Launch>,
     ended: VecDeque<Launch>,
+}
+
+/// What one sweep read of a tile.
+#[derive(Default)]
+struct Sight {
+    facts: [Option<u64>; FACTS.len()],
+    /// Each a queue, and its produced count.
+    pushed: Vec<(usize, u64)>,
+}
+
+impl Tile {
+    /// Empties `sight`. Gives the launch's run id and its kernels' digest, if this sweep read that here.
+    fn observe(&mut self, now: u64, sight: &mut Sight, sensors: Sensors) -> Option<(Option<u64>, u64)> {
+        let ([owed, run_id, index, kernels], pushed) = (std::mem::take(&mut sight.facts), sight.pushed.drain(..));
+        let is_owed = owed? != 0;
+        let differs = |new: Option<u64>, old: Option<u64>| new.zip(old).is_some_and(|(new, old)| new != old);
+        let is_over = |launch: &mut Launch| !is_owed || differs(run_id, launch.run_id) || differs(index, launch.index);
+        // A tile that owes nothing and still has a run id was put in reset, and did not finish.
+        if let Some(launch) = self.running.take_if(is_over).filter(|_| is_owed || run_id.is_none()) {
+            self.ended.drain(..(self.ended.len() + 1).saturating_sub(KEPT_A_TILE));
+            self.ended.push_back(Launch { after_ns: now, ..launch });
+        }
+        let before_ns = self.seen_ns.replace(now);
+        let begun = || Launch { run_id, index, before_ns, first_ns: now, ..Launch::default() };
+        let launch = is_owed.then(|| self.running.get_or_insert_with(begun))?;
+        (launch.last_ns, launch.sensors) = (now, sensors);
+        launch.pushed.extend(pushed);
+        kernels.filter(|&kernels| kernels != 0).map(|kernels| (run_id, kernels))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -77,7 +108,7 @@ struct Columns {
 pub(crate) struct Launches {
     columns: Columns,
     tiles: Vec<Tile>,
-    sensors: [Option<u64>; SENSORS.len()],
+    sensors: Sensors,
 }
 
 fn instances<'a>(description: &'a Description, block: &'a str) -> impl Iterator<Item = Instance<'a>> {
@@ -108,44 +139,29 @@ impl Launches {
 
     pub fn observe(&mut self, sweep: &Sweep) {
         let (columns, now) = (&self.columns, sweep.start_ns);
-        if columns.meanings.is_empty() {
+        if columns.meanings.is_empty() || self.tiles.is_empty() {
             return;
         }
         for (sensor, column) in self.sensors.iter_mut().zip(columns.sensors) {
             *sensor = column.and_then(|column| sweep.readings.value(column)).or(*sensor);
         }
-        let mut digest = None;
-        let mut rest = sweep.readings.iter().skip_while(|reading| (reading.column as usize) < columns.first).peekable();
-        let mut pushed = Vec::new();
-        for (tile, first) in self.tiles.iter_mut().zip((columns.first..).step_by(columns.meanings.len())) {
-            let mut facts = [None; FACTS.len()];
-            pushed.clear();
-            while let Some(reading) = rest.next_if(|reading| (reading.column as usize) < first + columns.meanings.len())
-            {
-                match columns.meanings[reading.column as usize - first] {
-                    Some(Meaning::Fact(index)) => facts[index] = reading.value,
-                    Some(Meaning::Pushed(queue)) => pushed.extend(reading.value.map(|pages| (queue, pages))),
+        let (mut digest, mut sight, width) = (None, Sight::default(), columns.meanings.len());
+        let (mut index, end) = (0, columns.first + self.tiles.len() * width);
+        for span in sweep.readings.spans().filter(|span| span.valid) {
+            for column in (span.first_column as usize).max(columns.first)..span.end_column().min(end) {
+                if column - columns.first >= (index + 1) * width {
+                    digest = digest.or(self.tiles[index].observe(now, &mut sight, self.sensors));
+                    index = (column - columns.first) / width;
+                }
+                let value = || sweep.readings.value_at(span.positions.start + column - span.first_column as usize);
+                match columns.meanings[column - columns.first - index * width] {
+                    Some(Meaning::Fact(fact)) => sight.facts[fact] = Some(value()),
+                    Some(Meaning::Pushed(queue)) => sight.pushed.push((queue, value())),
                     None => {}
                 }
             }
-            let [Some(owed), run_id, index, kernels] = facts else { continue };
-            let differs = |new: Option<u64>, old: Option<u64>| new.zip(old).is_some_and(|(new, old)| new != old);
-            let is_over =
-                |launch: &mut Launch| owed == 0 || differs(run_id, launch.run_id) || differs(index, launch.index);
-            // A tile that owes nothing and still has a run id was put in reset, and did not finish.
-            if let Some(launch) = tile.running.take_if(is_over).filter(|_| owed != 0 || run_id.is_none()) {
-                tile.ended.drain(..(tile.ended.len() + 1).saturating_sub(KEPT_A_TILE));
-                tile.ended.push_back(Launch { after_ns: now, ..launch });
-            }
-            let before_ns = tile.seen_ns.replace(now);
-            if owed != 0 {
-                let begun = || Launch { run_id, index, before_ns, first_ns: now, ..Launch::default() };
-                let launch = tile.running.get_or_insert_with(begun);
-                (launch.last_ns, launch.sensors) = (now, self.sensors);
-                digest = digest.or(kernels.filter(|&kernels| kernels != 0).map(|kernels| (run_id, kernels)));
-                launch.pushed.extend(pushed.iter().copied());
-            }
         }
+        digest = digest.or(self.tiles[index].observe(now, &mut sight, self.sensors));
         // The agent reads the digest on one tile of a launch.
         if let Some((run_id, kernels)) = digest {
             let running = self.tiles.iter_mut().filter_map(|tile| tile.running.as_mut());
