@@ -20,7 +20,7 @@ fn state(status: &Value, card: &str) -> Value {
 }
 
 #[test]
-fn a_card_is_woken_for_its_workload_even_while_anothers_list_of_clients_cannot_be_read() {
+fn a_card_is_woken_removed_and_found_even_while_anothers_list_of_clients_cannot_be_read() {
     let scratch = Scratch::new();
     let mut cards = two_cards(&scratch);
     let _agent = scratch.start_agent("");
@@ -33,6 +33,10 @@ fn a_card_is_woken_for_its_workload_even_while_anothers_list_of_clients_cannot_b
     assert_eq!(state(&scratch.wait_for_status("the status", |_| true), "tt1"), "waiting");
     cards.inject(1, Event::StartWorkload).unwrap();
     scratch.wait_for_status("the second to run", |status| state(status, "tt1") == "running");
+    cards.inject(1, Event::Remove).unwrap();
+    scratch.wait_for_status("the second to go", |status| state(status, "tt1").is_null());
+    cards.inject(1, Event::StartWorkload).unwrap();
+    scratch.wait_for_status("the second to return", |status| state(status, "tt1") == "running");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use rand::Rng;
+use stallscope_agent::Stepped;
 use stallscope_protocol::record::Mark;
 
 use crate::campaign::{ReadBack, count, dice, stamp};
@@ -65,23 +66,65 @@ fn a_storm_on_several_devices_and_across_restarts_never_exceeds_the_budget() {
     println!("storms: {runs}, with {all_incidents} incidents; at most {highest} of {BUDGET} bytes");
 }
 
+/// Some sixty hangs. Gives the numbers of the incidents that are left.
+fn storm(scratch: &Scratch, agent: &mut Stepped, fpga: &Fpga) -> Vec<u64> {
+    run(agent, 30, |tick| fpga.set(&[9999, tick / 50, 0, 0, stamp(tick)]));
+    run(agent, 1, |_| fpga.set(&[9999, 9999]));
+    scratch.recordings("incidents").iter().map(|it| number(it)).collect()
+}
+
 #[test]
 fn each_storm_after_a_quiet_hour_keeps_its_own_first_incident_across_restarts() {
     let scratch = Scratch::new();
     let (fpga, (peak, _interception)) = (Fpga::new(&scratch, "fpga0"), watch_peak(&scratch));
-    let (began, mut incidents, mut first) = (SystemTime::now(), 0, 1);
+    let (began, mut incidents, mut firsts) = (SystemTime::now(), 0, Vec::new());
     // By the minute at which each run of the agent begins, and whether a quiet hour is behind it.
     for (minute, is_new_storm) in [(0, true), (50, false), (100, false), (170, true), (171, false), (2000, true)] {
         let mut agent = scratch.stepped_agent(&[CONFIG, &fpga.config].concat());
         agent.set_wall_clock(began + Duration::from_secs(60 * minute));
-        first = if is_new_storm { incidents + 1 } else { first };
-        run(&mut agent, 30, |tick| fpga.set(&[9999, tick / 50, 0, 0, stamp(tick)]));
-        run(&mut agent, 1, |_| fpga.set(&[9999, 9999]));
+        firsts.extend(is_new_storm.then_some(incidents + 1));
+        let (kept, before) = (storm(&scratch, &mut agent, &fpga), incidents);
         incidents += agent.status().incidents;
-        let kept: Vec<u64> = scratch.recordings("incidents").iter().map(|it| number(it)).collect();
-        assert_eq!((kept[0], kept.last()), (first, Some(&incidents)), "at minute {minute}: {kept:?}");
-        assert!(kept[1] > first + 1 && peak.get() <= BUDGET, "at minute {minute}: {kept:?}");
+        assert_eq!((&kept[..firsts.len()], kept.last()), (&firsts[..], Some(&incidents)), "at minute {minute}");
+        assert!(kept[firsts.len()] > before + 2 && peak.get() <= BUDGET, "at minute {minute}: {kept:?}");
     }
+}
+
+#[test]
+fn old_storms_first_incidents_leave_room_for_the_latest_storm() {
+    let scratch = Scratch::new();
+    let fpga = Fpga::new(&scratch, "fpga0");
+    for day in 1..=7 {
+        scratch.write(&format!("agent/incidents/00000{day}-2020010{day}T000000Z.stall"), vec![0; 8 << 10]);
+    }
+    let kept = storm(&scratch, &mut scratch.stepped_agent(&[CONFIG, &fpga.config].concat()), &fpga);
+    assert!(kept.starts_with(&[5, 6, 7, 8]) && kept[4] > 9 && kept.len() > 8, "{kept:?}");
+}
+
+#[test]
+fn a_storm_is_not_begun_by_a_request_nor_ended_by_a_clock_that_steps_or_by_removing_its_incidents() {
+    let scratch = Scratch::new();
+    let fpga = Fpga::new(&scratch, "fpga0");
+    let (config, later) = ([CONFIG, &fpga.config].concat(), |minutes: u64| Duration::from_secs(60 * minutes));
+    let (mut agent, began) = (scratch.stepped_agent(&config), SystemTime::now());
+    run(&mut agent, 1, |_| {});
+    agent.request_capture();
+    run(&mut agent, 1, |_| {});
+    assert_eq!(number(&agent.last_incident().unwrap()), 1);
+    drop(agent);
+
+    let mut agent = scratch.stepped_agent(&config);
+    let last = *storm(&scratch, &mut agent, &fpga).last().unwrap();
+    agent.set_wall_clock(began + later(600));
+    let kept = storm(&scratch, &mut agent, &fpga);
+    assert!(kept[0] == 2 && kept[1] > last + 2, "{kept:?}");
+    drop(agent);
+
+    scratch.recordings("incidents")[1..].iter().for_each(|it| std::fs::remove_file(it).unwrap());
+    let mut agent = scratch.stepped_agent(&config);
+    agent.set_wall_clock(began + later(610));
+    let kept = storm(&scratch, &mut agent, &fpga);
+    assert!(kept[0] == 2 && kept[1] > 4, "{kept:?}");
 }
 
 #[test]
@@ -99,8 +142,9 @@ fn a_lasting_hang_keeps_its_incident_across_a_restart_and_costs_another_devices_
     let [stuck, flapping] = ["stuck", "flapping"].map(|name| Fpga::new(&scratch, name));
     let config = [CONFIG, &stuck.config, &flapping.config].concat();
     let mut agent = scratch.stepped_agent(&config);
-    run(&mut agent, 1, |_| {});
-    agent.request_capture();
+    // The storm's first incident would stay anyway.
+    run(&mut agent, 1, |_| flapping.set(&[1, 0]));
+    run(&mut agent, 1, |_| flapping.set(&[1, 1]));
     run(&mut agent, 2, |_| stuck.set(&[1, 0]));
     let lasting = agent.last_incident().unwrap();
     assert_eq!(number(&lasting), 2);

@@ -113,15 +113,19 @@ impl Fleet {
         }
     }
 
-    /// Wakes the samplers whose alarms ring. It reads kernel files, which can block. True when there are samplers, and
-    /// all sleep on.
-    pub fn read_alarms(&self) -> bool {
+    /// Wakes the samplers whose alarms ring. It reads kernel files, which can block.
+    pub fn read_alarms(&self) {
         let sleeper = |member: &Member| Some((member.handle.bedside.get()?, member.handle.commands.clone()));
-        let mut samplers: Vec<_> = self.members().running.values().map(sleeper).collect();
-        let woken = samplers.iter_mut().filter_map(|sampler| sampler.take_if(|(alarm, _)| alarm.rings()));
+        let sleepers: Vec<_> = self.members().running.values().filter_map(sleeper).collect();
+        let woken = sleepers.iter().filter(|(alarm, _)| alarm.rings());
         woken.for_each(|(_, commands)| drop(commands.send(Command::Wake)));
         self.members().alarms_read = Some(Instant::now());
-        !samplers.is_empty() && samplers.iter().all(Option::is_some)
+    }
+
+    /// True when there are samplers, and all sleep.
+    pub fn is_asleep(&self) -> bool {
+        let running = &self.members().running;
+        !running.is_empty() && running.values().all(|member| member.handle.bedside.get().is_some())
     }
 
     /// While the thread that reads the alarms is stuck, each sampler must look for itself.

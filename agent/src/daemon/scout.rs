@@ -1,9 +1,10 @@
-//! The thread that looks for devices, and for work on those that have none. A kernel file can block, and the main loop must not.
+//! One thread looks for devices, and another for work on those that have none. A kernel file can block, and must hold up
+//! neither the other thread nor the main loop.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
 
@@ -17,7 +18,7 @@ const SCAN_PERIOD: Duration = Duration::from_millis(500);
 const QUIET_SURVEY_PERIOD: Duration = Duration::from_secs(3);
 const FIRST_LOOK_PATIENCE: Duration = Duration::from_secs(5);
 
-/// The thread ends when this is dropped.
+/// The thread that looks for devices ends when this is dropped, and the other with the fleet.
 pub struct Scout(Sender<Arc<Config>>);
 
 impl Scout {
@@ -25,23 +26,20 @@ impl Scout {
     pub fn start(host: Host, fleet: Arc<Fleet>) -> io::Result<Self> {
         let (configs, inbox) = crossbeam_channel::unbounded();
         let (looking, first_look) = crossbeam_channel::bounded::<()>(0);
+        watch_alarms(Arc::downgrade(&fleet))?;
         thread::Builder::new().name("discovery".to_owned()).spawn(move || {
             let mut discovery = Discovery::new(host);
             fleet.apply(discovery.survey(), discovery.config());
             drop(looking);
-            let (mut inbox, mut surveyed) = (Inbox::new(&inbox), Instant::now());
+            let mut inbox = Inbox::new(&inbox);
             loop {
-                let is_reconfigured = match inbox.wait(Some(SCAN_PERIOD)) {
+                match inbox.wait(Some(if fleet.is_asleep() { QUIET_SURVEY_PERIOD } else { SCAN_PERIOD })) {
+                    Ok(config) => fleet.retire(&discovery.reconfigure(config)),
+                    Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return,
-                    config => config.map(|config| fleet.retire(&discovery.reconfigure(config))).is_ok(),
-                };
-                let is_quiet = fleet.read_alarms();
-                if is_quiet && !is_reconfigured && surveyed.elapsed() < QUIET_SURVEY_PERIOD {
-                    continue;
                 }
                 fleet.retired().iter().for_each(|key| discovery.forget(key));
                 fleet.apply(discovery.survey(), discovery.config());
-                surveyed = Instant::now();
             }
         })?;
         let _ = first_look.recv_timeout(FIRST_LOOK_PATIENCE);
@@ -52,4 +50,13 @@ impl Scout {
     pub fn reconfigure(&self, config: Arc<Config>) {
         let _ = self.0.send(config);
     }
+}
+
+fn watch_alarms(fleet: Weak<Fleet>) -> io::Result<()> {
+    let watch = move || {
+        while fleet.upgrade().map(|fleet| fleet.read_alarms()).is_some() {
+            thread::sleep(SCAN_PERIOD);
+        }
+    };
+    thread::Builder::new().name("alarms".to_owned()).spawn(watch).map(drop)
 }

@@ -11,6 +11,7 @@ use stallscope_protocol::record::{Mark, Record};
 use super::hangs::Hang;
 use super::incident::{Incident, Space};
 use super::losses::Count;
+use super::storms::Opening;
 use super::{Recorder, Source, files};
 use crate::clock::millis;
 use crate::event::{Announcement, CaptureRequest, Command, DeviceId, IncidentId, Trigger};
@@ -106,9 +107,10 @@ impl Recorder {
     fn open_incident(&mut self, opened_ns: u64, opener: Option<(DeviceId, &Mark)>) -> Result<usize, String> {
         let name = opener.and_then(|(device, _)| self.lanes.get(&device)).map(|lane| lane.description.name.clone());
         let opening = Mark::new(opened_ns, Mark::INCIDENT, name.clone().unwrap_or_default());
+        let reason = opener.map_or(Opening::Request, |_| Opening::Hang(self.clock.moment()));
         let mut lead_up_bytes = u64::MAX;
         let drafted = loop {
-            match self.draft_incident(&opening, lead_up_bytes) {
+            match self.draft_incident(&opening, reason, lead_up_bytes) {
                 // The disk holds less than the budget, and the capture needs room more than the lead-up does.
                 Ok(cut) if cut.write_error.is_some() && lead_up_bytes > 0 => {
                     lead_up_bytes = lead_up_bytes.min(cut.bytes) / 4;
@@ -121,16 +123,16 @@ impl Recorder {
             let _ = self.survey_shelf(None);
             self.report_incident(Some(error.clone()));
         })?;
-        self.shelf.next_number = incident.id.saturating_add(1);
+        self.shelf.note_incident(incident.id, reason);
         incident.trigger = name.zip(opener.map(|(_, mark)| mark.clone()));
         self.incidents.push(incident);
         self.ask(self.incidents.len() - 1, None, opener.is_none());
         Ok(self.incidents.len() - 1)
     }
 
-    fn draft_incident(&mut self, opening: &Mark, lead_up_bytes: u64) -> io::Result<Incident> {
+    fn draft_incident(&mut self, opening: &Mark, reason: Opening, lead_up_bytes: u64) -> io::Result<Incident> {
         let now = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.clock.moment().wall_ns);
-        self.survey_shelf(Some(now))?;
+        self.survey_shelf(Some(reason))?;
         let mut space = Space { shelf: &mut self.shelf, history: &mut self.history };
         let mut incident = Incident::create(&mut space, opening.time_ns, now)?;
         if self.lanes.values().all(|lane| incident.describe(&mut space, &lane.source))
@@ -145,7 +147,7 @@ impl Recorder {
         Ok(incident)
     }
 
-    pub(super) fn survey_shelf(&mut self, opening: Option<SystemTime>) -> io::Result<()> {
+    pub(super) fn survey_shelf(&mut self, opening: Option<Opening>) -> io::Result<()> {
         let open = self.incidents.iter().map(|incident| (incident.id, incident.bytes));
         self.shelf.survey(open, |number| self.hangs.has_incident(number), opening)
     }

@@ -113,7 +113,11 @@ impl Recorder {
             stream,
             frames: FrameWriter::new(stream).map_err(AgentError::System)?,
             history,
-            shelf: Shelf::open(&incident_directory, config.storage.incidents_size, Storms::load(directory)),
+            shelf: Shelf::open(
+                &incident_directory,
+                config.storage.incidents_size,
+                Storms::load(directory, &incident_directory),
+            ),
             lanes: BTreeMap::new(),
             ledger: Ledger::default(),
             hangs: Hangs::load(directory),

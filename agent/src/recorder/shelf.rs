@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use super::files::{self, Numbered};
-use super::storms::Storms;
+use super::storms::{Opening, Storms};
 
 /// An incident's name starts with this until it holds its trigger.
 pub const DRAFT_PREFIX: &str = ".draft";
@@ -41,14 +40,14 @@ impl Shelf {
         &mut self,
         open: impl Iterator<Item = (u64, u64)>,
         still_hangs: impl Fn(u64) -> bool,
-        opening: Option<SystemTime>,
+        opening: Option<Opening>,
     ) -> io::Result<()> {
         files::create_directory(&self.directory)?;
         let (open, mut listed): (Vec<_>, _) = (open.collect(), files::list(&self.directory)?);
         let newest = listed.last().map(|file| file.number);
         self.next_number = self.next_number.max(newest.map_or(1, |newest| newest.saturating_add(1)));
-        opening.into_iter().for_each(|now| self.storms.note_opening(&listed, self.next_number, now));
-        let first = self.storms.arrange(&mut listed, self.next_number);
+        let begins_storm = matches!(opening, Some(Opening::Hang(now)) if self.storms.is_calm(now));
+        let first = self.storms.arrange(&mut listed, self.limit / 3).filter(|_| !begins_storm);
         let closed = listed.into_iter().filter(|file| open.iter().all(|&(number, _)| number != file.number));
         let (kept, spare): (VecDeque<_>, _) = closed.partition(|file| {
             Some(file.number) == first || still_hangs(file.number) || (opening.is_none() && Some(file.number) == newest)
@@ -56,6 +55,11 @@ impl Shelf {
         self.kept_bytes = kept.iter().map(|file| file.bytes).chain(open.iter().map(|&(_, bytes)| bytes)).sum();
         self.spare = spare;
         Ok(())
+    }
+
+    pub fn note_incident(&mut self, number: u64, opening: Opening) {
+        self.next_number = number.saturating_add(1);
+        self.storms.note_incident(number, opening);
     }
 
     /// How much history an incident may copy now. Its captures matter more, and may take all the rest.

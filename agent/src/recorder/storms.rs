@@ -1,55 +1,108 @@
-//! Which incidents go first. A storm is a run of incidents with no quiet hour between them, and its first explains it.
+//! Which incidents go first. A storm is a run of hangs with no quiet hour between them, and its first incident explains
+//! it. A capture that a person asked for is no part of one.
 //!
-//! Removing incidents leaves gaps that were not quiet, so the first of each storm is noted in a file. Without that file,
-//! all the incidents are one storm.
+//! Removing incidents leaves gaps that were not quiet, so the storms are noted in a file. Without that file, the
+//! incidents' names are all that there is to go by.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use stallscope_protocol::writer::Moment;
 
 use super::files::{self, Numbered};
+use crate::clock::{millis, nanos};
 
 const FILE_NAME: &str = "storms.json";
-const QUIET: Duration = Duration::from_secs(3600);
+const QUIET_NS: u64 = millis(3_600_000);
 
 /// The part of an incident's name after its number.
 pub fn stamp(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string().replace([':', '-'], "")
 }
 
-fn opened(file: &Numbered) -> Option<SystemTime> {
+fn opened_ns(file: &Numbered) -> Option<u64> {
     let (_, stamp) = file.path.file_stem()?.to_str()?.split_once('-')?;
     let [year, month, day_and_hour, minute, second] = [0..4, 4..6, 6..11, 11..13, 13..16].map(|part| stamp.get(part));
-    humantime::parse_rfc3339(&format!("{}-{}-{}:{}:{}", year?, month?, day_and_hour?, minute?, second?)).ok()
+    let time = humantime::parse_rfc3339(&format!("{}-{}-{}:{}:{}", year?, month?, day_and_hour?, minute?, second?));
+    time.ok()?.duration_since(SystemTime::UNIX_EPOCH).ok().map(nanos)
+}
+
+fn is_quiet(last_ns: Option<u64>, now_ns: u64) -> bool {
+    last_ns.is_none_or(|last_ns| now_ns.saturating_sub(last_ns) >= QUIET_NS)
+}
+
+#[derive(Default, Deserialize, Serialize)]
+struct Note {
+    /// The numbers of the incidents that followed a quiet hour.
+    firsts: BTreeSet<u64>,
+    last_hang_wall_ns: Option<u64>,
+}
+
+impl Note {
+    fn guess(files: &[Numbered]) -> Self {
+        let mut note = Self::default();
+        for (number, wall_ns) in files.iter().filter_map(|file| Some((file.number, opened_ns(file)?))) {
+            note.firsts.extend(is_quiet(note.last_hang_wall_ns, wall_ns).then_some(number));
+            note.last_hang_wall_ns = Some(wall_ns);
+        }
+        note
+    }
 }
 
 pub struct Storms {
     path: PathBuf,
-    /// The numbers of the incidents that followed a quiet hour.
-    firsts: BTreeSet<u64>,
+    note: Note,
+    /// The wall clock can step, so it is used only across a restart.
+    last_hang_monotonic_ns: Option<u64>,
 }
 
 impl Storms {
-    pub fn load(directory: &Path) -> Self {
+    pub fn load(directory: &Path, incidents: &Path) -> Self {
         let path = directory.join(FILE_NAME);
-        Self { firsts: files::read_hint(&path).unwrap_or_default(), path }
+        let note = files::read_hint(&path).unwrap_or_else(|| Note::guess(&files::list(incidents).unwrap_or_default()));
+        Self { path, note, last_hang_monotonic_ns: None }
     }
 
-    /// `files` are the incidents so far, oldest first. A clock that steps back ends no storm.
-    pub fn note_opening(&mut self, files: &[Numbered], number: u64, now: SystemTime) {
-        let is_quiet = |last: SystemTime| now.duration_since(last).is_ok_and(|gap| gap >= QUIET);
-        let begins = files.last().and_then(opened).is_some_and(is_quiet);
-        if begins != self.firsts.contains(&number) {
-            self.firsts.retain(|&first| files.binary_search_by_key(&first, |file| file.number).is_ok());
-            self.firsts.extend(begins.then_some(number));
-            files::write_hint(&self.path, Some(&self.firsts));
+    /// Whether a hang would begin a storm.
+    pub fn is_calm(&self, now: Moment) -> bool {
+        match self.last_hang_monotonic_ns {
+            None => is_quiet(self.note.last_hang_wall_ns, now.wall_ns),
+            last_ns => is_quiet(last_ns, now.monotonic_ns),
         }
     }
 
-    /// Puts incidents, given oldest first, in the order in which they go: storm by storm, and each one's first last.
-    /// Gives the first of the latest storm, unless `next` is about to begin another.
-    pub fn arrange(&self, files: &mut [Numbered], next: u64) -> Option<u64> {
-        files.chunk_by_mut(|_, later| !self.firsts.contains(&later.number)).for_each(|storm| storm.rotate_left(1));
-        files.last().map(|file| file.number).filter(|_| !self.firsts.contains(&next))
+    pub fn note_incident(&mut self, number: u64, opening: Opening) {
+        // A number is used again if its file was the newest, and was removed while no agent ran.
+        self.note.firsts.remove(&number);
+        if let Opening::Hang(now) = opening {
+            self.note.firsts.extend(self.is_calm(now).then_some(number));
+            (self.note.last_hang_wall_ns, self.last_hang_monotonic_ns) = (Some(now.wall_ns), Some(now.monotonic_ns));
+        }
+        files::write_hint(&self.path, Some(&self.note));
     }
+
+    /// Puts incidents, given oldest first, in the order in which they go. The newest storms' firsts go last, as many as it
+    /// takes to fill `reserved_bytes`. Gives the latest of the firsts.
+    pub fn arrange(&mut self, files: &mut [Numbered], mut reserved_bytes: u64) -> Option<u64> {
+        let firsts = &mut self.note.firsts;
+        firsts.retain(|first| files.binary_search_by_key(first, |file| file.number).is_ok());
+        let newest_firsts = files.iter().rev().filter(|file| firsts.contains(&file.number));
+        let fitting = newest_firsts.take_while(|file| {
+            let has_room = reserved_bytes > 0;
+            reserved_bytes = reserved_bytes.saturating_sub(file.bytes);
+            has_room
+        });
+        let favoured: BTreeSet<u64> = fitting.map(|file| file.number).collect();
+        files.sort_by_key(|file| favoured.contains(&file.number));
+        firsts.last().copied()
+    }
+}
+
+/// Why an incident opens.
+#[derive(Clone, Copy)]
+pub enum Opening {
+    Hang(Moment),
+    Request,
 }
