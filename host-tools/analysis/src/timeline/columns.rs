@@ -2,7 +2,6 @@
 //! when first needed.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
 
 use stallscope_protocol::sweep::Sweep;
@@ -10,6 +9,10 @@ use stallscope_protocol::sweep::Sweep;
 const TRACKS_A_PAGE: usize = 8;
 const SAMPLES_A_PAGE: usize = 32;
 const MAX_SWEEPS_A_PAGE: usize = 256;
+/// Of all a device's samples. A page holds whole sweeps, which a file can make as wide as it likes.
+const MAX_SAMPLED_READINGS: usize = 1 << 22;
+/// What an empty sweep weighs, in readings.
+const SWEEP_OVERHEAD: usize = 32;
 
 /// A column's last valid reading.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,34 +66,74 @@ impl Tracks {
 
 /// The sweeps of a capture. Each covers a few instances, so each page of columns lists the newest that read it.
 #[derive(Clone, Debug, Default)]
-pub struct Samples(Vec<VecDeque<Arc<Sweep>>>);
+pub struct Samples {
+    pages: Vec<VecDeque<Arc<Sweep>>>,
+    /// Oldest first.
+    sweeps: VecDeque<Arc<Sweep>>,
+    weight: usize,
+}
 
-fn pages_of(columns: Range<usize>) -> Range<usize> {
-    columns.start / SAMPLES_A_PAGE..columns.end.div_ceil(SAMPLES_A_PAGE)
+fn pages_read(sweep: &Sweep) -> impl Iterator<Item = usize> + '_ {
+    let valid = sweep.readings.spans().filter(|span| span.valid);
+    valid.flat_map(|span| span.first_column as usize / SAMPLES_A_PAGE..span.end_column().div_ceil(SAMPLES_A_PAGE))
 }
 
 impl Samples {
-    pub fn add(&mut self, sweep: Sweep) {
-        let sweep = Arc::new(sweep);
-        let valid = sweep.readings.spans().filter(|span| span.valid);
-        for page in valid.flat_map(|span| pages_of(span.first_column as usize..span.end_column())) {
-            self.0.resize(self.0.len().max(page + 1), VecDeque::new());
-            let sweeps = &mut self.0[page];
+    pub fn add(&mut self, sweep: impl Into<Arc<Sweep>>) {
+        let sweep = sweep.into();
+        self.weight += sweep.readings.len() + SWEEP_OVERHEAD;
+        while self.weight > MAX_SAMPLED_READINGS
+            && let Some(oldest) = self.sweeps.pop_front()
+        {
+            self.forget(&oldest);
+        }
+        for page in pages_read(&sweep) {
+            self.pages.resize(self.pages.len().max(page + 1), VecDeque::new());
+            let sweeps = &mut self.pages[page];
             if sweeps.back().is_none_or(|last| !Arc::ptr_eq(last, &sweep)) {
                 sweeps.drain(..(sweeps.len() + 1).saturating_sub(MAX_SWEEPS_A_PAGE));
                 sweeps.push_back(sweep.clone());
             }
         }
+        self.sweeps.push_back(sweep);
+    }
+
+    fn forget(&mut self, oldest: &Arc<Sweep>) {
+        self.weight -= oldest.readings.len() + SWEEP_OVERHEAD;
+        for page in pages_read(oldest) {
+            if self.pages[page].front().is_some_and(|first| Arc::ptr_eq(first, oldest)) {
+                self.pages[page].pop_front();
+            }
+        }
     }
 
     pub fn since(&self, time_ns: u64) -> Self {
-        let later =
-            |sweeps: &VecDeque<Arc<Sweep>>| sweeps.iter().filter(|it| it.start_ns >= time_ns).cloned().collect();
-        Self(self.0.iter().map(later).collect())
+        let mut later = Self::default();
+        self.sweeps.iter().filter(|sweep| sweep.start_ns >= time_ns).for_each(|sweep| later.add(sweep.clone()));
+        later
     }
 
     /// In the order that they were read.
     pub fn of(&self, column: usize) -> impl Iterator<Item = u64> + '_ {
-        self.0.get(column / SAMPLES_A_PAGE).into_iter().flatten().filter_map(move |sweep| sweep.readings.value(column))
+        let sweeps = self.pages.get(column / SAMPLES_A_PAGE).into_iter().flatten();
+        sweeps.filter_map(move |sweep| sweep.readings.value(column))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wide_sweeps_are_let_go_although_a_page_of_their_own_would_keep_them() {
+        let (mut samples, width) = (Samples::default(), MAX_SAMPLED_READINGS / 4);
+        for number in 0..6 {
+            let mut sweep = Sweep::default();
+            sweep.readings.push_words(number * SAMPLES_A_PAGE as u32, &[number]);
+            sweep.readings.push_words(1000, &vec![number; width]);
+            samples.add(sweep);
+        }
+        assert_eq!(samples.of(1000).collect::<Vec<_>>(), [3, 4, 5]);
+        assert_eq!([2, 3].map(|page| samples.of(page * SAMPLES_A_PAGE).count()), [0, 1]);
     }
 }
