@@ -1,4 +1,5 @@
-//! The codec and its two baselines. Each starts from the same rows of 32-bit words, and keeps its buffers.
+//! The codec and its two baselines. Each starts from the same rows of 32-bit words. pco has no way to keep its
+//! buffers, and the other two keep theirs.
 
 use stallscope_protocol::codec::Packer;
 use stallscope_protocol::description::Description;

@@ -10,7 +10,7 @@ use crate::cards::{self, Rig, SWEEP};
 use crate::encoders::Stallscope;
 use crate::meter::{Usage, on_disk};
 use crate::row::{Row, growth, rounded};
-use crate::stream::{BLOCK_SWEEPS, REGISTERS, SplitMix, Stream};
+use crate::stream::{REGISTERS, SplitMix, Stream};
 
 const SEGMENT_BYTES: usize = 4 << 20;
 const SEGMENTS: usize = 256;
@@ -86,9 +86,11 @@ fn antedate(header: &mut [u8], segment: usize, recordings: u64) {
     checksum.copy_from_slice(&crc32fast::hash(fields).to_le_bytes());
 }
 
-/// One tile's registers at random. A gibibyte of these is 270 million values, and one of a card's would be billions.
+/// A card's registers at random. A gibibyte of these is 270 million values, and one of a card's would be billions.
 fn write_noise(directory: &Path, segments: usize) {
-    let mut stream = Stream { tiles: 1, values: vec![0; BLOCK_SWEEPS * REGISTERS] };
+    const TILES: usize = 140;
+    const SWEEPS: usize = 4;
+    let mut stream = Stream { tiles: TILES, values: vec![0; SWEEPS * TILES * REGISTERS] };
     let (mut writer, mut random) = (Stallscope::new(stream.description()), SplitMix(1));
     for index in 0..segments {
         let mut segment = writer.describe();

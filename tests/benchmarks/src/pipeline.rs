@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use stallscope_protocol::description::Kind;
 use stallscope_test_support::{repository, wait_for};
@@ -40,9 +40,11 @@ pub fn run() {
         command.arg(directory.path().join(event)).arg(&peer).arg(&window).arg(event);
         command.args([stream.tiles, RATE_HZ as usize, SWEEPS].map(|number| number.to_string()));
         let mut recording = command.stdout(Stdio::piped()).spawn().unwrap();
+        let mut due = Instant::now();
         while recording.try_wait().unwrap().is_none() {
             next_row();
-            sleep(Duration::from_secs(1) / RATE_HZ);
+            due += Duration::from_secs(1) / RATE_HZ;
+            sleep(due.saturating_duration_since(Instant::now()));
         }
         let ours = (agent.cpu_seconds() - before.1) * 1e9 / (sweeps().unwrap() - before.0) as f64;
         assert_eq!(agent.status().devices[0].lost_sweeps, 0);
