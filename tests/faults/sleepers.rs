@@ -6,7 +6,7 @@ use stallscope_sim::{Event, Simulator};
 
 use crate::rigs::{STARVED, Scratch, scenario};
 
-/// The workload of the second card has not begun.
+/// The workload of the second card has not begun. Their clock stands, so once it has, that card is `idle`.
 fn two_cards(scratch: &Scratch) -> Simulator {
     let text = format!("cards = 2\n{}", STARVED.replace("at = \"0,0\"", "at = \"0,0\"\ncard = 1"));
     let mut cards = Simulator::new(&scenario(&text, "blackhole", "newest"), &scratch.path("sysroot")).unwrap();
@@ -32,11 +32,11 @@ fn a_card_is_woken_removed_and_found_even_while_anothers_list_of_clients_cannot_
     scratch.wait_for_status("the first to stick", |status| state(status, "tt0") == "unreadable");
     assert_eq!(state(&scratch.wait_for_status("the status", |_| true), "tt1"), "waiting");
     cards.inject(1, Event::StartWorkload).unwrap();
-    scratch.wait_for_status("the second to run", |status| state(status, "tt1") == "running");
+    scratch.wait_for_status("the second to be sampled", |status| state(status, "tt1") == "idle");
     cards.inject(1, Event::Remove).unwrap();
     scratch.wait_for_status("the second to go", |status| state(status, "tt1").is_null());
     cards.inject(1, Event::StartWorkload).unwrap();
-    scratch.wait_for_status("the second to return", |status| state(status, "tt1") == "running");
+    scratch.wait_for_status("the second to return", |status| state(status, "tt1") == "idle");
 }
 
 #[test]
@@ -47,5 +47,5 @@ fn a_card_that_appears_while_the_others_sleep_is_found() {
     let _agent = scratch.start_agent("");
     scratch.wait_for_status("one", |status| state(status, "tt0") == "waiting" && state(status, "tt1").is_null());
     cards.inject(1, Event::StartWorkload).unwrap();
-    scratch.wait_for_status("the second to run", |status| state(status, "tt1") == "running");
+    scratch.wait_for_status("the second to be sampled", |status| state(status, "tt1") == "idle");
 }

@@ -97,8 +97,12 @@ fn old_storms_first_incidents_leave_room_for_the_latest_storm() {
     for day in 1..=7 {
         scratch.write(&format!("agent/incidents/00000{day}-2020010{day}T000000Z.stall"), vec![0; 8 << 10]);
     }
-    let kept = storm(&scratch, &mut scratch.stepped_agent(&[CONFIG, &fpga.config].concat()), &fpga);
-    assert!(kept.starts_with(&[5, 6, 7, 8]) && kept[4] > 9 && kept.len() > 8, "{kept:?}");
+    let mut agent = scratch.stepped_agent(&[CONFIG, &fpga.config].concat());
+    let (kept, status) = (storm(&scratch, &mut agent, &fpga), agent.status());
+    // Three of the old ones fill a third of the budget.
+    assert_eq!((&kept[..4], kept.last()), (&[5, 6, 7, 8][..], Some(&(7 + status.incidents))));
+    let newest_bytes = agent.last_incident().unwrap().metadata().unwrap().len();
+    assert!(status.lost_records == 0 && newest_bytes > BUDGET / 5, "{newest_bytes} bytes; {status:?}");
 }
 
 #[test]
