@@ -3,7 +3,7 @@
 //! An architecture says what each unit is doing and who could release it. This module separates the causes from their
 //! victims, and knows nothing of what the units are.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use crate::finding::Finding;
 
@@ -73,16 +73,18 @@ pub fn causes(units: &[Activity]) -> Vec<Cause> {
     let mut seen = explained.clone();
     let mut walk = |start| explore(&waiters, start, |unit| !std::mem::replace(&mut seen[unit], true)).left;
     let order: Vec<_> = (0..units.len()).flat_map(&mut walk).collect();
-    let mut causes = Vec::new();
+    // By unit: the last start from which each of the two walks reached it.
+    let (mut causes, mut member_of, mut behind) = (Vec::new(), vec![None; units.len()], vec![None; units.len()]);
     for &start in order.iter().rev() {
         if explained[start] {
             continue;
         }
-        let (mut members, mut behind) = (BTreeSet::new(), BTreeSet::new());
-        let cycle = explore(&awaited, start, |unit| members.insert(unit)).entered;
-        explore(&waiters, start, |unit| !unaffected[unit] && behind.insert(unit));
-        behind.iter().for_each(|&unit| explained[unit] = true);
-        let victims = behind.difference(&members).copied().collect();
+        let cycle = explore(&awaited, start, |unit| member_of[unit].replace(start) != Some(start)).entered;
+        let is_new = |unit: usize| !unaffected[unit] && behind[unit].replace(start) != Some(start);
+        let mut victims = explore(&waiters, start, is_new).entered;
+        victims.iter().for_each(|&unit| explained[unit] = true);
+        victims.retain(|&unit| member_of[unit] != Some(start));
+        victims.sort_unstable();
         causes.push(Cause { units: cycle, is_cycle: !awaited[start].is_empty(), victims });
     }
     causes.reverse();
@@ -95,8 +97,8 @@ pub struct Story {
     pub finding: Finding,
     /// Where it happened, such as a tile.
     pub place: String,
-    /// By name, so that a unit that waits for two causes is counted once.
-    pub victims: BTreeSet<String>,
+    /// By any number that tells them apart, so that one that waits for two causes is counted once.
+    pub victims: Vec<usize>,
 }
 
 /// Makes one finding of the stories that share a signature. The first of them speaks for the rest.
@@ -114,7 +116,12 @@ pub fn fold(stories: impl IntoIterator<Item = Story>) -> Vec<Finding> {
             first.finding.also_on.push(story.place);
         }
     }
-    folded.into_iter().map(|story| Finding { victims: story.victims.len(), ..story.finding }).collect()
+    let counted = |Story { finding, mut victims, .. }| {
+        victims.sort_unstable();
+        victims.dedup();
+        Finding { victims: victims.len(), ..finding }
+    };
+    folded.into_iter().map(counted).collect()
 }
 
 #[cfg(test)]
@@ -160,15 +167,15 @@ mod tests {
 
     #[test]
     fn stories_fold_by_signature_and_share_their_victims() {
-        let story = |signature: &str, place: &str, victims: &[&str]| Story {
+        let story = |signature: &str, place: &str, victims: &[usize]| Story {
             finding: Finding {
                 signature: signature.into(),
                 ..Finding::new(Kind::QueueEmpty, Confidence::Certain, place)
             },
             place: place.into(),
-            victims: victims.iter().map(|&victim| victim.into()).collect(),
+            victims: victims.to_vec(),
         };
-        let folded = fold([story("a", "1", &["x", "y"]), story("b", "2", &[]), story("a", "3", &["y", "z"])]);
+        let folded = fold([story("a", "1", &[7, 8]), story("b", "2", &[]), story("a", "3", &[9, 7])]);
         let facts: Vec<_> = folded.iter().map(|f| (f.summary.as_str(), f.victims, f.also_on.join(" "))).collect();
         assert_eq!(facts, [("1", 3, "3".to_owned()), ("2", 0, String::new())]);
     }

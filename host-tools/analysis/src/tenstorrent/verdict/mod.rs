@@ -17,7 +17,7 @@ mod tell;
 mod waiters;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::system::State;
@@ -42,6 +42,7 @@ pub struct Verdict {
 
 /// A cause, and what it says of its card.
 struct Case {
+    /// Its victims are actors.
     story: Story,
     card: usize,
     /// A core that merely computes could look the same.
@@ -83,7 +84,7 @@ fn judge_chain(chain: &Chain) -> Verdict {
             State::Stalled if !shows_cores(chain.scene, index) => {
                 let tiles = card.tiles.iter().filter_map(|tile| Some((tile.id.clone(), queues::standing_queue(tile)?)));
                 let found = tiles.chain(dispatch::stall(card).map(|finding| (card.name.clone(), finding)));
-                stories.extend(found.map(|(place, finding)| Story { finding, place, victims: BTreeSet::new() }));
+                stories.extend(found.map(|(place, finding)| Story { finding, place, victims: Vec::new() }));
             }
             _ => {}
         }
@@ -111,8 +112,8 @@ fn shows_cores(scene: &Scene, card: usize) -> bool {
 fn state(chain: &Chain, cases: &[Case], card: usize) -> State {
     let actors = || chain.scene.actors_of(card).map(|index| (index, &chain.scene.actors[index]));
     let is_held_up = || {
-        let cores: BTreeSet<&String> = actors().map(|(_, actor)| &actor.core.id).collect();
-        let holds_it_up = |case: &Case| case.story.victims.iter().any(|id| cores.contains(id));
+        let own = chain.scene.actors_of(card);
+        let holds_it_up = |case: &Case| case.story.victims.iter().any(|victim| own.contains(victim));
         let sure = || cases.iter().filter(|case| !case.is_doubtful);
         sure().any(|case| case.card == card) || sure().any(holds_it_up)
     };

@@ -1,6 +1,7 @@
 //! Who could end a wait, and whether they still can.
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 
 use stallscope_isa::tensix::{Signal, Site};
 
@@ -20,7 +21,7 @@ pub enum Prospect {
 #[derive(Clone, Debug)]
 pub struct Releaser {
     /// A core, or a tile whose cores were not captured.
-    pub name: String,
+    pub name: Rc<str>,
     pub actor: Option<usize>,
     /// The instruction that would do it.
     pub site: Option<Site>,
@@ -99,7 +100,7 @@ impl Search<'_> {
             _ => Prospect::Able,
         };
         Releaser {
-            name: actor.core.id.clone(),
+            name: actor.core.id.as_str().into(),
             actor: Some(index),
             site: sites.last().copied(),
             by_thread,

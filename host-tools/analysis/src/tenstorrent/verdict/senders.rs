@@ -1,6 +1,6 @@
 //! Who writes a word of L1: a core of the same tile, another tile over the NOC, or another card through the fabric.
 
-use stallscope_isa::tensix::{Chip, Core, Request, RequestKind, Signal, corners};
+use stallscope_isa::tensix::{Chip, Core, Launched, Request, RequestKind, Signal, corners};
 
 use super::need::WordNeed;
 use super::releasers::{Prospect, Releaser, Search};
@@ -98,9 +98,9 @@ pub fn near_misses(scene: &Scene, waiter: usize, need: &WordNeed) -> Vec<usize> 
 
 /// A command buffer keeps its last request. Wormhole's rewrite the coordinates, so only Blackhole's are of use.
 fn last_sent_to(scene: &Scene, actor: &Actor, need: &WordNeed) -> bool {
-    let card = scene.card_of(actor);
+    let may_send = |code: &&Launched| !code.requests().is_empty() || !code.kernel().is_complete();
+    let (Some(code), card) = (actor.code.as_deref().filter(may_send), scene.card_of(actor)) else { return false };
     let Some(launch) = card.launch(actor.tile).filter(|_| card.isa() == Chip::Blackhole) else { return false };
-    let Some(code) = actor.code.as_ref() else { return false };
     // What an earlier program left says nothing, so the code must have a request that could have been this one.
     let could = |request: &&Request| {
         request.kind != RequestKind::Read
@@ -132,7 +132,7 @@ fn vanished_peers(scene: &Scene, waiter: &Actor, need: &WordNeed, known: &[Relea
     // Its like on other tiles show which core it was.
     let core = known.iter().find_map(|releaser| releaser.actor).map(|actor| scene.actors[actor].which);
     let releaser = |tile: &Tile| Releaser {
-        name: core.map_or(tile.id.clone(), |core| format!("{}/{core}", tile.id)),
+        name: core.map_or(tile.id.clone(), |core| format!("{}/{core}", tile.id)).into(),
         actor: None,
         site: None,
         by_thread: false,

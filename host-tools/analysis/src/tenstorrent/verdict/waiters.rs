@@ -22,7 +22,7 @@ pub(crate) fn waiters(cards: &[Card]) -> Vec<Wait> {
         Wait {
             unit: scene.actors[index].core.id.clone(),
             doing: tell::doing(&chain, index),
-            awaited: releasers.map(|releaser| (releaser.name.clone(), releaser.site.map(|site| site.pc))).collect(),
+            awaited: releasers.map(|releaser| (releaser.name.to_string(), releaser.site.map(|site| site.pc))).collect(),
         }
     };
     (0..scene.actors.len()).map(wait).collect()

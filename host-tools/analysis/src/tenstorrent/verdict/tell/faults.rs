@@ -1,7 +1,5 @@
 //! A core that has stopped by itself, or whose code is not what was loaded.
 
-use std::collections::BTreeSet;
-
 use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::waits::Story;
 
@@ -158,7 +156,7 @@ pub(super) fn overwritten_elsewhere<'a>(chain: &'a Chain) -> impl Iterator<Item 
             ..Finding::new(Kind::CodeCorrupt, Confidence::Likely, summary)
         };
         Some(Case {
-            story: Story { finding, place: actor.tile.id.clone(), victims: BTreeSet::new() },
+            story: Story { finding, place: actor.tile.id.clone(), victims: Vec::new() },
             card: actor.card,
             is_doubtful: false,
         })

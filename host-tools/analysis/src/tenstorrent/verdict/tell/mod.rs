@@ -75,7 +75,7 @@ impl End<'_> {
         finding.summary +=
             &format!(" {name} {}{duty}, and {fate}.", if releaser.is_sure { "should " } else { "may be the one to " });
         finding.signature += &format!(" {} {story}", other.map_or("peer", |other| other.which.name()));
-        finding.suspect = Some(releaser.name.clone());
+        finding.suspect = Some(releaser.name.to_string());
         if let Some((other, site)) = other.zip(releaser.site) {
             finding.evidence.push(format!("{name} would {duty} at {}", place_in_code(other, site.pc)));
         }
@@ -95,7 +95,8 @@ fn case(chain: &Chain, cause: &Cause) -> Option<Case> {
     let mut victims: Vec<_> =
         cause.victims.iter().map(|&unit| actor_of(unit)).filter(|actor| !members.contains(actor)).collect();
     victims.dedup();
-    victims.sort_by_key(|&victim| chain.scene.actors[victim].tile.id != actor.tile.id);
+    let tile_mates = chain.scene.tile_mates(actor_of(unit));
+    victims.sort_by_key(|victim| !tile_mates.contains(victim));
     let describe = |&victim: &usize| {
         format!("victim: {} {}", name_from(actor, &chain.scene.actors[victim].core.id), doing(chain, victim))
     };
@@ -109,7 +110,6 @@ fn case(chain: &Chain, cause: &Cause) -> Option<Case> {
             .evidence
             .push("the capture has no PCs, so where each core waits is inferred from the counters".to_owned());
     }
-    let victims = victims.into_iter().map(|victim| chain.scene.actors[victim].core.id.clone()).collect();
     Some(Case { story: Story { finding, place: actor.tile.id.clone(), victims }, card: actor.card, is_doubtful })
 }
 

@@ -56,7 +56,7 @@ pub(super) fn tell(end: &End, need: &WordNeed) -> Finding {
             " It has overshot, and the wait is for equality.",
             advice,
         );
-        let only_sender = if let [sender] = &end.link.releasers[..] { Some(sender.name.clone()) } else { None };
+        let only_sender = if let [sender] = &end.link.releasers[..] { Some(sender.name.to_string()) } else { None };
         Finding { suspect: only_sender, ..finding }
     } else {
         let mut finding = of_kind(Kind::SemaphoreWait, Confidence::Possible, "unsignalled", "", "");
