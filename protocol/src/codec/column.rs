@@ -21,7 +21,7 @@ pub enum Transform {
 }
 
 /// One byte: the transform, and how many bytes each residual takes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Method {
     pub transform: Transform,
     pub width: usize,

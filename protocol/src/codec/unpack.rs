@@ -58,9 +58,13 @@ impl PackedSweeps {
         let methods = self.methods.iter().map(|&byte| Method::from_byte(byte)).collect::<Result<Vec<_>, _>>()?;
         let mut sections = self.split_sections(layout, &methods)?;
         let mut parameters = &self.parameters[..];
-        let mut values = vec![0u64; layout.entry_count()];
+        let (mut values, mut table) = (vec![0u64; layout.entry_count()], Vec::new());
         for ((column, range), &method) in layout.iter().zip(&methods) {
             let (earlier, series) = values[..range.end].split_at_mut(range.start);
+            if method == Method::CONSTANT {
+                series.fill(take_varint(&mut parameters)?);
+                continue;
+            }
             let residuals = &mut series[range.len() - method.residual_count(range.len())..];
             for (byte, section) in sections[method.sections()].iter_mut().enumerate() {
                 let plane = section.split_off(..residuals.len()).ok_or(CodecError::Short)?;
@@ -73,14 +77,14 @@ impl PackedSweeps {
                 let partner = column.checked_sub(usize::try_from(distance).ok()?)?;
                 earlier.get(layout.entries(layout.place(partner)?))
             };
-            invert(method, series, &mut parameters, partner)?;
+            invert(method, series, &mut parameters, partner, &mut table)?;
         }
         Ok(values)
     }
 
     fn split_sections(&self, layout: &Transposed, methods: &[Method]) -> Result<[&[u8]; SECTIONS], CodecError> {
         let mut lengths = [0; SECTIONS];
-        for ((_, entries), method) in layout.iter().zip(methods) {
+        for ((_, entries), method) in layout.iter().zip(methods).filter(|(_, method)| method.width > 0) {
             let count = method.residual_count(entries.len());
             lengths[method.sections()].iter_mut().for_each(|length| *length += count);
         }
@@ -92,15 +96,15 @@ impl PackedSweeps {
     }
 }
 
-/// Turns a column's residuals into its values, in place.
+/// Turns the residuals of a column that moves into its values, in place. `table` is only room.
 fn invert<'a>(
     method: Method,
     series: &mut [u64],
     parameters: &mut &[u8],
     partner: impl Fn(u64) -> Option<&'a [u64]>,
+    table: &mut Vec<u64>,
 ) -> Result<(), CodecError> {
     match method.transform {
-        Transform::Plain if method.width == 0 => series.fill(take_varint(parameters)?),
         Transform::Plain => restore(series, method.width, parameters)?,
         Transform::Delta => {
             let mask = take_mask(parameters)?;
@@ -117,8 +121,10 @@ fn invert<'a>(
         }
         Transform::Indexed => {
             let (count, least) = (take_varint(parameters)?, take_varint(parameters)?);
-            let entries = (0..count).map(|_| Ok(take_varint(parameters)?.wrapping_add(least)));
-            let table = entries.collect::<Result<Vec<u64>, CodecError>>()?;
+            table.clear();
+            for _ in 0..count {
+                table.push(take_varint(parameters)?.wrapping_add(least));
+            }
             for value in series {
                 *value = *usize::try_from(*value).ok().and_then(|index| table.get(index)).ok_or(CodecError::Method)?;
             }
