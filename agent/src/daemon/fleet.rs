@@ -18,7 +18,10 @@ use crate::sampler::{Handle, RESET_HOLD_OFF, Sampler};
 
 /// A thread that is stuck in a read cannot be interrupted, so it is waited for no longer than this.
 const PATIENCE: Duration = Duration::from_secs(3);
-const ALARM_PATIENCE: Duration = Duration::from_millis(750);
+const ALARM_PERIOD: Duration = Duration::from_millis(500);
+/// With many sleepers the period grows by this for each, so that an idle host costs no more than one with twenty.
+const PERIOD_AN_ALARM: Duration = Duration::from_millis(25);
+const ALARM_PATIENCE: Duration = Duration::from_millis(250);
 const CAPTURE_PATIENCE: Duration = Duration::from_secs(50);
 
 struct Member {
@@ -54,7 +57,7 @@ struct Members {
     stopped: bool,
     /// Until the notice that it is done.
     reset_announced: Option<Instant>,
-    alarms_read: Option<Instant>,
+    alarms_due: Option<Instant>,
 }
 
 impl Members {
@@ -113,13 +116,16 @@ impl Fleet {
         }
     }
 
-    /// Wakes the samplers whose alarms ring. It reads kernel files, which can block.
-    pub fn read_alarms(&self) {
+    /// Wakes the samplers whose alarms ring, and gives the pause before the next call. It reads kernel files, which can
+    /// block.
+    pub fn read_alarms(&self) -> Duration {
         let sleeper = |member: &Member| Some((member.handle.bedside.get()?, member.handle.commands.clone()));
         let sleepers: Vec<_> = self.members().running.values().filter_map(sleeper).collect();
         let woken = sleepers.iter().filter(|(alarm, _)| alarm.rings());
         woken.for_each(|(_, commands)| drop(commands.send(Command::Wake)));
-        self.members().alarms_read = Some(Instant::now());
+        let pause = ALARM_PERIOD.max(PERIOD_AN_ALARM * sleepers.len() as u32);
+        self.members().alarms_due = Some(Instant::now() + pause);
+        pause
     }
 
     /// True when there are samplers, and all sleep.
@@ -131,7 +137,7 @@ impl Fleet {
     /// While the thread that reads the alarms is stuck, each sampler must look for itself.
     pub fn wake_if_unwatched(&self) {
         let members = self.members();
-        if members.alarms_read.is_none_or(|at| at.elapsed() > ALARM_PATIENCE) {
+        if members.alarms_due.is_none_or(|at| at.elapsed() > ALARM_PATIENCE) {
             let sleepers = members.running.values().filter(|member| member.handle.bedside.get().is_some());
             sleepers.for_each(|member| drop(member.handle.commands.send(Command::Wake)));
         }

@@ -54,8 +54,8 @@ impl Scout {
 
 fn watch_alarms(fleet: Weak<Fleet>) -> io::Result<()> {
     let watch = move || {
-        while fleet.upgrade().map(|fleet| fleet.read_alarms()).is_some() {
-            thread::sleep(SCAN_PERIOD);
+        while let Some(pause) = fleet.upgrade().map(|fleet| fleet.read_alarms()) {
+            thread::sleep(pause);
         }
     };
     thread::Builder::new().name("alarms".to_owned()).spawn(watch).map(drop)
