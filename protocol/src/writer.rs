@@ -2,11 +2,15 @@
 
 use std::io;
 
+use zstd::zstd_safe::CParameter;
+
 use crate::description::Description;
 use crate::frame::{Header, MAX_RAW_BYTES, NO_DEVICE, StreamId};
 use crate::record::Record;
 
 const ZSTD_LEVEL: i32 = 1;
+/// The table of matches then stays in the first cache, and a larger one finds next to nothing more in a block.
+const ZSTD_HASH_BITS: u32 = 12;
 /// Buffers up to this size serve the next frame too.
 const MAX_KEPT_BYTES: usize = 2 << 20;
 
@@ -51,7 +55,8 @@ pub struct FrameWriter {
 
 impl FrameWriter {
     pub fn new(stream: StreamId) -> io::Result<Self> {
-        let compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+        let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+        compressor.set_parameter(CParameter::HashLog(ZSTD_HASH_BITS))?;
         Ok(Self { stream, next_sequence: 0, compressor, raw: Vec::new(), body: Vec::new() })
     }
 
