@@ -3,7 +3,7 @@
 //! An architecture says what each unit is doing and who could release it. This module separates the causes from their
 //! victims, and knows nothing of what the units are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use crate::finding::Finding;
 
@@ -103,16 +103,18 @@ pub struct Story {
 
 /// Makes one finding of the stories that share a signature. The first of them speaks for the rest.
 pub fn fold(stories: impl IntoIterator<Item = Story>) -> Vec<Finding> {
-    let (mut folded, mut by_signature) = (Vec::<Story>::new(), BTreeMap::new());
+    let (mut folded, mut by_signature, mut places) = (Vec::<Story>::new(), BTreeMap::new(), HashSet::new());
     for story in stories {
         let index = *by_signature.entry(story.finding.signature.clone()).or_insert(folded.len());
+        let is_new_place = places.insert((index, story.place.clone()));
         let Some(first) = folded.get_mut(index) else {
+            places.extend(story.finding.also_on.iter().map(|place| (index, place.clone())));
             folded.push(story);
             continue;
         };
         first.victims.extend(story.victims);
         first.finding.confidence = first.finding.confidence.min(story.finding.confidence);
-        if story.place != first.place && !first.finding.also_on.contains(&story.place) {
+        if is_new_place {
             first.finding.also_on.push(story.place);
         }
     }
@@ -163,6 +165,17 @@ mod tests {
     fn a_long_chain_needs_no_deep_stack() {
         let units: Vec<_> = (1..=200_000).map(|next| on(&[next])).collect();
         assert_eq!(causes(&units)[0].victims.len(), 199_999);
+    }
+
+    #[test]
+    fn a_place_is_listed_once_for_each_signature() {
+        let story = |(signature, place): (&str, &str)| Story {
+            finding: Finding { signature: signature.into(), ..Finding::new(Kind::QueueEmpty, Confidence::Certain, "") },
+            place: place.into(),
+            victims: Vec::new(),
+        };
+        let folded = fold([("a", "1"), ("b", "2"), ("a", "2"), ("a", "1"), ("a", "2"), ("b", "1")].map(story));
+        assert_eq!(folded.iter().map(|finding| finding.also_on.join(" ")).collect::<Vec<_>>(), ["2", "1"]);
     }
 
     #[test]
