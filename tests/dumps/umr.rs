@@ -20,6 +20,7 @@ pub const GCN_HEADER: &str = "SE SH CU SIMD WAVE# WAVE_STATUS PC_HI PC_LO INST_D
 /// A gfx9 compute wave with 8 VGPRs in VMID 8.
 #[derive(Clone, Copy)]
 pub struct Wave {
+    pub compute_unit: u32,
     pub slot: u32,
     /// Of its word in the code.
     pub index: usize,
@@ -30,13 +31,14 @@ pub struct Wave {
 
 impl Wave {
     pub fn at(slot: u32, index: usize) -> Self {
-        Self { slot, index, status: VALID | HALT, trap_status: 0x2000_0000, loads: 0 }
+        Self { compute_unit: 0, slot, index, status: VALID | HALT, trap_status: 0x2000_0000, loads: 0 }
     }
 
     /// In the order of the kernel's record.
     pub fn registers(&self, code: &[u32]) -> [u32; 15] {
         let (pc, word) = (BASE + 4 * self.index as u64, |index: usize| code.get(index).copied().unwrap_or(0));
-        let (first, second, id) = (word(self.index), word(self.index + 1), 0x4080_0000 | self.slot);
+        let (first, second) = (word(self.index), word(self.index + 1));
+        let id = 0x4080_0000 | self.compute_unit << 8 | self.slot;
         [
             self.status,
             pc as u32,
@@ -62,7 +64,8 @@ pub fn columns(code: &[u32], waves: &[Wave]) -> String {
         let r = wave.registers(code);
         let values =
             [r[0], r[2], r[1], r[6], r[7], r[4], r[3], r[5], r[8], r[9], r[10], r[11], 0, 0, 0, 0, r[12], r[13]];
-        format!(" 0  0  0    0 {:5}    {}\n", wave.slot, values.map(|value| format!("{value:08x}")).join(" "))
+        let values = values.map(|value| format!("{value:08x}")).join(" ");
+        format!(" 0  0 {:2}    0 {:5}    {values}\n", wave.compute_unit, wave.slot)
     };
     format!("{GCN_HEADER}{}{}", waves.iter().map(row).collect::<String>(), listing(BASE, code))
 }

@@ -53,6 +53,15 @@ fn a_loop_is_endless_only_if_nothing_in_it_can_end_it() {
 }
 
 #[test]
+fn the_map_blames_each_compute_unit_in_a_loop_wherever_its_wave_stands() {
+    let code = [MOVE, MOVE, back(3), MOVE, MOVE, END];
+    let waves = [(0, 1), (1, 1), (2, 2), (3, 4)].map(|(compute_unit, at)| Wave { compute_unit, ..Wave::at(0, at) });
+    let page = run(&["export", "-", "--format", "html"], columns(&code, &waves)).exits(0).stdout;
+    let is_blamed = |unit: u32| page.contains(&format!("se0/sh0/cu{unit}: cause"));
+    assert_eq!([0, 1, 2, 3].map(is_blamed), [true, true, true, false]);
+}
+
+#[test]
 fn only_the_fault_flags_of_trapsts_are_faults() {
     let with = |bits: u32| outcome(&explain(columns(&STRAIGHT, &[Wave { trap_status: bits, ..Wave::at(0, 3) }])));
     assert_eq!(with(0x2000_0100), "crashed memory-violation/certain");

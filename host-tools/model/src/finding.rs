@@ -101,6 +101,9 @@ pub struct Finding {
     pub victims: usize,
     /// Other places, such as tiles, with the same story.
     pub also_on: Vec<String>,
+    /// Units at other PCs of which the same holds. There may be thousands, so the evidence only counts them.
+    #[serde(skip)]
+    pub alike: Vec<String>,
     pub evidence: Vec<String>,
     pub advice: String,
     /// The story without positions, addresses or counts: what the fingerprint is made from.
@@ -119,6 +122,7 @@ impl Finding {
             suspect: None,
             victims: 0,
             also_on: Vec::new(),
+            alike: Vec::new(),
             evidence: Vec::new(),
             advice: String::new(),
             signature: String::new(),

@@ -244,9 +244,9 @@ impl<'a> Cells<'a, '_> {
             let units = self.device.units.iter();
             let detail =
                 units.clone().find(|unit| Some(&unit.id) == finding.unit.as_ref()).and_then(|it| it.detail.as_ref());
-            let alike = units.filter(|unit| unit.detail.as_ref().zip(detail).is_some_and(|(a, b)| Arc::ptr_eq(a, b)));
-            let places = finding.unit.iter().chain(&finding.resource).chain(&finding.also_on);
-            let places = places.chain(alike.map(|unit| &unit.id)).map(|path| (path, blamed));
+            let beside = units.filter(|unit| unit.detail.as_ref().zip(detail).is_some_and(|(a, b)| Arc::ptr_eq(a, b)));
+            let places = finding.unit.iter().chain(&finding.resource).chain(&finding.also_on).chain(&finding.alike);
+            let places = places.chain(beside.map(|unit| &unit.id)).map(|path| (path, blamed));
             for (path, state) in places.chain(finding.suspect.iter().filter(|_| index == 0).map(|path| (path, suspect)))
             {
                 self.holder(path).into_iter().for_each(|cell| cell.state = cell.state.max(state));

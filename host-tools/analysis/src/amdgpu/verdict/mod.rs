@@ -100,6 +100,7 @@ impl<'a> Verdict<'a> {
         let mnemonic = if picked.group.data.is_some() { "" } else { picked.group.mnemonic() };
         Finding {
             unit: Some(self.id(picked.waves[0])),
+            alike: picked.elsewhere.iter().map(|wave| self.id(wave)).collect(),
             evidence,
             advice: advice.to_owned(),
             signature: format!("{function} {mnemonic}"),
