@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use stallscope_protocol::control::{DeviceState, DeviceStatus, OutOfReach};
+use stallscope_protocol::lock::FileLock;
 
 use crate::config::Config;
 use crate::driver::{Driver, Fault};
@@ -31,11 +32,10 @@ pub struct Found {
 }
 
 /// One agent owns a device, by a lock on its sysfs directory: that writes nothing, and is no handle on the device.
-pub fn lock_device(directory: &Path, noun: &str) -> Result<File, Fault> {
+pub fn lock_device(directory: &Path, noun: &str) -> Result<FileLock, Fault> {
     let failed = |error| Fault::Failed(format!("cannot lock {}: {error}", directory.display()));
-    let lock = File::open(directory).map_err(failed)?;
-    match lock.try_lock() {
-        Ok(()) => Ok(lock),
+    match FileLock::try_take(File::open(directory).map_err(failed)?) {
+        Ok(lock) => Ok(lock),
         Err(TryLockError::WouldBlock) => Err(Fault::Unavailable(format!("another agent owns this {noun}"))),
         Err(TryLockError::Error(error)) => Err(failed(error)),
     }

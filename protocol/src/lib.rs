@@ -7,6 +7,7 @@ pub mod control;
 pub mod description;
 pub mod frame;
 pub mod hexagon;
+pub mod lock;
 pub mod phase;
 pub mod reader;
 pub mod record;

@@ -23,11 +23,11 @@ mod timeouts;
 mod user_queues;
 mod work;
 
-use std::fs::File;
 use std::io::ErrorKind;
 
 pub use config::AmdgpuConfig;
 use stallscope_protocol::amdgpu::schema::ARCH;
+use stallscope_protocol::lock::FileLock;
 use stallscope_protocol::stall::StallRule;
 use stallscope_protocol::sweep::{Depth, Readings};
 
@@ -43,7 +43,7 @@ struct Gpu {
     paths: Paths,
     /// Dropping it undoes any halt or hold, so it goes before the lock.
     attached: Option<Attached>,
-    lock: Option<File>,
+    lock: Option<FileLock>,
 }
 
 pub fn survey(host: &Host, survey: &mut Survey) {

@@ -24,6 +24,7 @@ use crossbeam_channel::{Receiver, Sender};
 use stallscope_protocol::codec::Packer;
 use stallscope_protocol::control::{HISTORY_DIRECTORY, INCIDENT_DIRECTORY, Status};
 use stallscope_protocol::frame::StreamId;
+use stallscope_protocol::lock::FileLock;
 use stallscope_protocol::record::{Mark, Record};
 use stallscope_protocol::sweep::Sweep;
 use stallscope_protocol::writer::{EncodedFrame, FrameWriter, Origin};
@@ -89,7 +90,7 @@ pub struct Recorder {
     phases: Phases,
     listener: Option<Sender<Announcement>>,
     rounds: Arc<AtomicU64>,
-    _directory_lock: File,
+    _directory_lock: FileLock,
 }
 
 impl Recorder {
@@ -98,7 +99,7 @@ impl Recorder {
             (directory.join(HISTORY_DIRECTORY), directory.join(INCIDENT_DIRECTORY));
         files::create_directory(&incident_directory).map_err(AgentError::at(directory))?;
         let lock = File::open(directory).map_err(AgentError::at(directory))?;
-        lock.try_lock().map_err(|error| match error {
+        let lock = FileLock::try_take(lock).map_err(|error| match error {
             TryLockError::WouldBlock => AgentError::DirectoryInUse(directory.to_owned()),
             TryLockError::Error(cause) => AgentError::at(directory)(cause),
         })?;

@@ -23,10 +23,10 @@ mod sensors;
 mod tiles;
 mod workload;
 
-use std::fs::File;
 use std::hash::Hasher;
 use std::sync::Arc;
 
+use stallscope_protocol::lock::FileLock;
 use stallscope_protocol::stall::StallRule;
 use stallscope_protocol::sweep::{Depth, Readings};
 
@@ -50,7 +50,7 @@ struct TenstorrentDriver {
     clients: Clients,
     lost: LostMemory,
     /// On the card's sysfs directory, so that it is no handle on the device.
-    lock: Option<File>,
+    lock: Option<FileLock>,
     attached: Option<Attached>,
     /// Those that the card was attached for.
     workloads: Vec<u32>,

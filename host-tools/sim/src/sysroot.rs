@@ -5,6 +5,8 @@ use std::io;
 use std::os::unix::fs::{FileExt, symlink};
 use std::path::{Path, PathBuf};
 
+use stallscope_protocol::lock::FileLock;
+
 use crate::Error;
 use crate::chip::Chip;
 
@@ -38,7 +40,7 @@ pub fn draft_of(path: &Path) -> PathBuf {
 pub struct Sysroot {
     root: PathBuf,
     chip: &'static Chip,
-    _lock: File,
+    _lock: FileLock,
 }
 
 impl Sysroot {
@@ -51,7 +53,7 @@ impl Sysroot {
         }
         create_parent(&lock_path)?;
         let lock = File::create(&lock_path).map_err(Error::file("create", &lock_path))?;
-        lock.try_lock().map_err(|_| Error::Occupied(root.to_owned()))?;
+        let lock = FileLock::try_take(lock).map_err(|_| Error::Occupied(root.to_owned()))?;
         let sysroot = Self { root: root.to_owned(), chip, _lock: lock };
         for card in old_nodes.iter().filter_map(|node| node.file_name()?.to_str()?.parse::<u8>().ok()) {
             sysroot.remove_card(card.into())?;

@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 
 use ring::rand::{SecureRandom, SystemRandom};
 use stallscope_protocol::FILE_EXTENSION;
+use stallscope_protocol::lock::FileLock;
 use stallscope_protocol::uplink::{FileId, FileKind};
 
 pub use self::mirror::Appended;
@@ -31,7 +32,7 @@ pub struct Archive {
     root: PathBuf,
     /// By host: the files written last, newest first. A host's lock is held while it syncs, and no other waits.
     mirrors: Mutex<HashMap<String, Arc<Mutex<VecDeque<Mirror>>>>>,
-    _lock: File,
+    _lock: FileLock,
 }
 
 #[derive(Clone, Debug)]
@@ -48,7 +49,7 @@ impl Archive {
         let root = directory.join("hosts");
         let lock = create_directory(&root).and_then(|()| File::open(directory));
         let lock = lock.map_err(ServerError::in_file(directory))?;
-        lock.try_lock().map_err(|error| match error {
+        let lock = FileLock::try_take(lock).map_err(|error| match error {
             TryLockError::WouldBlock => ServerError::DirectoryInUse(directory.to_owned()),
             TryLockError::Error(cause) => ServerError::in_file(directory)(cause),
         })?;
