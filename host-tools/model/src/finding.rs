@@ -29,6 +29,9 @@ pub enum Kind {
     IllegalPacket,
     LatencyStall,
     FirmwareCrash,
+    HardwareError,
+    PeerWait,
+    HostWait,
 }
 
 impl Kind {
@@ -58,6 +61,9 @@ impl Kind {
             Self::IllegalPacket => "illegal-packet",
             Self::LatencyStall => "latency-stall",
             Self::FirmwareCrash => "firmware-crash",
+            Self::HardwareError => "hardware-error",
+            Self::PeerWait => "peer-wait",
+            Self::HostWait => "host-wait",
         }
     }
 }
