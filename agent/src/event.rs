@@ -27,6 +27,8 @@ pub enum Event {
     Mark(Phase, Sender<Result<(), String>>),
     /// The limits on storage have changed.
     Reconfigure(Arc<Config>),
+    /// The hooks need not hear of this [`Announcement::case`] again, even after a restart.
+    Alerted(IncidentId),
     Stop,
 }
 
@@ -43,11 +45,30 @@ impl From<Mark> for Trigger {
     }
 }
 
-/// An incident whose capture has finished.
+/// A trigger that opened an incident or joined it.
+#[derive(Clone)]
+pub struct Cause {
+    pub device: String,
+    pub runs_code: bool,
+    pub mark: Mark,
+}
+
+/// An incident whose captures have finished.
 pub struct Announcement {
+    /// The hang's first incident, which is another if the disk refused that.
+    pub case: IncidentId,
+    /// Empty if it could not be written anywhere.
     pub path: PathBuf,
-    /// The device that opened it, and the mark with which it did. `None` when a person asked.
-    pub trigger: Option<(String, Mark)>,
+    pub causes: Vec<Cause>,
+    pub occasion: Occasion,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    Opened,
+    Requested,
+    /// It was announced before, by this agent or an earlier one, and its verdict may be another by now.
+    Changed,
 }
 
 pub enum DeviceEvent {
@@ -56,6 +77,8 @@ pub enum DeviceEvent {
     Errand(Errand),
     /// Opens an incident, or joins the one that this belongs to.
     Trigger(Trigger),
+    /// A standstill that lasts should be captured again. It has a trigger if the units are known to have moved on.
+    Recapture(Option<Trigger>),
     /// The device of this name is not, or no longer, where it stood before a restart or a pause.
     MovedOn(String),
     /// The device has given this incident all that it will. `stands` keeps the incident open for how it ends.
@@ -74,6 +97,7 @@ pub enum DeviceEvent {
 pub struct Attached {
     pub description: Arc<Description>,
     pub period_ns: u64,
+    pub runs_code: bool,
     pub ring: RingReader,
     pub gauges: Arc<Gauges>,
     pub commands: Sender<Command>,
@@ -93,6 +117,14 @@ pub struct CaptureRequest {
     pub incident: IncidentId,
     /// A capture that ended after this is already in the incident.
     pub opened_ns: u64,
-    /// A person asked. Otherwise only a device that stands still is captured.
-    pub forced: bool,
+    pub urge: Urge,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Urge {
+    /// Only a device that stands still is captured.
+    Standstill,
+    Again,
+    /// A person asked.
+    Request,
 }

@@ -35,4 +35,5 @@ pub use control::client::{ClientError, ask};
 pub use daemon::{Arguments, Options, default_directory, run};
 pub use error::AgentError;
 pub use logging::init_logging;
+pub use recorder::spare::create_directory as directory_in_memory;
 pub use stepped::Stepped;

@@ -1,5 +1,6 @@
 //! The control socket: one line of JSON each way, then the connection closes.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -49,6 +50,10 @@ pub struct Status {
     /// Those whose capture has finished, since the agent started.
     pub incidents: u64,
     pub last_incident: Option<PathBuf>,
+    /// By device: the incident of a hang that was recorded before a restart or a pause, and goes on.
+    pub earlier_hangs: BTreeMap<String, PathBuf>,
+    /// The newest incidents that the disk refused, wholly or in part, each with its copy in shared memory.
+    pub spare_copies: BTreeMap<PathBuf, PathBuf>,
     /// Records other than sweeps that could not be written.
     pub lost_records: u64,
     /// The current one of each job.
@@ -67,6 +72,8 @@ pub struct Status {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HookStatus {
+    /// Incidents that were found to be hangs. They are judged only while there are hooks or metrics.
+    pub alerts: u64,
     pub succeeded: u64,
     pub failed: u64,
     pub last_error: Option<String>,

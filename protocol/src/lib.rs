@@ -1,6 +1,7 @@
 //! What the agent and the host tools share: the recording format, control messages, register tables and the stall
 //! rule. No device, thread or socket. `docs/format.md` specifies the bytes.
 
+pub mod alert;
 pub mod amdgpu;
 pub mod codec;
 pub mod control;

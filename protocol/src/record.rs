@@ -77,6 +77,8 @@ impl Mark {
     pub const DETACHED: &str = "detached";
     /// The label of that mark when the agent itself is ending.
     pub const AGENT_STOPPED: &str = "the agent stopped recording it";
+    /// The label of that mark at a pause.
+    pub const PAUSED: &str = "paused";
     /// About the host, at the start of an incident. The label is the device that opened it, or empty on request.
     pub const INCIDENT: &str = "incident";
     /// About the host: every device has given the incident what it will, but for how its standstill ends.
@@ -89,6 +91,8 @@ impl Mark {
     pub const BLOCKED: &str = "blocked";
     /// A capture begins. The label says what asked for it.
     pub const CAPTURE: &str = "capture";
+    /// The label of that mark when a standstill that lasts is captured again. Only a whole one replaces the one before.
+    pub const AGAIN: &str = "again";
     /// The label is empty, or says what cut the capture short.
     pub const CAPTURE_END: &str = "capture-end";
     /// Progress after a standstill.
@@ -98,9 +102,16 @@ impl Mark {
 
     /// In `numbers`: when the device last made progress, if it owes work.
     pub const STILL_SINCE_NS: &str = "still_since_ns";
+    /// In the `numbers` of an incident's first mark: how long a device that may resolve itself can stand without an alert.
+    pub const ALERT_AFTER_NS: &str = "alert_after_ns";
 
     pub fn new(time_ns: u64, kind: &str, label: impl Into<String>) -> Self {
         Self { time_ns, kind: kind.to_owned(), label: label.into(), numbers: BTreeMap::new() }
+    }
+
+    /// The agent let the device go for a reason of its own, so a hang there may well go on.
+    pub fn is_agents_absence(&self) -> bool {
+        self.kind == Self::DETACHED && [Self::PAUSED, Self::AGENT_STOPPED].contains(&self.label.as_str())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io::{BufReader, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use stallscope_protocol::record::Mark;
@@ -10,6 +11,7 @@ use stallscope_test_support::wait_for;
 
 use crate::link::read_message;
 use crate::rig::{Analyzer, Planted};
+use crate::rigs::{CardRig, WAITS_FOR_ANOTHER, scenario};
 
 pub struct Receiver {
     pub url: String,
@@ -102,4 +104,38 @@ fn the_webhook_waits_to_learn_that_a_host_of_the_pod_has_died_and_an_old_hang_ha
     let alert = receiver.wait_for(1).remove(0);
     assert_eq!((&alert["host"], &alert["action"]), (&"survivor".into(), &"drain-host".into()));
     assert_eq!(analyzer.list("/api/cards").len(), 1);
+}
+
+/// The incident of a card that waits for somebody else, after `then` has happened to it.
+fn waiting_card(alert_after: &str, then: impl FnOnce(&mut CardRig)) -> Vec<u8> {
+    let config = format!("stall_after = 1\nalert_after = '{alert_after}'");
+    let mut rig = CardRig::new(&scenario(WAITS_FOR_ANOTHER, "blackhole", "newest"), &config);
+    rig.agent.set_wall_clock(SystemTime::now() - Duration::from_secs(120));
+    let incident = rig.run_to_incident();
+    then(&mut rig);
+    std::fs::read(incident).unwrap()
+}
+
+#[test]
+fn a_wait_that_may_resolve_itself_has_a_webhook_only_once_it_has_lasted() {
+    let receiver = Receiver::start(0);
+    let config = format!("join_within = '0s'\nsilent_after = '1h'\n[webhook]\nurl = '{}'\nafter = '0s'", receiver.url);
+    let analyzer = Analyzer::start(&config);
+    let give_up = |rig: &mut CardRig| {
+        rig.simulator.end_workload().unwrap();
+        rig.run(1);
+    };
+    let hosts = [
+        ("routine", "standstill", waiting_card("1h", |_| {})),
+        ("given-up", "standstill", waiting_card("1m", give_up)),
+        ("moved-on", "running", waiting_card("1m", |_| {})),
+        ("overdue", "standstill", waiting_card("1m", |_| {})),
+    ];
+    for (index, (host, state, incident)) in hosts.iter().enumerate() {
+        analyzer.pulse(host, state, json!({ "pod": host }));
+        analyzer.send_incident(host, incident);
+        assert!(analyzer.wait_for_incidents(index + 1).iter().all(|incident| incident["state"] == "stalled"));
+    }
+    // Alerts go out in the order in which they fall due.
+    assert_eq!(receiver.wait_for(1)[0]["host"], "overdue");
 }

@@ -8,6 +8,7 @@ mod demo;
 mod doctor;
 mod mailbox_layouts;
 mod names;
+mod recapture;
 mod rigs;
 mod storage;
 mod umr;

@@ -163,6 +163,27 @@ pub const STARVED: &str = r#"
     brisc = { kernel = "writer", args = [16, 1] }
 "#;
 
+/// One core computes for about 6 s, while another spins for good.
+pub const COMPUTES_THEN_HANGS: &str = r#"
+    harvested = 7
+    [[launch]]
+    [[launch.tiles]]
+    at = "0,0"
+    buffers = { 0 = 16 }
+    brisc = { kernel = "cruncher", args = [54000] }
+    ncrisc = { kernel = "spinning_reader", args = [16, 6] }
+"#;
+
+/// A tile waits for a semaphore that nothing on the card signals, as it would for the host or a peer.
+pub const WAITS_FOR_ANOTHER: &str = r#"
+    harvested = 7
+    [[launch]]
+    [[launch.tiles]]
+    at = "0,0"
+    semaphores = [0]
+    ncrisc = { kernel = "gatherer", args = [] }
+"#;
+
 impl CardRig {
     pub fn new(scenario: &Scenario, config: &str) -> Self {
         Self::in_scratch(Scratch::new(), scenario, config)

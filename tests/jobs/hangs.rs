@@ -8,7 +8,7 @@ use stallscope_sim::amdgpu;
 use stallscope_test_support::{Process, binary, stallscope, wait_for};
 
 use crate::job::{Host, OBEDIENT, signal, state_of};
-use crate::rigs::{STARVED, explain};
+use crate::rigs::{COMPUTES_THEN_HANGS, STARVED, WAITS_FOR_ANOTHER, explain};
 
 const SIM: &str = "stallscope sim scenario.toml --sysroot sysroot";
 
@@ -76,14 +76,31 @@ fn long_arithmetic_is_no_reason_to_end_a_job() {
 
 #[test]
 fn a_kernel_that_computes_for_long_and_then_hangs_ends_its_job() {
-    let kernels =
-        "brisc = { kernel = 'cruncher', args = [54000] }\nncrisc = { kernel = 'spinning_reader', args = [16, 6] }";
-    let host = host_with(&format!(
-        "harvested = 7\n[[launch]]\n[[launch.tiles]]\nat = '0,0'\nbuffers = {{ 0 = 16 }}\n{kernels}"
-    ));
+    let host = host_with(COMPUTES_THEN_HANGS);
     let mut job = host.run("--kill", SIM);
     job.await_output("tt0 stands still, but is computing");
     assert_eq!(job.exits(124).junit()["failure.type"], "spin-loop");
+    assert_eq!(host.scratch.recordings("incidents").len(), 1);
+}
+
+#[test]
+fn a_wait_for_a_late_peer_ends_no_job() {
+    let host = host_with("");
+    let mut job = host.run("--kill", "stallscope sim late-peer --sysroot sysroot & read line; kill $!; wait");
+    job.await_output("tt1 may only be waiting, so the job is left running until it has stood for 1m");
+    job.await_output("tt1 has moved again");
+    job.send("");
+    job.exits(0);
+}
+
+#[test]
+fn a_wait_that_may_resolve_itself_ends_the_job_after_alert_after() {
+    let host = host_with(WAITS_FOR_ANOTHER);
+    host.scratch.write("agent.toml", "stall_after = 1\nalert_after = 4");
+    let began = Instant::now();
+    let mut job = host.run("--kill", SIM);
+    assert_eq!(job.exits(124).junit()["failure.type"], "semaphore-wait");
+    assert!(began.elapsed() >= Duration::from_secs(4) && job.stderr().contains("stood for 4s"), "{}", job.stderr());
 }
 
 #[test]
@@ -124,6 +141,8 @@ fn a_job_that_gives_up_while_it_hangs_still_gets_its_verdict() {
 #[test]
 fn a_gpus_queue_is_the_hang_of_its_own_process_only() {
     let host = host_with("");
+    // A kernel that polls a flag may be in a collective.
+    host.scratch.write("agent.toml", "stall_after = 1\nalert_after = 3");
     let [mut owner, mut bystander] = [(); 2].map(|()| host.obedient("--kill"));
     owner.tell("echo $$ > owner");
     let pid = std::fs::read_to_string(host.scratch.path("owner")).unwrap().trim().to_owned();

@@ -2,6 +2,7 @@
 
 mod bundles;
 mod comparisons;
+mod full_disk;
 mod hangs;
 mod job;
 mod passing_through;

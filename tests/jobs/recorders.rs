@@ -91,6 +91,61 @@ fn a_running_agent_is_used_and_left_running_and_its_old_hang_is_not_the_jobs() {
 }
 
 #[test]
+fn a_hang_that_an_earlier_agent_recorded_is_not_the_jobs_but_the_same_hang_again_is() {
+    let host = Host::new();
+    let mut first = host.obedient("--kill");
+    host.hang();
+    first.exits(124);
+
+    let mut second = host.obedient("--kill");
+    second.await_output("fpga0 stood still before the job began. The capture is");
+    // This incident shows the old hang again.
+    second.tell("stallscope capture");
+    second.send("exit 3");
+    assert_eq!(second.exits(3).junit()["failure.type"], "exit-status");
+
+    host.fpga.set(&[0, 0]);
+    let mut third = host.run("--kill", "printf '\\001' | dd of=fpga0 conv=notrunc 2>/dev/null; read line");
+    assert_eq!(third.exits(124).junit()["failure.type"], "queue-stall");
+}
+
+#[test]
+fn a_job_that_opens_a_card_does_not_inherit_its_recorded_hang() {
+    let host = Host::new();
+    host.scratch.write("agent.toml", "stall_after = 1");
+    host.scratch.write("scenario.toml", crate::rigs::STARVED);
+    let mut simulator = host.command(stallscope_test_support::binary("stallscope"));
+    let _hung = Process::spawn(simulator.args(["sim", "scenario.toml", "--sysroot", "sysroot"]).stderr(Stdio::null()));
+    let mut agent = host.scratch.start_agent("stall_after = 1");
+    host.scratch.wait_for_status("the old incident", |status| status["incidents"] == 1);
+    assert!(agent.terminate().success());
+
+    let list = "sysroot/proc/driver/tenstorrent/0/pids";
+    // The higher number stands for a process that came later, even if this machine's pids have wrapped.
+    let opens = format!("exec 5<sysroot/dev/tenstorrent/0; echo 4000001 >> {list}; read line");
+    let mut job = host.run("--kill", &opens);
+    job.await_output("tt0 stood still before the job began");
+    job.send("");
+    job.exits(0);
+    assert_eq!(host.scratch.recordings("incidents").len(), 1);
+}
+
+#[test]
+fn a_gpu_that_cannot_be_observed_is_named_while_the_job_runs() {
+    let host = Host::new();
+    let staged = host.scratch.path("staged");
+    drop(stallscope_sim::amdgpu::start("amd-long-job", &staged).unwrap());
+    for hidden in ["sys/kernel/debug", "sys/class/kfd"] {
+        std::fs::remove_dir_all(staged.join(hidden)).unwrap();
+    }
+    std::fs::rename(staged, host.scratch.path("sysroot")).unwrap();
+    let mut job = host.obedient("--kill");
+    job.await_output("gpu1 is not observed");
+    job.send("exit");
+    assert!(job.exits(0).stderr().contains("gpu1 was not recorded"), "{}", job.stderr());
+}
+
+#[test]
 fn two_jobs_share_an_agent_that_lasts_until_the_second_ends() {
     let host = Host::new();
     let mut jobs = [(); 2].map(|()| host.run("--kill", crate::job::OBEDIENT));

@@ -1,6 +1,7 @@
 //! The agent as a service: by itself, and from its package under real systemd.
 
 mod agent;
+mod alerts;
 mod hooks;
 mod install;
 mod machine;
@@ -8,4 +9,7 @@ mod metrics;
 mod notify;
 mod package;
 mod reload;
+#[allow(dead_code)]
+#[path = "../e2e/rigs.rs"]
+mod rigs;
 mod systemd;

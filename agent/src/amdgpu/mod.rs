@@ -103,6 +103,10 @@ impl Driver for Gpu {
         doctor::checks(&self.host, &self.paths, trial)
     }
 
+    fn runs_code(&self) -> bool {
+        true
+    }
+
     fn detach(&mut self) {
         self.attached = None;
         self.lock = None;

@@ -1,5 +1,6 @@
-//! `[[hook]]`: a command that runs on each incident.
+//! `[[hook]]`: a command that runs on each hang.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ pub struct HookConfig {
 #[serde(try_from = "toml::Value")]
 pub struct CommandLine {
     pub program: PathBuf,
-    pub arguments: Vec<String>,
+    pub arguments: Vec<OsString>,
 }
 
 impl TryFrom<toml::Value> for CommandLine {
@@ -34,7 +35,9 @@ impl TryFrom<toml::Value> for CommandLine {
         match words.split_first().filter(|(program, _)| !program.is_empty()) {
             None => Err("a command starts with the name of a program"),
             Some(_) if words.iter().any(|word| word.contains('\0')) => Err("a command cannot hold a NUL"),
-            Some((program, arguments)) => Ok(Self { program: program.into(), arguments: arguments.to_vec() }),
+            Some((program, arguments)) => {
+                Ok(Self { program: program.into(), arguments: arguments.iter().map(Into::into).collect() })
+            }
         }
     }
 }

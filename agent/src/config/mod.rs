@@ -24,6 +24,8 @@ use crate::uplink::UplinkConfig;
 
 const MIN_STALL_AFTER: Duration = Duration::from_millis(10);
 const MIN_STORAGE_BYTES: u64 = 64 << 10;
+const HISTORY_IN_MEMORY: u64 = 4 << 20;
+const INCIDENTS_IN_MEMORY: u64 = 16 << 20;
 const MAX_FILE_MIB: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
@@ -62,6 +64,8 @@ pub struct Config {
     pub(crate) profile: Profile,
     #[serde(deserialize_with = "stall_after")]
     pub(crate) stall_after: Duration,
+    #[serde(deserialize_with = "alert_after")]
+    alert_after: Option<Duration>,
     pub(crate) read_only: bool,
     pub(crate) storage: Storage,
     pub(crate) tenstorrent: TenstorrentConfig,
@@ -90,6 +94,7 @@ impl Default for Config {
         Self {
             profile: Profile::default(),
             stall_after: Duration::from_secs(10),
+            alert_after: None,
             read_only: false,
             storage: Storage::default(),
             tenstorrent: TenstorrentConfig::default(),
@@ -133,6 +138,18 @@ impl Config {
         Ok(config)
     }
 
+    /// How long a device that may resolve itself can stand before it is taken as hung.
+    pub(crate) fn alert_after(&self) -> Duration {
+        self.alert_after.unwrap_or_else(|| stallscope_protocol::alert::default_after(self.stall_after))
+    }
+
+    /// For an agent whose directory is in shared memory, which jobs need too.
+    pub(crate) fn fit_memory(&mut self) {
+        let Storage { history_size, incidents_size, .. } = &mut self.storage;
+        (*history_size, *incidents_size) =
+            (HISTORY_IN_MEMORY.min(*history_size), INCIDENTS_IN_MEMORY.min(*incidents_size));
+    }
+
     pub(crate) fn window_named(&self, name: &str) -> Option<&WindowConfig> {
         self.window.iter().enumerate().find(|(position, window)| window.name(*position) == name).map(|found| found.1)
     }
@@ -153,6 +170,10 @@ fn read_text(path: &Path) -> Result<String, ConfigError> {
 fn stall_after<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     let duration = user_input::duration(input)?;
     if duration < MIN_STALL_AFTER { Err(D::Error::custom("stall_after must be at least 10ms")) } else { Ok(duration) }
+}
+
+fn alert_after<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    user_input::duration(input).map(Some)
 }
 
 fn storage_size<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {

@@ -65,7 +65,7 @@ impl Outlets {
         self.listen(config.metrics.listen)
             .and_then(|()| self.link(&config.uplink))
             .inspect_err(|_| self.listen(old_address).unwrap_or_else(|error| log::error!("{error}")))?;
-        self.overview.hooks.configure(&config.hook);
+        self.overview.hooks.configure(config);
         self.overview.settings().profile = config.profile;
         Ok(())
     }
@@ -109,10 +109,10 @@ impl MainLoop {
         log::info!("recording into {} with the {} profile", directory.display(), config.profile.name());
         Ok(Self {
             outlets,
-            events,
+            events: events.clone(),
             recorder_rounds: recorder.rounds(),
             recorder: spawn("recorder", || recorder.run())?,
-            hooks: spawn("hooks", move || overview.hooks.serve(&announcements, || overview.fleet.status()))?,
+            hooks: spawn("hooks", move || overview.hooks.serve(&announcements, &events, || overview.fleet.status()))?,
             control,
             resets: ResetListener::new(sysroot),
             supervisor: Supervisor::from_environment(),

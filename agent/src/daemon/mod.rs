@@ -53,7 +53,11 @@ impl Options {
     }
 
     pub(crate) fn load_config(&self) -> Result<Config, AgentError> {
-        Ok(self.config_path().map(Config::load).transpose()?.unwrap_or_default())
+        let mut config = self.config_path().map(Config::load).transpose()?.unwrap_or_default();
+        if self.directory().starts_with(crate::recorder::spare::directory()) {
+            config.fit_memory();
+        }
+        Ok(config)
     }
 
     /// A pipe would block the second time, or read as empty.

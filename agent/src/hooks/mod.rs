@@ -1,26 +1,33 @@
-//! Tells of each incident: one entry in the log, and one run of each hook.
+//! Tells of each incident in the log, and runs the hooks for those that turn out to be hangs.
 
+mod alerts;
+mod facts;
 mod process;
+mod verdict;
 
-use std::ffi::OsString;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread;
+use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use stallscope_protocol::control::{HookStatus, Status};
-use stallscope_protocol::record::Mark;
 
+use self::alerts::{Alert, Alerts};
+use self::facts::Variables;
 use self::process::Process;
-use crate::config::HookConfig;
-use crate::event::Announcement;
+use self::verdict::Outlook;
+use crate::config::{Config, HookConfig};
+use crate::event::{Announcement, Event, Occasion};
+use crate::inbox::Inbox;
 
-/// Marks the journal's entries about incidents: `journalctl MESSAGE_ID=...`.
+/// These mark the journal's entries about incidents and about alerts: `journalctl MESSAGE_ID=...`.
 const INCIDENT_MESSAGE: &str = "5f1c0d8a7b3e4c2f9a61e4d7c08b53a9";
-const REQUESTED: &str = "requested";
+const ALERT_MESSAGE: &str = "b27e64a1d0c94f3e8c5a19f07d3e6b42";
 const MAX_RUNNING: usize = 32;
 const POLL_PERIOD: Duration = Duration::from_millis(50);
+const WAITING_PERIOD: Duration = Duration::from_millis(250);
 /// How long hooks may go on once the agent stops.
 const LAST_CALL: Duration = Duration::from_secs(2);
 
@@ -32,60 +39,24 @@ pub struct Hooks {
 #[derive(Default)]
 struct State {
     configured: Vec<HookConfig>,
+    /// A hook or the metrics would tell of an alert. Otherwise no verdict is asked for.
+    is_heard: bool,
+    alert_after: Duration,
     status: HookStatus,
     last_call: Option<Instant>,
 }
 
-struct Facts {
-    incident: PathBuf,
-    device: String,
-    arch: String,
-    trigger: String,
-    detail: String,
-    still_seconds: String,
-    phase: String,
-}
+type Running<'scope> = Vec<ScopedJoinHandle<'scope, ()>>;
 
-impl Facts {
-    fn new(Announcement { path, trigger }: Announcement, status: &Status) -> Self {
-        let (device, mark) = trigger.unwrap_or_else(|| (String::new(), Mark::new(0, REQUESTED, "")));
-        let still_ns = mark.numbers.get(Mark::STILL_SINCE_NS).map(|&since| mark.time_ns.saturating_sub(since));
-        Self {
-            incident: path,
-            arch: status.devices.iter().find(|found| found.name == device).map_or("", |found| &found.arch).to_owned(),
-            device,
-            trigger: mark.kind,
-            detail: mark.label,
-            still_seconds: still_ns.map(|ns| format!("{:.1}", ns as f64 / 1e9)).unwrap_or_default(),
-            phase: status.phases.last().map_or("", |phase| &phase.label).to_owned(),
-        }
-    }
-
-    fn log(&self) {
-        let path = self.incident.to_string_lossy();
-        let why = if self.device.is_empty() { String::new() } else { format!("{}: ", self.device) } + &self.trigger;
-        log::warn!(
-            message_id = INCIDENT_MESSAGE,
-            stallscope_incident = &*path,
-            stallscope_device = self.device.as_str(),
-            stallscope_trigger = self.trigger.as_str();
-            "captured {path} ({why})"
-        );
-    }
-
-    fn variables(&self, directory: &Path) -> Vec<(&'static str, OsString)> {
-        vec![
-            ("STALLSCOPE_INCIDENT", self.incident.clone().into()),
-            ("STALLSCOPE_DIR", directory.into()),
-            ("STALLSCOPE_HOST", nix::unistd::gethostname().unwrap_or_default()),
-            ("STALLSCOPE_DEVICE", self.device.clone().into()),
-            ("STALLSCOPE_ARCH", self.arch.clone().into()),
-            ("STALLSCOPE_TRIGGER", self.trigger.clone().into()),
-            ("STALLSCOPE_DETAIL", self.detail.clone().into()),
-            ("STALLSCOPE_STILL_SECONDS", self.still_seconds.clone().into()),
-            ("STALLSCOPE_PHASE", self.phase.clone().into()),
-        ]
-    }
+fn log_capture(Announcement { path, causes, occasion, .. }: &Announcement) {
+    let opener = causes.first().filter(|_| *occasion != Occasion::Requested);
+    let (device, trigger) = opener.map_or(("", facts::REQUESTED), |cause| (&cause.device, &cause.mark.kind));
+    let (path, colon) = (path.to_string_lossy(), if device.is_empty() { "" } else { ": " });
+    log::warn!(
+        message_id = INCIDENT_MESSAGE, stallscope_incident = &*path, stallscope_device = device,
+        stallscope_trigger = trigger;
+        "captured {path} ({device}{colon}{trigger})"
+    );
 }
 
 impl Hooks {
@@ -98,8 +69,11 @@ impl Hooks {
     }
 
     /// Those that are running go on.
-    pub fn configure(&self, hooks: &[HookConfig]) {
-        self.state().configured = hooks.to_vec();
+    pub fn configure(&self, config: &Config) {
+        let mut state = self.state();
+        state.configured = config.hook.clone();
+        state.is_heard = !config.hook.is_empty() || config.metrics.listen.is_some();
+        state.alert_after = config.alert_after();
     }
 
     pub fn status(&self) -> HookStatus {
@@ -112,36 +86,92 @@ impl Hooks {
     }
 
     /// Returns when the recorder has gone and every hook has ended. No hook waits for another.
-    pub fn serve(&self, announcements: &Receiver<Announcement>, status: impl Fn() -> Status) {
+    pub fn serve(&self, announcements: &Receiver<Announcement>, recorder: &Sender<Event>, status: impl Fn() -> Status) {
+        let (mut inbox, mut alerts) = (Inbox::new(announcements), Alerts::default());
         thread::scope(|scope| {
-            let mut running: Vec<thread::ScopedJoinHandle<()>> = Vec::new();
-            for announcement in announcements {
-                let facts = Facts::new(announcement, &status());
-                facts.log();
-                let configured = self.state().configured.clone();
-                for hook in configured {
-                    running.retain(|thread| !thread.is_finished());
-                    let (program, variables) = (hook.command.program.clone(), facts.variables(&self.directory));
-                    let run = move || self.note(&hook.command.program, self.run(&hook, &variables));
-                    let named = thread::Builder::new().name("hook".to_owned());
-                    match (running.len() < MAX_RUNNING).then(|| named.spawn_scoped(scope, run)) {
-                        Some(Ok(thread)) => running.push(thread),
-                        Some(Err(error)) => self.note(&program, Err(format!("cannot start: {error}"))),
-                        None => self.note(&program, Err(format!("was not run: {MAX_RUNNING} are running already"))),
+            let mut running = Running::new();
+            loop {
+                let alert = match inbox.wait(alerts.is_waiting().then_some(WAITING_PERIOD)) {
+                    Err(RecvTimeoutError::Disconnected) => return,
+                    Err(RecvTimeoutError::Timeout) => {
+                        let alert_after = self.state().alert_after;
+                        alerts.take_overdue(&status(), alert_after)
                     }
-                }
+                    Ok(news) => {
+                        if news.occasion != Occasion::Changed && !news.path.as_os_str().is_empty() {
+                            log_capture(&news);
+                        }
+                        if news.occasion == Occasion::Requested {
+                            self.start(
+                                scope,
+                                &mut running,
+                                facts::variables(&self.directory, &news.path, None, &status()),
+                            );
+                        }
+                        if alerts.is_alerted(news.case) || !self.state().is_heard {
+                            let _ = recorder.try_send(Event::Alerted(news.case));
+                            continue;
+                        }
+                        let path = news.path.clone();
+                        alerts.judge(news, || self.outlooks_if_any(&path))
+                    }
+                };
+                let Some(alert) = alert else { continue };
+                self.note_alert(&alert);
+                let _ = recorder.try_send(Event::Alerted(alert.case));
+                let variables = facts::variables(&self.directory, &alert.incident, Some(&alert.cause), &status());
+                self.start(scope, &mut running, variables);
             }
         });
     }
 
-    fn run(&self, hook: &HookConfig, variables: &[(&str, OsString)]) -> Result<(), String> {
-        let process = Process::spawn(&hook.command, variables).map_err(|error| format!("cannot start: {error}"))?;
-        let deadline = Instant::now() + hook.timeout;
+    fn outlooks_if_any(&self, incident: &Path) -> BTreeMap<String, Option<Outlook>> {
+        self.outlooks(incident).unwrap_or_else(|error| {
+            let error = format!("{error}; without a verdict, hooks wait for alert_after");
+            log::error!("{error}");
+            self.state().status.last_error = Some(error);
+            BTreeMap::new()
+        })
+    }
+
+    fn note_alert(&self, Alert { incident, cause, .. }: &Alert) {
+        let (path, device) = (incident.to_string_lossy(), cause.device.as_str());
+        log::warn!(message_id = ALERT_MESSAGE, stallscope_incident = &*path, stallscope_device = device; "{device} is hung");
+        self.state().status.alerts += 1;
+    }
+
+    fn start<'scope>(
+        &'scope self,
+        scope: &'scope Scope<'scope, '_>,
+        running: &mut Running<'scope>,
+        variables: Variables,
+    ) {
+        let configured = self.state().configured.clone();
+        for hook in configured {
+            running.retain(|thread| !thread.is_finished());
+            let (program, variables) = (hook.command.program.clone(), variables.clone());
+            let run = move || self.note(&hook.command.program, self.run(&hook, &variables));
+            let named = thread::Builder::new().name("hook".to_owned());
+            match (running.len() < MAX_RUNNING).then(|| named.spawn_scoped(scope, run)) {
+                Some(Ok(thread)) => running.push(thread),
+                Some(Err(error)) => self.note(&program, Err(format!("cannot start: {error}"))),
+                None => self.note(&program, Err(format!("was not run: {MAX_RUNNING} are running already"))),
+            }
+        }
+    }
+
+    fn run(&self, hook: &HookConfig, variables: &Variables) -> Result<(), String> {
+        let process = Process::spawn(&hook.command, variables, None);
+        self.await_end(process.map_err(|error| format!("cannot start: {error}"))?, hook.timeout)
+    }
+
+    fn await_end(&self, process: Process, timeout: Duration) -> Result<(), String> {
+        let deadline = Instant::now() + timeout;
         loop {
             match process.outcome() {
                 Some(outcome) => return outcome,
                 None if Instant::now() >= deadline => {
-                    return Err(format!("was killed after {}", humantime::format_duration(hook.timeout)));
+                    return Err(format!("was killed after {}", humantime::format_duration(timeout)));
                 }
                 None if self.state().last_call.is_some_and(|last_call| Instant::now() >= last_call) => {
                     return Err("was killed, because the agent stopped".to_owned());

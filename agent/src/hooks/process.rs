@@ -1,10 +1,11 @@
-//! A hook's process.
+//! A child of the agent: a hook, or the host tool.
 //!
 //! It is started with `posix_spawn`: a fork would copy the mappings of every device, and the standard library would
 //! leave the agent's blocked signals blocked.
 
 use std::ffi::{CString, OsStr, OsString};
 use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use nix::fcntl::OFlag;
@@ -42,8 +43,12 @@ fn bequeath_no_capabilities() -> io::Result<()> {
 }
 
 impl Process {
-    /// Its output goes where the agent's diagnostics go.
-    pub fn spawn(command: &CommandLine, variables: &[(&str, OsString)]) -> io::Result<Self> {
+    /// Without an `output`, what it prints goes where the agent's diagnostics go.
+    pub fn spawn(
+        command: &CommandLine,
+        variables: &[(&str, OsString)],
+        output: Option<BorrowedFd>,
+    ) -> io::Result<Self> {
         let is_kept = |name: &OsString| !variables.iter().map(|(own, _)| own).chain(&WITHHELD).any(|own| name == own);
         let environment: Vec<CString> = std::env::vars_os()
             .filter(|(name, _)| is_kept(name))
@@ -55,7 +60,7 @@ impl Process {
 
         let mut files = PosixSpawnFileActions::init()?;
         files.add_open(STDIN_FILENO, "/dev/null", OFlag::O_RDONLY, Mode::empty())?;
-        files.add_dup2(STDERR_FILENO, STDOUT_FILENO)?;
+        files.add_dup2(output.map_or(STDERR_FILENO, |output| output.as_raw_fd()), STDOUT_FILENO)?;
         let mut attributes = PosixSpawnAttr::init()?;
         attributes.set_pgroup(Pid::from_raw(0))?;
         attributes.set_sigmask(&SigSet::empty())?;

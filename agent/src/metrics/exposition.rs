@@ -52,6 +52,7 @@ fn agent(page: &mut Page, status: &Status) {
     let about = vec![("version", status.version.as_str()), ("profile", status.profile.as_str())];
     page.family("stallscope_agent_info", "The agent's version and profile.", [(about, 1.0)]);
     page.single("stallscope_incidents_total", "Incidents whose capture has finished.", status.incidents as f64);
+    page.single("stallscope_alerts_total", "Incidents that were found to be hangs.", status.hooks.alerts as f64);
     page.single("stallscope_history_bytes", "The size of the history on disk.", status.history_bytes as f64);
     page.single("stallscope_storage_ok", "Whether the last write succeeded.", flag(status.storage_error.is_none()));
     page.single("stallscope_config_ok", "Whether the last reload was taken.", flag(status.config_error.is_none()));

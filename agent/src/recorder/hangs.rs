@@ -28,6 +28,9 @@ pub struct Hang {
     pub stream: StreamId,
     pub device: u32,
     pub description_hash: u64,
+    /// Its [`crate::event::Announcement::case`], for as long as no alert has been raised.
+    #[serde(default)]
+    pub unalerted: Option<u64>,
 }
 
 impl Hang {
@@ -71,6 +74,13 @@ impl Hangs {
     pub fn remember(&mut self, device: &str, hang: Hang) {
         self.saved.hangs.insert(device.to_owned(), hang);
         self.save();
+    }
+
+    pub fn note_alert(&mut self, case: u64) {
+        let taken = self.saved.hangs.values_mut().filter_map(|hang| hang.unalerted.take_if(|own| *own == case));
+        if taken.count() > 0 {
+            self.save();
+        }
     }
 
     pub fn forget(&mut self, device: &str) -> Option<Hang> {

@@ -9,13 +9,14 @@ use std::time::SystemTime;
 use crossbeam_channel::Sender;
 use stallscope_protocol::FILE_EXTENSION;
 use stallscope_protocol::control::Captured;
-use stallscope_protocol::record::{Mark, Record};
+use stallscope_protocol::record::Record;
 use stallscope_protocol::writer::EncodedFrame;
 
 use super::history::{History, Recent};
 use super::shelf::{DRAFT_PREFIX, Shelf};
+use super::spare::{Refused, Spare};
 use super::{Source, files, storms};
-use crate::event::{DeviceId, IncidentId};
+use crate::event::{Cause, DeviceId, IncidentId};
 
 /// Only marks and reports of losses may use the last of the budget, so that an incident can say how it ends.
 const RESERVED_BYTES: u64 = 4 << 10;
@@ -25,6 +26,8 @@ const ROUTINE_KINDS: u16 = BRIEF_KINDS | 1 << Record::SWEEPS_KIND;
 pub struct Incident {
     /// The number that its name starts with.
     pub id: IncidentId,
+    /// See [`crate::event::Announcement::case`].
+    pub case: IncidentId,
     pub path: PathBuf,
     pub opened_ns: u64,
     /// Devices that have not answered, by name. All their frames come here until they do.
@@ -38,14 +41,22 @@ pub struct Incident {
     pub bytes: u64,
     /// Its size when it was announced.
     pub announced_bytes: Option<u64>,
-    pub trigger: Option<(String, Mark)>,
+    /// It has been given another capture since then.
+    pub has_changed: bool,
+    /// One for each device that has triggered, in their order. A fault replaces a standstill.
+    pub causes: Vec<(DeviceId, Cause)>,
     pub requester: Option<Sender<Result<Captured, String>>>,
     pub write_error: Option<String>,
     /// Frames that it should hold and does not, until they are reported.
     pub missing: u64,
     /// The file has this name until it holds the trigger, so that nobody sees it empty.
     draft: Option<PathBuf>,
-    file: File,
+    /// `None` when the disk took none of it.
+    file: Option<File>,
+    /// Has every frame, from the first that the disk refuses on, and those before it.
+    pub spare: Option<Spare>,
+    /// Somebody waits for its verdict, and no spare copy has been tried yet.
+    pub wants_spare: bool,
     is_torn: bool,
     unsynced_frames: u64,
     described: HashSet<u64>,
@@ -60,13 +71,23 @@ pub struct Space<'a> {
 
 impl Incident {
     pub fn create(space: &mut Space, opened_ns: u64, now: SystemTime) -> io::Result<Self> {
-        let (directory, id) = (&space.shelf.directory, space.shelf.next_number);
-        let name = format!("{id:06}-{}.{FILE_EXTENSION}", storms::stamp(now));
-        let draft = directory.join(format!("{DRAFT_PREFIX}-{id}"));
+        let mut incident = Self::without_file(space.shelf, opened_ns, now);
+        let draft = space.shelf.directory.join(format!("{DRAFT_PREFIX}-{}", incident.id));
         files::remove(&draft)?;
-        Ok(Self {
+        incident.file = Some(match files::create(&draft) {
+            Err(error) if files::is_disk_full(&error) && space.history.make_way(1) => files::create(&draft),
+            created => created,
+        }?);
+        incident.draft = Some(draft);
+        Ok(incident)
+    }
+
+    pub fn without_file(shelf: &Shelf, opened_ns: u64, now: SystemTime) -> Self {
+        let id = shelf.next_number;
+        Self {
             id,
-            path: directory.join(name),
+            case: id,
+            path: shelf.directory.join(format!("{id:06}-{}.{FILE_EXTENSION}", storms::stamp(now))),
             opened_ns,
             awaited: BTreeMap::new(),
             deadline_ns: 0,
@@ -74,20 +95,29 @@ impl Incident {
             digests: BTreeMap::new(),
             bytes: 0,
             announced_bytes: None,
-            trigger: None,
+            has_changed: false,
+            causes: Vec::new(),
             requester: None,
             write_error: None,
             missing: 0,
-            file: match files::create(&draft) {
-                Err(error) if files::is_disk_full(&error) && space.history.make_way(1) => files::create(&draft),
-                created => created,
-            }?,
-            draft: Some(draft),
+            draft: None,
+            file: None,
+            spare: None,
+            wants_spare: false,
             is_torn: false,
             unsynced_frames: 0,
             described: HashSet::new(),
             last_sequence: HashMap::new(),
-        })
+        }
+    }
+
+    pub fn is_on_disk(&self) -> bool {
+        self.file.is_some()
+    }
+
+    /// Whether it is about this device's own standstill, and does not just show it.
+    pub fn is_about(&self, device: DeviceId) -> bool {
+        self.standing.contains(&device) && self.causes.iter().any(|(own, _)| *own == device)
     }
 
     /// Copies the recent frames that it lacks, of one device or of all, as far back as `most_bytes` reach.
@@ -128,6 +158,38 @@ impl Incident {
 
     /// True when it was written. A failure is kept in `write_error` and `missing`.
     pub fn append(&mut self, space: &mut Space, source: &Source, frame: &EncodedFrame) -> bool {
+        let before = self.bytes;
+        let is_written = self.is_on_disk() && self.append_to_disk(space, source, frame);
+        // A draft that fails is made again.
+        if self.spare.is_some() || (!is_written && self.draft.is_none()) {
+            self.append_to_spare(source, frame, before);
+        }
+        is_written
+    }
+
+    /// As [`Self::catch_up`], for frames that only a spare copy takes.
+    pub fn take_refused(&mut self, refused: &Refused, device: Option<DeviceId>) {
+        for (source, frame) in refused.iter() {
+            let (from, sequence) = (frame.header.device, frame.header.sequence);
+            if device.is_none_or(|device| device == from) && self.last_sequence.get(&from) < Some(&sequence) {
+                self.last_sequence.insert(from, sequence);
+                self.append_to_spare(source, frame, self.bytes);
+            }
+        }
+    }
+
+    /// A new copy begins with the file's first `whole_bytes`.
+    fn append_to_spare(&mut self, source: &Source, frame: &EncodedFrame, whole_bytes: u64) {
+        if std::mem::take(&mut self.wants_spare) {
+            let spare = Spare::create(&self.path, self.draft.as_ref().unwrap_or(&self.path), whole_bytes);
+            self.spare = spare.inspect_err(|error| log::error!("cannot keep an incident in memory: {error}")).ok();
+        }
+        if let Some(Err(error)) = self.spare.as_mut().map(|spare| spare.append(source, frame)) {
+            log::debug!("the copy of {} lacks a frame: {error}", self.path.display());
+        }
+    }
+
+    fn append_to_disk(&mut self, space: &mut Space, source: &Source, frame: &EncodedFrame) -> bool {
         let reserved = if frame.header.kinds & !BRIEF_KINDS == 0 { 0 } else { RESERVED_BYTES };
         let is_written = self.describe(space, source) && self.write(space, &frame.bytes, reserved);
         *if is_written { &mut self.unsynced_frames } else { &mut self.missing } += 1;
@@ -142,11 +204,11 @@ impl Incident {
     }
 
     fn write(&mut self, space: &mut Space, frames: &[u8], reserved: u64) -> bool {
-        let length = frames.len() as u64;
+        let (length, Some(file)) = (frames.len() as u64, &self.file) else { return false };
         let mut end = (!self.is_torn).then_some(self.bytes);
         let mut attempt = |space: &mut Space| {
             space.shelf.make_room(length + reserved)?;
-            let written = files::append(&self.file, &mut end, frames);
+            let written = files::append(file, &mut end, frames);
             let grown = if self.is_torn { 0 } else { end.map_or(length, |end| end - self.bytes) };
             (self.bytes, self.is_torn) = (self.bytes + grown, end.is_none());
             space.shelf.note_growth(grown);
@@ -169,7 +231,8 @@ impl Incident {
 
     fn try_sync(&mut self) -> io::Result<()> {
         let frames = std::mem::take(&mut self.unsynced_frames);
-        let synced = if frames == 0 { Ok(()) } else { self.file.sync_data().inspect_err(|_| self.missing += frames) };
+        let file = self.file.as_ref().filter(|_| frames > 0);
+        let synced = file.map_or(Ok(()), File::sync_data).inspect_err(|_| self.missing += frames);
         if let Some(draft) = &self.draft {
             fs::rename(draft, &self.path)?;
             self.draft = None;

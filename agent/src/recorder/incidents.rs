@@ -13,32 +13,76 @@ use super::incident::{Incident, Space};
 use super::losses::Count;
 use super::storms::Opening;
 use super::{Recorder, Source, files};
-use crate::clock::millis;
-use crate::event::{Announcement, CaptureRequest, Command, DeviceId, IncidentId, Trigger};
+use crate::clock::{millis, nanos};
+use crate::event::{CaptureRequest, Cause, Command, DeviceId, IncidentId, Trigger, Urge};
 
 /// A device whose read never returns must not keep an incident from being announced.
 const ANSWER_WITHIN_NS: u64 = millis(30_000);
+const LEAD_UP_IN_MEMORY: u64 = 1 << 20;
 
 impl Recorder {
     pub(super) fn trigger(&mut self, device: DeviceId, trigger: Trigger) {
         self.drain(device, true);
-        if !self.is_known_hang(device, &trigger) {
-            match self.join_or_open(device, &trigger.mark) {
-                Ok(index) => self.incidents[index].digests.extend(trigger.digest.map(|digest| (device, digest))),
-                Err(_) => drop(self.unopened.insert(device, trigger.clone())),
-            }
+        if !self.file_on_disk(device, &trigger) && self.listener.is_some() {
+            let index = self.join(device, &trigger.mark, false);
+            let index = index.unwrap_or_else(|| self.open_in_memory(trigger.mark.time_ns, device));
+            self.add_cause(index, device, &trigger.mark);
         }
         self.write(device, &[Record::Mark(trigger.mark)]);
         self.sync_incidents();
     }
 
-    fn join_or_open(&mut self, device: DeviceId, mark: &Mark) -> Result<usize, String> {
+    /// For a trigger whose incident could not be created.
+    pub(super) fn try_again(&mut self, device: DeviceId, trigger: Trigger) {
+        self.drain(device, true);
+        self.file_on_disk(device, &trigger);
+        self.write(device, &[Record::Mark(trigger.mark)]);
+        self.sync_incidents();
+    }
+
+    /// False when the trigger needs an incident, and none can be created.
+    fn file_on_disk(&mut self, device: DeviceId, trigger: &Trigger) -> bool {
+        if self.is_known_hang(device, trigger) {
+            return true;
+        }
+        let joined = self.join(device, &trigger.mark, true);
+        let Some(index) = joined.or_else(|| self.open_incident(trigger.mark.time_ns, Some(device)).ok()) else {
+            self.unopened.insert(device, trigger.clone());
+            return false;
+        };
+        let in_memory = self.incidents.iter().find(|incident| !incident.is_on_disk() && incident.is_about(device));
+        if let Some(case) = in_memory.map(|incident| incident.case).filter(|_| joined.is_none()) {
+            self.incidents[index].case = case;
+        }
+        self.incidents[index].digests.extend(trigger.digest.map(|digest| (device, digest)));
+        self.add_cause(index, device, &trigger.mark);
+        true
+    }
+
+    fn cause(&self, device: DeviceId, mark: &Mark) -> Option<Cause> {
+        let lane = self.lanes.get(&device)?;
+        Some(Cause { device: lane.description.name.clone(), runs_code: lane.runs_code, mark: mark.clone() })
+    }
+
+    fn add_cause(&mut self, index: usize, device: DeviceId, mark: &Mark) {
+        self.note_earlier_hang(device, None);
+        let Some(cause) = self.cause(device, mark) else { return };
+        let causes = &mut self.incidents[index].causes;
+        match causes.iter_mut().find(|(own, _)| *own == device) {
+            Some((_, known)) if known.mark.kind == Mark::STANDSTILL && mark.kind != Mark::STANDSTILL => *known = cause,
+            Some(_) => {}
+            None => causes.push((device, cause)),
+        }
+    }
+
+    /// Gives the trigger to the open incident that it belongs to, if there is one.
+    fn join(&mut self, device: DeviceId, mark: &Mark, is_on_disk: bool) -> Option<usize> {
         // A device that already stood still when an incident opened is part of the same hang.
         let since_ns = mark.numbers.get(Mark::STILL_SINCE_NS).copied();
         let belongs = |incident: &Incident| {
             let is_hang = incident.requester.is_none() || !incident.standing.is_empty();
             let stood_already = is_hang && since_ns.is_some_and(|since| since <= incident.opened_ns);
-            stood_already || incident.standing.contains(&device)
+            incident.is_on_disk() == is_on_disk && (stood_already || incident.standing.contains(&device))
         };
         // A queue that sticks again and again beside one that stays stuck would fill the budget with one file.
         let growth = self.shelf.limit / 8;
@@ -49,21 +93,36 @@ impl Recorder {
             for incident in self.incidents.iter_mut().filter(|incident| is_overgrown(incident)) {
                 incident.standing.remove(&device);
             }
-            return self.open_incident(mark.time_ns, Some((device, mark)));
+            return None;
         };
         self.catch_up(index, device);
-        self.ask(index, Some(device), false);
-        Ok(index)
+        self.ask(index, Some(device), Urge::Standstill);
+        Some(index)
+    }
+
+    /// An incident that a restart or a pause has closed takes no more captures, so units that have `moved` get another.
+    pub(super) fn recapture(&mut self, device: DeviceId, moved: Option<Trigger>) {
+        self.drain(device, true);
+        let own: Vec<usize> = (0..self.incidents.len()).filter(|&at| self.incidents[at].is_about(device)).collect();
+        own.iter().for_each(|&index| self.ask(index, Some(device), Urge::Again));
+        if let Some(trigger) = moved.filter(|_| own.is_empty()) {
+            self.end_hang(device, None);
+            self.trigger(device, trigger);
+        }
     }
 
     /// Whether an incident from before a restart or a pause is about this very standstill.
     fn is_known_hang(&mut self, device: DeviceId, trigger: &Trigger) -> bool {
-        let Some(name) = self.lanes.get(&device).map(|lane| lane.description.name.as_str()) else { return false };
+        let Some(cause) = self.cause(device, &trigger.mark) else { return false };
+        let name = cause.device.as_str();
         let hang = self.hangs.get(name).filter(|hang| Some(hang.digest) == trigger.digest);
         let hang = hang.filter(|_| self.incidents.iter().all(|incident| !incident.standing.contains(&device)));
         let Some(file) = hang.and_then(|hang| files::find(&self.shelf.directory, hang.incident)) else { return false };
         log::warn!(stallscope_device = name; "{name}: this is still the hang of {}", file.path.display());
-        self.update_status(|status| status.last_incident = status.last_incident.take().or(Some(file.path)));
+        self.note_earlier_hang(device, Some(&file.path));
+        if let Some(case) = hang.and_then(|hang| hang.unalerted) {
+            self.announce_again(case, file.path, cause);
+        }
         true
     }
 
@@ -104,9 +163,8 @@ impl Recorder {
     }
 
     /// `opener` is `None` when a person asked.
-    fn open_incident(&mut self, opened_ns: u64, opener: Option<(DeviceId, &Mark)>) -> Result<usize, String> {
-        let name = opener.and_then(|(device, _)| self.lanes.get(&device)).map(|lane| lane.description.name.clone());
-        let opening = Mark::new(opened_ns, Mark::INCIDENT, name.clone().unwrap_or_default());
+    fn open_incident(&mut self, opened_ns: u64, opener: Option<DeviceId>) -> Result<usize, String> {
+        let opening = self.opening(opened_ns, opener);
         let reason = opener.map_or(Opening::Request, |_| Opening::Hang(self.clock.moment()));
         let mut lead_up_bytes = u64::MAX;
         let drafted = loop {
@@ -124,14 +182,38 @@ impl Recorder {
             self.report_incident(Some(error.clone()));
         })?;
         self.shelf.note_incident(incident.id, reason);
-        incident.trigger = name.zip(opener.map(|(_, mark)| mark.clone()));
+        incident.wants_spare = self.listener.is_some();
+        incident.take_refused(&self.refused, None);
         self.incidents.push(incident);
-        self.ask(self.incidents.len() - 1, None, opener.is_none());
+        self.ask(self.incidents.len() - 1, None, if opener.is_none() { Urge::Request } else { Urge::Standstill });
         Ok(self.incidents.len() - 1)
     }
 
+    /// For the hooks and `run`, while the disk refuses the incident proper.
+    fn open_in_memory(&mut self, opened_ns: u64, opener: DeviceId) -> usize {
+        let mut incident = Incident::without_file(&self.shelf, opened_ns, self.wall_clock());
+        (incident.wants_spare, self.shelf.next_number) = (true, incident.id.saturating_add(1));
+        self.write_host_mark(&mut incident, self.opening(opened_ns, Some(opener)));
+        incident.catch_up(&mut Space { shelf: &mut self.shelf, history: &mut self.history }, None, LEAD_UP_IN_MEMORY);
+        incident.take_refused(&self.refused, None);
+        self.phases.marks().into_iter().for_each(|mark| _ = self.write_host_mark(&mut incident, mark));
+        self.incidents.push(incident);
+        self.ask(self.incidents.len() - 1, None, Urge::Standstill);
+        self.incidents.len() - 1
+    }
+
+    fn opening(&self, opened_ns: u64, opener: Option<DeviceId>) -> Mark {
+        let name = opener.and_then(|device| self.lanes.get(&device)).map_or("", |lane| &lane.description.name);
+        let numbers = [(Mark::ALERT_AFTER_NS.to_owned(), nanos(self.alert_after))].into();
+        Mark { numbers, ..Mark::new(opened_ns, Mark::INCIDENT, name) }
+    }
+
+    fn wall_clock(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.clock.moment().wall_ns)
+    }
+
     fn draft_incident(&mut self, opening: &Mark, reason: Opening, lead_up_bytes: u64) -> io::Result<Incident> {
-        let now = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.clock.moment().wall_ns);
+        let now = self.wall_clock();
         self.survey_shelf(Some(reason))?;
         let mut space = Space { shelf: &mut self.shelf, history: &mut self.history };
         let mut incident = Incident::create(&mut space, opening.time_ns, now)?;
@@ -167,6 +249,7 @@ impl Recorder {
         let most_bytes = self.shelf.room_for_history();
         let mut space = Space { shelf: &mut self.shelf, history: &mut self.history };
         self.incidents[index].catch_up(&mut space, Some(device), most_bytes);
+        self.incidents[index].take_refused(&self.refused, Some(device));
     }
 
     /// Gives the incidents that are about this device's standstills its sweeps since they last had any.
@@ -180,10 +263,10 @@ impl Recorder {
     }
 
     /// Asks one device, or all, for a capture.
-    fn ask(&mut self, index: usize, only: Option<DeviceId>, forced: bool) {
+    fn ask(&mut self, index: usize, only: Option<DeviceId>, urge: Urge) {
         let incident = &mut self.incidents[index];
-        incident.deadline_ns = self.clock.now() + ANSWER_WITHIN_NS;
-        let request = CaptureRequest { incident: incident.id, opened_ns: incident.opened_ns, forced };
+        (incident.deadline_ns, incident.has_changed) = (self.clock.now() + ANSWER_WITHIN_NS, true);
+        let request = CaptureRequest { incident: incident.id, opened_ns: incident.opened_ns, urge };
         for (&device, lane) in self.lanes.iter().filter(|(device, _)| only.is_none_or(|only| only == **device)) {
             incident.awaited.insert(device, lane.description.name.clone());
             // A sampler that has stopped has also sent the event that ends the wait. Requests to one that is stuck
@@ -216,6 +299,7 @@ impl Recorder {
     pub(super) fn tend_incidents(&mut self, is_stopping: bool) {
         self.finish_errands(is_stopping);
         self.sync_incidents();
+        self.incidents.iter().for_each(|incident| self.note_spare(incident));
         let now = self.clock.now();
         let mut incidents = std::mem::take(&mut self.incidents);
         let count = incidents.len();
@@ -248,12 +332,11 @@ impl Recorder {
             self.report_missing(incident);
         }
         let error = incident.write_error.take();
-        self.remember_hangs(incident, is_whole);
-        if is_first || error.is_some() {
+        self.remember_hangs(incident, is_whole && incident.is_on_disk());
+        if (is_first && incident.is_on_disk()) || error.is_some() {
             self.report_incident(error.clone());
         }
-        if is_first {
-            incident.announced_bytes = Some(incident.bytes);
+        if std::mem::take(&mut incident.has_changed) {
             self.announce(incident, error.map_or(Ok(unfinished), Err));
         }
     }
@@ -274,25 +357,10 @@ impl Recorder {
         for (device, digest) in std::mem::take(&mut incident.digests) {
             if let Some(lane) = self.lanes.get(&device).filter(|_| is_whole && incident.standing.contains(&device)) {
                 let description_hash = lane.source.origin.description_hash;
-                let hang = Hang { digest, incident: incident.id, stream: self.stream, device, description_hash };
+                let (stream, unalerted) = (self.stream, self.listener.as_ref().map(|_| incident.case));
+                let hang = Hang { digest, incident: incident.id, stream, device, description_hash, unalerted };
                 self.hangs.remember(&lane.description.name, hang);
             }
-        }
-    }
-
-    /// `outcome` has the devices that did not answer in time.
-    fn announce(&mut self, incident: &mut Incident, outcome: Result<Vec<String>, String>) {
-        log::debug!("captured {}", incident.path.display());
-        self.update_status(|status| {
-            status.incidents += 1;
-            status.last_incident = Some(incident.path.clone());
-        });
-        let announcement = Announcement { path: incident.path.clone(), trigger: incident.trigger.take() };
-        if self.listener.as_ref().is_some_and(|listener| listener.try_send(announcement).is_err()) {
-            log::warn!("no hook runs for {}: too many are waiting", incident.path.display());
-        }
-        if let Some(requester) = incident.requester.take() {
-            let _ = requester.send(outcome.map(|unfinished| Captured { path: incident.path.clone(), unfinished }));
         }
     }
 }

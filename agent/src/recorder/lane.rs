@@ -19,6 +19,7 @@ pub struct Lane {
     pub source: Source,
     pub description: Arc<Description>,
     pub period_ns: u64,
+    pub runs_code: bool,
     pub ring: RingReader,
     pub gauges: Arc<Gauges>,
     pub commands: Sender<Command>,

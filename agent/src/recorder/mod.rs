@@ -1,5 +1,6 @@
 //! The one thread that encodes, writes and syncs. Every frame goes to the history, and to each incident that wants it.
 
+mod announcements;
 mod errands;
 mod files;
 mod hangs;
@@ -10,6 +11,7 @@ mod lane;
 mod losses;
 mod phases;
 mod shelf;
+pub mod spare;
 mod storms;
 
 use std::collections::BTreeMap;
@@ -37,13 +39,13 @@ use self::lane::{Lane, Step};
 use self::losses::{Count, Ledger};
 use self::phases::Phases;
 use self::shelf::Shelf;
+use self::spare::Refused;
 use self::storms::Storms;
 use crate::clock::{Clock, millis};
 use crate::config::Config;
 use crate::error::AgentError;
 use crate::event::{Announcement, Attached, DeviceEvent, DeviceId, Event, Trigger};
 use crate::inbox::Inbox;
-use crate::sampler::PAUSED;
 
 const DRAIN_PERIOD: Duration = Duration::from_millis(100);
 /// With the drain period, this closes and syncs every block within a second.
@@ -76,9 +78,11 @@ pub struct Recorder {
     errands: Vec<RunningErrand>,
     /// Triggers whose incident could not be created. They are tried again while the standstill lasts.
     unopened: BTreeMap<DeviceId, Trigger>,
+    alert_after: Duration,
     /// Why the history lost something, until a whole flush succeeds.
     history_error: Option<String>,
     has_failed_since_flush: bool,
+    refused: Refused,
     /// Why an incident was last lost or cut, until one is written whole.
     incident_error: Option<String>,
     /// Part of a capture is in the history alone, and must not wait for the next flush.
@@ -125,8 +129,10 @@ impl Recorder {
             incidents: Vec::new(),
             errands: Vec::new(),
             unopened: BTreeMap::new(),
+            alert_after: config.alert_after(),
             history_error: None,
             has_failed_since_flush: false,
+            refused: Refused::default(),
             incident_error: None,
             is_sync_urgent: false,
             flush_due_ns: 0,
@@ -176,6 +182,7 @@ impl Recorder {
                 Event::Capture(reply) => self.capture_on_request(reply),
                 Event::Mark(phase, reply) => drop(reply.send(self.begin_phase(phase))),
                 Event::Reconfigure(config) => self.reconfigure(&config),
+                Event::Alerted(case) => self.hangs.note_alert(case),
                 Event::Stop => goes_on = false,
             }
         }
@@ -193,7 +200,7 @@ impl Recorder {
             self.flush_due_ns = now + FLUSH_PERIOD_NS;
             self.flush();
             for (device, Trigger { mark, digest }) in std::mem::take(&mut self.unopened) {
-                self.trigger(device, Trigger { mark: Mark { time_ns: now, ..mark }, digest });
+                self.try_again(device, Trigger { mark: Mark { time_ns: now, ..mark }, digest });
             }
         } else if self.is_sync_urgent {
             self.sync_history();
@@ -209,7 +216,7 @@ impl Recorder {
 
     fn reconfigure(&mut self, config: &Config) {
         self.history.configure(config);
-        self.shelf.limit = config.storage.incidents_size;
+        (self.shelf.limit, self.alert_after) = (config.storage.incidents_size, config.alert_after());
         // What cannot go now goes before the next incident is written.
         let _ = self.survey_shelf(None).and_then(|()| self.shelf.make_room(0));
     }
@@ -222,6 +229,7 @@ impl Recorder {
         }
         self.sync_history();
         if !std::mem::take(&mut self.has_failed_since_flush) && self.history_error.take().is_some() {
+            self.refused = Refused::default();
             self.report_storage();
         }
     }
@@ -253,6 +261,7 @@ impl Recorder {
             }
             DeviceEvent::Errand(errand) => self.start_errand(device, errand),
             DeviceEvent::Trigger(trigger) => self.trigger(device, trigger),
+            DeviceEvent::Recapture(moved) => self.recapture(device, moved),
             DeviceEvent::Answer { incident, stands } => self.take_answer(device, incident, stands),
             DeviceEvent::MovedOn(name) => drop(self.hangs.forget(&name)),
             DeviceEvent::PartlyEnded => self.bring_up_to_date(device),
@@ -261,7 +270,7 @@ impl Recorder {
                 self.end_standstill(device, mark);
             }
             DeviceEvent::Detached(mark) => {
-                if ![PAUSED, Mark::AGENT_STOPPED].contains(&mark.label.as_str()) {
+                if !mark.is_agents_absence() {
                     self.end_hang(device, None);
                 }
                 self.end_standstill(device, mark);
@@ -272,7 +281,7 @@ impl Recorder {
     }
 
     fn attach(&mut self, device: DeviceId, attached: Attached) {
-        let Attached { description, period_ns, ring, gauges, commands, mark } = attached;
+        let Attached { description, period_ns, runs_code, ring, gauges, commands, mark } = attached;
         self.ledger.open(device, gauges.clone());
         let source = Origin::of(device, &description).and_then(|origin| {
             let description_frames = self.frames.describe(origin, self.clock.moment(), &description)?.into();
@@ -281,8 +290,10 @@ impl Recorder {
         match source {
             Ok(source) => {
                 let (packer, step) = (Packer::default(), Step::default());
-                self.lanes
-                    .insert(device, Lane { source, description, period_ns, ring, gauges, commands, packer, step });
+                self.lanes.insert(
+                    device,
+                    Lane { source, description, period_ns, runs_code, ring, gauges, commands, packer, step },
+                );
                 self.write(device, &[Record::Mark(mark)]);
             }
             Err(error) => self.report_history(format!("cannot describe {}: {error}", description.name)),
@@ -307,6 +318,7 @@ impl Recorder {
         if self.unopened.remove(&device).is_some() {
             self.ledger.lose(device, Count::records(1), "an incident could not be created");
         }
+        self.note_earlier_hang(device, None);
         self.drain(device, true);
         self.write_where(device, &[Record::Mark(mark)], |incident| {
             incident.standing.remove(&device) || incident.awaited.contains_key(&device)
@@ -346,7 +358,7 @@ impl Recorder {
         let mut is_copied = false;
         let written = self.frames.encode(source.origin, self.clock.moment(), records).and_then(|frame| {
             is_copied = copy(&mut Space { shelf: &mut self.shelf, history: &mut self.history }, &frame);
-            self.history.append(source, &frame)
+            self.history.append(source, &frame).inspect_err(|_| self.refused.push(source, frame))
         });
         self.ledger.note_write(source.origin.device, records, written.is_ok() || is_copied);
         if let Err(error) = written {

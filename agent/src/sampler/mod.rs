@@ -4,6 +4,7 @@
 
 pub mod alarm;
 mod outbox;
+mod recapture;
 pub mod ring;
 mod session;
 mod standstills;
@@ -32,8 +33,6 @@ const RETRY_NS: u64 = millis(500);
 /// How long to stay away after a reset notice that no second notice follows.
 pub const RESET_HOLD_OFF: Duration = Duration::from_secs(60);
 const RESET_COMING: &str = "a reset was announced";
-/// The label of the mark with which a pause lets go of a device.
-pub const PAUSED: &str = "paused";
 
 /// What the sampler and its session share.
 struct Context {
@@ -194,7 +193,7 @@ impl Sampler {
         match notice {
             Notice::Paused => {
                 self.paused = true;
-                self.release(&Fault::Unavailable(PAUSED.to_owned()));
+                self.release(&Fault::Unavailable(Mark::PAUSED.to_owned()));
                 self.context.may_still_hang = true;
             }
             Notice::Resumed if self.session.is_none() => {
@@ -259,6 +258,7 @@ impl Sampler {
         self.context.outbox.send(DeviceEvent::Attached(Box::new(Attached {
             description,
             period_ns,
+            runs_code: self.context.driver.runs_code(),
             ring,
             gauges,
             commands,

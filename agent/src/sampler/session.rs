@@ -10,11 +10,12 @@ use stallscope_protocol::stall::{Activity, StallRule};
 use stallscope_protocol::sweep::{Depth, Readings, Sweep};
 
 use super::Context;
+use super::recapture::{Look, Recapture};
 use super::ring::{RingReader, RingWriter, ring};
 use super::standstills::{self, Ending, Standstills};
 use crate::clock::{millis, nanos};
 use crate::driver::{Advice, Attachment, CapturePart, Fault, Progress};
-use crate::event::{CaptureRequest, DeviceEvent, Trigger};
+use crate::event::{CaptureRequest, DeviceEvent, Trigger, Urge};
 
 const CHECK_PERIOD_NS: u64 = millis(50);
 /// With the check period and one more step, this keeps a handle from outliving its workload by 250 ms.
@@ -46,6 +47,8 @@ pub struct Session {
     capture: Option<Capture>,
     capture_ended_ns: u64,
     standstills: Standstills,
+    /// Of a device that runs code.
+    recapture: Option<Recapture>,
     /// Why the device must be let go.
     leaving: Option<Fault>,
 }
@@ -69,6 +72,7 @@ impl Session {
             capture: None,
             capture_ended_ns: 0,
             standstills: Standstills::default(),
+            recapture: context.driver.runs_code().then(Recapture::default),
             leaving: None,
         };
         (session, description, reader)
@@ -91,6 +95,7 @@ impl Session {
             self.take_sweep(context, self.rule.wanted_depth())?;
             self.follow_advice(context);
             self.follow_rule(context);
+            self.look_again(context);
         }
         if self.capture.is_none() && !context.requests.is_empty() {
             self.take_requests(context);
@@ -154,6 +159,11 @@ impl Session {
         (self.sweep.start_ns, self.sweep.width_ns) = (start, end - start);
         self.sweep.number = context.gauges.sweeps.fetch_add(1, Relaxed);
         self.rule.observe(&self.sweep);
+        let suspect_since_ns = self.rule.still_since_ns().filter(|_| self.is_suspect());
+        if let Some(recapture) = &mut self.recapture {
+            recapture.follow(suspect_since_ns);
+            suspect_since_ns.inspect(|_| recapture.observe(&self.description, &self.sweep));
+        }
         if !self.ring.push(&self.sweep) {
             context.gauges.dropped.fetch_add(1, Relaxed);
         }
@@ -207,8 +217,8 @@ impl Session {
                 context.name,
                 now.saturating_sub(since_ns) as f64 / 1e9
             );
-            let digest = Some(standstills::digest(&*context.driver, &self.description, &self.rule, &self.sweep));
-            context.outbox.send(DeviceEvent::Trigger(Trigger { mark: self.mark(now, Mark::STANDSTILL, ""), digest }));
+            context.outbox.send(DeviceEvent::Trigger(self.trigger(context)));
+            self.recapture.iter_mut().for_each(|recapture| recapture.start(now, nanos(context.stall_after)));
             if self.standstills.learn(&self.rule) {
                 self.start_steps(context, Mark::STANDSTILL, Vec::new());
             }
@@ -225,11 +235,29 @@ impl Session {
         }
     }
 
+    fn trigger(&self, context: &Context) -> Trigger {
+        let digest = Some(standstills::digest(&*context.driver, &self.description, &self.rule, &self.sweep));
+        Trigger { mark: self.mark(self.sweep.start_ns, Mark::STANDSTILL, ""), digest }
+    }
+
+    fn look_again(&mut self, context: &mut Context) {
+        let is_free = self.capture.is_none() && !self.standstills.is_empty() && context.outbox.flush();
+        match self.recapture.as_mut().filter(|_| is_free).and_then(|it| it.take_due(self.sweep.start_ns)) {
+            None => {}
+            Some(Look::Compare) => self.start_steps(context, Mark::AGAIN, Vec::new()),
+            Some(Look::Blind) => context.outbox.send(DeviceEvent::Recapture(None)),
+            Some(Look::Moved) => context.outbox.send(DeviceEvent::Recapture(Some(self.trigger(context)))),
+        }
+    }
+
     fn take_requests(&mut self, context: &mut Context) {
         let requests = std::mem::take(&mut context.requests);
         let is_new = |request: &CaptureRequest| self.capture_ended_ns < request.opened_ns;
-        if requests.iter().any(|request| request.forced) {
+        let has = |urge: Urge| requests.iter().any(|request| request.urge == urge);
+        if has(Urge::Request) {
             self.begin_capture(context, "requested", requests);
+        } else if has(Urge::Again) && !self.standstills.is_empty() {
+            self.start_steps(context, Mark::AGAIN, requests);
         } else if self.is_suspect() && requests.iter().any(is_new) {
             self.begin_capture(context, "another device has an incident", requests);
         } else {
@@ -279,6 +307,7 @@ impl Session {
                 readings: part.readings,
             };
             self.rule.observe(&sweep);
+            self.recapture.iter_mut().for_each(|recapture| recapture.observe(&self.description, &sweep));
             capture.held_back = Some(sweep);
         }
         if !part.records.is_empty() {

@@ -112,9 +112,13 @@ impl TenstorrentDriver {
 }
 
 impl Driver for TenstorrentDriver {
+    fn runs_code(&self) -> bool {
+        true
+    }
+
     fn identify_work(&self, hasher: &mut dyn Hasher) {
-        // A sum, since the driver lists them in any order.
-        hasher.write_u64(self.clients.workloads().map(u64::from).sum());
+        // The oldest, so that a job which opens a hung card does not make the hang its own.
+        hasher.write_u32(self.clients.workloads().min().unwrap_or(0));
     }
 
     fn attach(&mut self, now_ns: u64) -> Result<Attachment, Fault> {

@@ -13,7 +13,7 @@ use stallscope_protocol::user_data;
 
 use crate::time::seconds_between;
 use crate::timeline::Timeline;
-use crate::{Replay, amdgpu, compare, hexagon, import, names, tenstorrent, window};
+use crate::{Replay, amdgpu, compare, hexagon, import, names, outlook, tenstorrent, window};
 
 const SCHEMA: u32 = 1;
 
@@ -54,8 +54,11 @@ pub fn explain(replay: &Replay) -> Explanation {
     let (mut devices, mut findings, mut notes) = (Vec::new(), Vec::new(), Vec::new());
     for (explainer, timelines) in families.into_values() {
         let mut account = explainer(&timelines);
-        for (device, timeline) in account.devices.iter_mut().zip(timelines) {
+        for (device, timeline) in account.devices.iter_mut().zip(&timelines) {
             add_aftermath(timeline, device, &mut account.findings, &mut account.notes);
+        }
+        for (device, timeline) in account.devices.iter_mut().zip(timelines) {
+            device.outlook = outlook::of(device, timeline, &account.findings);
         }
         devices.append(&mut account.devices);
         findings.append(&mut account.findings);
@@ -97,7 +100,7 @@ fn phases(replay: &Replay, troubled: Option<&Timeline>) -> Vec<Phase> {
     current.into_iter().map(|(_, phase::Phase { label, long, job })| Phase { label, long, job }).collect()
 }
 
-fn is_about(finding: &Finding, device: &str) -> bool {
+pub(crate) fn is_about(finding: &Finding, device: &str) -> bool {
     let is_there = |id: &String| id.strip_prefix(device).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
     finding.unit.iter().chain(&finding.resource).any(is_there)
 }

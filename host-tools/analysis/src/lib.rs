@@ -10,6 +10,7 @@ pub mod history;
 pub mod import;
 pub mod integrity;
 mod names;
+mod outlook;
 pub mod redact;
 mod replay;
 pub mod tenstorrent;
@@ -18,5 +19,6 @@ pub mod timeline;
 mod window;
 
 pub use explain::{Account, explain};
+pub use outlook::alert_after;
 pub use replay::Replay;
 pub use time::wall_clock_text;

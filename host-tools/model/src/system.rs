@@ -41,6 +41,15 @@ impl Serialize for State {
     }
 }
 
+/// What will become of a device that is left alone. Ordered so that the greatest is the one to act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outlook {
+    /// It waits for a peer or the host, or in a way that is not understood.
+    MayResolve,
+    Stuck,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum UnitState {
@@ -121,6 +130,8 @@ pub struct Device {
     pub arch: String,
     pub host: Option<String>,
     pub state: State,
+    /// `None` when it is in no trouble.
+    pub outlook: Option<Outlook>,
     /// For how long owed work had not moved.
     pub still_seconds: Option<f64>,
     /// Since when, as RFC 3339.

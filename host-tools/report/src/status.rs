@@ -33,6 +33,7 @@ fn remarks(status: &Status) -> Vec<String> {
     let mut lines = Vec::from_iter(status.last_incident.iter().map(|path| format!("last incident {}", path.display())));
     lines.extend(status.phases.iter().map(|phase| format!("phase: {}", phase.label)));
     lines.extend(status.storage_error.iter().map(|error| format!("storage: {error}")));
+    lines.extend(status.spare_copies.values().map(|copy| format!("an incident is kept in memory: {}", copy.display())));
     lines.extend((status.lost_records > 0).then(|| format!("records lost: {}", status.lost_records)));
     lines.extend(status.config_error.iter().map(|error| format!("reload refused: {error}")));
     if let Some(uplink) = &status.uplink {
@@ -42,7 +43,7 @@ fn remarks(status: &Status) -> Vec<String> {
         lines.extend(uplink.error.iter().map(|error| format!("uplink: {error}")));
     }
     let hooks = &status.hooks;
-    if hooks.succeeded > 0 || hooks.failed > 0 {
+    if hooks.succeeded > 0 || hooks.last_error.is_some() {
         let last = hooks.last_error.as_ref().map(|error| format!(" (last: {error})")).unwrap_or_default();
         lines.push(format!("hooks: {} succeeded, {} failed{last}", hooks.succeeded, hooks.failed));
     }

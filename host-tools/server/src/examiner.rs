@@ -175,7 +175,8 @@ fn record(core: &Core, mut incident: Incident, is_old_news: bool) -> rusqlite::R
     let (webhook, least) =
         (&settings.config.webhook, if verdict.complete { Duration::ZERO } else { CAPTURE_ENDS_WITHIN });
     let is_news = webhook.url.is_some() && incident.explained.since(incident.began) < webhook.within;
-    let alert_due = (verdict.is_failure() && is_news).then(|| incident.explained.plus(webhook.after.max(least)));
+    let soonest = incident.explained.plus(webhook.after.max(least));
+    let alert_due = verdict.alert_due(incident.began, soonest).filter(|_| is_news);
     if earlier.is_none_or(|earlier| earlier.verdict.state != verdict.state) && !is_old_news {
         log::info!(
             stallscope_incident = id.as_str(), stallscope_host = host.as_str(),

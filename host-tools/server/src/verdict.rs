@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use stallscope_analysis::Replay;
 use stallscope_analysis::timeline::Timeline;
-use stallscope_model::system::{Explanation, State, UnitState};
+use stallscope_model::system::{Explanation, Outlook, State, UnitState};
 use stallscope_protocol::frame;
 use stallscope_protocol::reader::Reader;
 use stallscope_protocol::record::Mark;
 use stallscope_protocol::uplink::frame_bytes;
 
-use crate::time::Time;
+use crate::time::{Time, millis};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 const MAX_RAW_BYTES: u64 = 512 << 20;
@@ -41,6 +41,10 @@ pub struct Verdict {
     pub workload: BTreeSet<String>,
     /// When progress stopped, on the host's clock.
     pub began_on_host: Time,
+    /// Set when it may resolve itself: how long after its beginning it counts as a hang all the same.
+    pub alert_after_ms: Option<i64>,
+    /// Its work was given up before that time had passed.
+    pub ended_early: bool,
     /// The agent has finished its capture.
     pub complete: bool,
     /// Why it has no explanation.
@@ -75,6 +79,14 @@ impl Verdict {
         let (state, fingerprint) = (State::Unknown.name().to_owned(), "00000000".to_owned());
         let summary = format!("Not explained: {why}. Download it for `stallscope explain`.");
         Self { state, fingerprint, summary, began_on_host: Time::now(), unexplained: Some(why), ..Self::default() }
+    }
+
+    /// When it calls for an alert, if it began at `began` and none can go out before `soonest`.
+    pub fn alert_due(&self, began: Time, soonest: Time) -> Option<Time> {
+        match self.alert_after_ms {
+            Some(after_ms) => (!self.ended_early).then(|| Time(began.0.saturating_add(after_ms)).max(soonest)),
+            None => self.is_failure().then_some(soonest),
+        }
     }
 
     pub fn is_failure(&self) -> bool {
@@ -137,7 +149,15 @@ fn summarise(host: &str, replay: &Replay, explanation: &Explanation) -> Verdict 
     let phase = explanation.phases.first().map(|phase| phase.label.clone());
     let began =
         timelines.iter().copied().filter_map(began).min().or_else(|| replay.timelines().iter().filter_map(began).min());
+    let alert_after = stallscope_analysis::alert_after(replay);
+    let outlook = explanation.devices.iter().filter_map(|device| device.outlook).max();
+    let waiting = explanation.devices.iter().filter(|device| device.outlook.is_some());
+    let waiting = waiting.filter_map(|device| replay.timelines().iter().find(|it| it.description.name == device.name));
+    let stays: Vec<Option<Duration>> = waiting.map(stood_until_given_up).collect();
+    let may_resolve = outlook == Some(Outlook::MayResolve) && stays.iter().flatten().all(|&stood| stood < alert_after);
     Verdict {
+        alert_after_ms: may_resolve.then(|| millis(alert_after)),
+        ended_early: may_resolve && stays.iter().all(Option::is_some),
         state: explanation.state.name().to_owned(),
         fingerprint: explanation.fingerprint.clone(),
         kind: first.map(|finding| finding.kind.name().to_owned()),
@@ -157,6 +177,12 @@ fn summarise(host: &str, replay: &Replay, explanation: &Explanation) -> Verdict 
         complete: marks.iter().any(|mark| mark.kind == Mark::INCIDENT_COMPLETE),
         unexplained: None,
     }
+}
+
+fn stood_until_given_up(timeline: &Timeline) -> Option<Duration> {
+    let end =
+        timeline.ending(Mark::CLEARED).or(timeline.ending(Mark::DETACHED).filter(|it| !it.is_agents_absence()))?;
+    Some(Duration::from_nanos(end.time_ns.saturating_sub(timeline.still_since_ns()?)))
 }
 
 fn began(timeline: &Timeline) -> Option<Time> {

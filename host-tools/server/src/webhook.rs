@@ -5,11 +5,13 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
+use stallscope_protocol::control::DeviceState;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::core::{Core, locked};
 use crate::fleet::groups::counted;
 use crate::fleet::hangs::Hang;
+use crate::fleet::hosts::{Host, HostState};
 use crate::settings::Webhook;
 use crate::time::Time;
 
@@ -73,6 +75,10 @@ fn alert(core: &Core, id: &str) -> Result<Vec<String>, Box<dyn std::error::Error
     let members: Vec<String> = hang.incidents.iter().map(|incident| incident.id.clone()).collect();
     let is_alerted = core.index.is_alerted(id)?;
     if let Some(url) = webhook.url.as_ref().filter(|_| !is_alerted) {
+        if has_moved_on_unseen(core, &hang) {
+            hang.incidents.iter().try_for_each(|incident| core.index.put(incident, None, false))?;
+            return Ok(Vec::new());
+        }
         if may_blame_a_survivor(core, &hang, settings.config.silent_after) {
             return Ok(Vec::new());
         }
@@ -89,6 +95,19 @@ fn alert(core: &Core, id: &str) -> Result<Vec<String>, Box<dyn std::error::Error
     core.index.set_alerted(id)?;
     core.index.sync()?;
     Ok(members)
+}
+
+/// A wait that ended while its agent was stopped leaves no mark in its incident, so the hosts' pulses have the last word.
+fn has_moved_on_unseen(core: &Core, hang: &Hang) -> bool {
+    let roster = locked(&core.roster);
+    let may_stand = |host: &Host| match host.state {
+        HostState::Reporting => host.devices.iter().any(|device| device.is(DeviceState::Standstill)),
+        state => state == HostState::Silent,
+    };
+    hang.incidents.iter().all(|incident| match incident.verdict.alert_after_ms {
+        Some(_) => !roster.host(&incident.host).is_some_and(may_stand),
+        None => !incident.verdict.is_failure(),
+    })
 }
 
 /// A host of the pod that has died takes longer to be found silent than its peers take to report their wait for it.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use stallscope_model::Address;
 use stallscope_model::finding::{Confidence, Finding, Kind};
-use stallscope_model::system::{Device, State, Unit, UnitState};
+use stallscope_model::system::{Device, Outlook, State, Unit, UnitState};
 use stallscope_protocol::record::Mark;
 
 use super::group::Group;
@@ -83,6 +83,8 @@ fn explain(timeline: &Timeline, notes: &mut Vec<String>) -> (Device, Vec<Finding
         }
         state => state,
     };
+    // A queue stands just as still in a collective, or behind a barrier packet, as in a hang.
+    device.outlook = Some(if has_timed_out || verdict.is_hopeless() { Outlook::Stuck } else { Outlook::MayResolve });
     if let Some((at, &since)) =
         intervention.and_then(|mark| Some((mark.time_ns, mark.numbers.get(Mark::STILL_SINCE_NS)?)))
     {

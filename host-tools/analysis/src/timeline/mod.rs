@@ -19,7 +19,7 @@ use crate::compare::Launches;
 use crate::time::{seconds_between, wall_clock_text};
 
 /// For a recording that does not say what the agent used.
-const DEFAULT_STALL_AFTER: Duration = Duration::from_secs(10);
+pub(crate) const DEFAULT_STALL_AFTER: Duration = Duration::from_secs(10);
 
 /// The parts of the newest capture, or of an imported dump.
 #[derive(Debug, Default)]
@@ -36,6 +36,12 @@ impl Capture {
     pub fn samples(&self, column: usize) -> impl Iterator<Item = u64> + '_ {
         self.samples.of(column)
     }
+
+    /// One that could read nothing, as during a reset, may not. One that only looks again must be whole.
+    fn may_replace_another(&self) -> bool {
+        let is_again = self.begin.as_ref().is_some_and(|begin| begin.label == Mark::AGAIN);
+        !self.snapshots.is_empty() && (!is_again || self.end.as_ref().is_some_and(|end| end.label.is_empty()))
+    }
 }
 
 pub struct Timeline {
@@ -48,7 +54,9 @@ pub struct Timeline {
     pub last_sweep_ns: Option<u64>,
     /// Check [`Self::current_capture`] before reading it as the device's present state.
     pub capture: Capture,
-    earlier_capture: Option<Capture>,
+    /// A later one of the same standstill, until it has shown that it is better.
+    later_capture: Option<Capture>,
+    first_sweep_ns: Option<u64>,
     tracks: Tracks,
     pub(crate) launches: Launches,
     /// The newest frame's, for its wall-clock anchor.
@@ -63,7 +71,8 @@ impl Timeline {
             marks: Vec::new(),
             last_sweep_ns: None,
             capture: Capture::default(),
-            earlier_capture: None,
+            later_capture: None,
+            first_sweep_ns: None,
             tracks: Tracks::new(description.column_count()),
             launches: Launches::new(&description),
             description,
@@ -76,31 +85,31 @@ impl Timeline {
         contents.sweeps.into_iter().for_each(|sweep| self.add_sweep(sweep));
         for record in contents.records {
             match record {
-                Record::Snapshot(snapshot) => self.capture.snapshots.push(snapshot),
-                Record::Code(code) => self.capture.code.push(code),
+                Record::Snapshot(snapshot) => self.newest_capture().snapshots.push(snapshot),
+                Record::Code(code) => self.newest_capture().code.push(code),
                 Record::Text(text) => self.texts.push(text),
                 Record::Mark(mark) if mark.kind == Mark::CAPTURE => self.begin_capture(mark),
-                Record::Mark(mark) if mark.kind == Mark::CAPTURE_END => self.end_capture(mark),
+                Record::Mark(mark) if mark.kind == Mark::CAPTURE_END => self.newest_capture().end = Some(mark),
                 Record::Mark(mark) => self.marks.push(mark),
                 Record::Description(_) | Record::Sweeps(_) | Record::Loss(_) => {}
+            }
+            if let Some(later) = self.later_capture.take_if(|later| later.may_replace_another()) {
+                self.capture = later;
             }
         }
     }
 
-    fn begin_capture(&mut self, mark: Mark) {
-        // Sweeps and marks reach the recorder by different ways, so the first sweep may be here already.
-        let samples = self.capture.samples.since(mark.time_ns);
-        let is_current = self.current_capture().is_some();
-        let earlier =
-            std::mem::replace(&mut self.capture, Capture { begin: Some(mark), samples, ..Capture::default() });
-        self.earlier_capture = Some(earlier).filter(|earlier| is_current && !earlier.snapshots.is_empty());
+    fn newest_capture(&mut self) -> &mut Capture {
+        self.later_capture.as_mut().unwrap_or(&mut self.capture)
     }
 
-    /// A capture that could read nothing, as during a reset, does not replace an earlier one of the same standstill.
-    fn end_capture(&mut self, mark: Mark) {
-        match self.earlier_capture.take().filter(|_| self.capture.snapshots.is_empty()) {
-            Some(earlier) => self.capture = earlier,
-            None => self.capture.end = Some(mark),
+    fn begin_capture(&mut self, mark: Mark) {
+        // Sweeps and marks reach the recorder by different ways, so the first sweep may be here already.
+        let samples = self.newest_capture().samples.since(mark.time_ns);
+        let capture = Capture { begin: Some(mark), samples, ..Capture::default() };
+        match self.current_capture().is_some_and(|earlier| !earlier.snapshots.is_empty()) {
+            true => self.later_capture = Some(capture),
+            false => (self.capture, self.later_capture) = (capture, None),
         }
     }
 
@@ -109,12 +118,12 @@ impl Timeline {
         if self.last_sweep_ns.is_some_and(|last| now < last) {
             return;
         }
-        self.last_sweep_ns = Some(now);
+        (self.first_sweep_ns, self.last_sweep_ns) = (self.first_sweep_ns.or(Some(now)), Some(now));
         self.rule.observe(&sweep);
         self.launches.observe(&sweep);
         self.tracks.observe(&sweep);
         if sweep.depth == Depth::Capture {
-            self.capture.samples.add(sweep);
+            self.newest_capture().samples.add(sweep);
         }
     }
 
@@ -140,8 +149,11 @@ impl Timeline {
 
     /// The stall rule's word as of the last sweep.
     pub fn activity(&self) -> Activity {
-        let has_fired =
-            |since: u64| self.mark(Mark::STANDSTILL).is_some_and(|mark| mark.label.is_empty() && mark.time_ns > since);
+        // With no room for a lead-up, the first sweep comes after the mark.
+        let has_fired = |since: u64| {
+            let fired = self.mark(Mark::STANDSTILL).filter(|mark| mark.label.is_empty());
+            fired.is_some_and(|mark| mark.time_ns > since || self.first_sweep_ns == Some(since))
+        };
         if self.rule.still_since_ns().is_some_and(has_fired) { Activity::Standstill } else { self.rule.activity() }
     }
 

@@ -9,9 +9,9 @@ use nix::time::{ClockId, clock_gettime};
 use stallscope_analysis::Replay;
 use stallscope_analysis::timeline::Timeline;
 use stallscope_model::finding::Finding;
-use stallscope_model::system::{Explanation, State};
+use stallscope_model::system::{Explanation, Outlook, State};
 use stallscope_protocol::amdgpu::schema::{self as amdgpu, mark};
-use stallscope_protocol::control::INCIDENT_DIRECTORY;
+use stallscope_protocol::control::{INCIDENT_DIRECTORY, Status};
 use stallscope_protocol::record::Mark;
 use stallscope_protocol::stall::Activity;
 use stallscope_protocol::{FILE_EXTENSION, hexagon};
@@ -28,21 +28,25 @@ pub struct Hang {
     pub device: String,
     pub arch: String,
     pub state: State,
+    pub outlook: Option<Outlook>,
     pub incident: PathBuf,
     pub explanation: Arc<Explanation>,
-    pub stall_after: Duration,
+    /// How long the device must stand before the job is ended for it.
+    pub patience: Duration,
     pub moved_again: bool,
     /// The standstill has ended in some way, or the device was let go.
     pub is_over: bool,
     pub is_the_jobs: bool,
     /// When the stall rule was due to fire, or when the fault came. A later incident gives the same hang the same time.
     pub onset_ns: u64,
+    /// When the stall rule last fired, which is later if another queue has stopped since.
+    triggered_ns: u64,
     /// Of a GPU: the process of each user queue, and whether that queue stands still.
     queue_owners: Vec<(u32, bool)>,
 }
 
 impl Hang {
-    fn of(timeline: &Timeline, explanation: &Arc<Explanation>, incident: &Path) -> Option<Self> {
+    fn of(timeline: &Timeline, explanation: &Arc<Explanation>, incident: &Path, alert_after: Duration) -> Option<Self> {
         let description = &timeline.description;
         let device = explanation.devices.iter().find(|device| device.name == description.name)?;
         if device.state < State::Stalled && timeline.activity() != Activity::Standstill {
@@ -52,17 +56,20 @@ impl Hang {
         let due_ns = timeline.still_since_ns().map(|since| since.saturating_add(stall_after.as_nanos() as u64));
         let fault_ns = FAULTS.iter().filter_map(|kind| Some(timeline.mark(kind)?.time_ns)).max();
         let ended = [Mark::RESUMED, Mark::CLEARED].iter().any(|kind| timeline.ending(kind).is_some());
+        let onset_ns = fault_ns.or(due_ns)?;
         Some(Self {
             device: device.name.clone(),
             arch: description.arch.clone(),
             state: device.state,
+            outlook: device.outlook,
             incident: incident.to_owned(),
             explanation: explanation.clone(),
-            stall_after,
+            patience: if device.outlook == Some(Outlook::MayResolve) { alert_after } else { stall_after },
             moved_again: device.resumed_after_seconds.is_some(),
             is_over: ended || (device.state == State::Stalled && timeline.mark(Mark::DETACHED).is_some()),
             is_the_jobs: false,
-            onset_ns: fault_ns.or(due_ns)?,
+            onset_ns,
+            triggered_ns: timeline.mark(Mark::STANDSTILL).map_or(0, |mark| mark.time_ns).max(onset_ns),
             queue_owners: queue_owners(timeline),
         })
     }
@@ -104,7 +111,10 @@ pub struct Incidents {
     job: u64,
     /// On the agent's clock.
     began_ns: u64,
-    older: BTreeSet<PathBuf>,
+    /// By device: when it was last seen in a hang that an earlier agent had recorded.
+    earlier_until_ns: BTreeMap<String, u64>,
+    /// From before the job, or read from a spare copy.
+    ignored: BTreeSet<PathBuf>,
     /// Each with its size when it was last read, and whether it was complete then.
     newer: BTreeMap<PathBuf, (u64, bool)>,
 }
@@ -112,12 +122,22 @@ pub struct Incidents {
 impl Incidents {
     pub fn from_now(agent_directory: &Path, job: u64) -> Self {
         let directory = agent_directory.join(INCIDENT_DIRECTORY);
-        let began_ns = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |now| Duration::from(now).as_nanos() as u64);
-        Self { older: list(&directory).collect(), directory, job, began_ns, newer: BTreeMap::new() }
+        let (ignored, began_ns) = (list(&directory).collect(), now_ns());
+        Self { ignored, directory, job, began_ns, earlier_until_ns: BTreeMap::new(), newer: BTreeMap::new() }
+    }
+
+    /// Takes in what only the agent's status tells.
+    pub fn follow(&mut self, status: &Status) {
+        self.earlier_until_ns.extend(status.earlier_hangs.keys().map(|device| (device.clone(), now_ns())));
+        for (original, copy) in &status.spare_copies {
+            self.ignored.insert(original.clone());
+            self.newer.remove(original);
+            self.newer.entry(copy.clone()).or_default();
+        }
     }
 
     pub fn look_for_more(&mut self) {
-        for path in list(&self.directory).filter(|path| !self.older.contains(path)) {
+        for path in list(&self.directory).filter(|path| !self.ignored.contains(path)) {
             self.newer.entry(path).or_default();
         }
     }
@@ -147,12 +167,19 @@ impl Incidents {
                 let mut explanation = stallscope_analysis::explain(&replay);
                 explanation.phases.retain(|phase| phase.job.is_none_or(|job| job == self.job));
                 let explanation = Arc::new(explanation);
-                hangs.extend(replay.timelines().iter().filter_map(|timeline| Hang::of(timeline, &explanation, path)));
+                let alert_after = stallscope_analysis::alert_after(&replay);
+                hangs.extend(replay.timelines().iter().filter_map(|it| Hang::of(it, &explanation, path, alert_after)));
             }
         }
-        hangs.retain(|hang| hang.onset_ns >= self.began_ns);
+        let is_earlier = |hang: &Hang| self.earlier_until_ns.get(&hang.device) >= Some(&hang.triggered_ns);
+        hangs.retain(|hang| hang.onset_ns >= self.began_ns && !is_earlier(hang));
         hangs
     }
+}
+
+/// On the agent's clock.
+fn now_ns() -> u64 {
+    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |now| Duration::from(now).as_nanos() as u64)
 }
 
 fn list(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {

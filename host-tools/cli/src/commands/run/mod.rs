@@ -38,7 +38,8 @@ const LOOK_PERIOD: Duration = Duration::from_millis(100);
 pub struct Args {
     #[command(flatten)]
     options: stallscope_agent::Options,
-    /// Once a hang of a device that the command holds is captured, end all its processes and exit with status 124
+    /// Once a device that the command holds is found hung, end all its processes and exit with status 124. A wait that
+    /// may resolve itself, as for a peer, first gets the agent's alert_after (10 minutes)
     #[arg(long)]
     kill: bool,
     /// With --kill: how long the processes get between SIGTERM and SIGKILL

@@ -4,7 +4,7 @@
 //! have that lock to itself. So jobs can share one, it lasts as long as the last of them, and it is never left behind.
 
 use std::fs::{DirBuilder, File};
-use std::io::{Read, Seek};
+use std::io::{ErrorKind, Read, Seek};
 use std::os::fd::RawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
@@ -14,10 +14,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 use stallscope_agent::{AgentError, ClientError, Options};
-use stallscope_protocol::control::{Request, Status};
+use stallscope_protocol::control::{DeviceState, DeviceStatus, HISTORY_DIRECTORY, INCIDENT_DIRECTORY, Request, Status};
 
 use super::processes::Family;
 use crate::agent_link::{ask_briefly, directory_from_environment};
@@ -25,11 +26,10 @@ use crate::commands::Outcome;
 use crate::io;
 
 pub const FLAG: &str = "be-the-recorder";
-/// With this an agent would take a hang that looks like the last job's for the same one, and not capture it.
-const STANDING_FILE: &str = "standing.json";
 const LEASE_FILE: &str = "run.lock";
 /// For an agent to start, or to stop.
 const PATIENCE: Duration = Duration::from_secs(10);
+const FIRST_LOOK_PATIENCE: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(10);
 const MAX_STARTS: u32 = 3;
 /// These would let the agent speak for a systemd unit that the job runs in.
@@ -161,15 +161,52 @@ impl Recorder {
             }
             Ok(_) => {}
             Err(error) => {
+                if let Some(full) =
+                    leased.as_ref().err().map(|it| it.kind()).or_else(|| self.try_writing().err().map(|it| it.kind()))
+                    && matches!(full, ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+                    && let Ok(memory) = stallscope_agent::directory_in_memory()
+                    && !self.directory.starts_with(&memory)
+                {
+                    let full = std::mem::replace(&mut self.directory, memory.join("run"));
+                    io::warn(&format!(
+                        "{} has no room, so the job is recorded in {}",
+                        full.display(),
+                        self.directory.display()
+                    ));
+                    return self.join_or_start();
+                }
                 leased
                     .with_context(|| format!("cannot use {}; --dir names another place", self.directory.display()))?;
                 ensure!(matches!(error.downcast_ref(), Some(ClientError::NotRunning(_))), error);
                 self.awaits_sysroot = !self.sysroot().exists();
                 ensure!(!self.awaits_sysroot, "{} does not exist yet", self.sysroot().display());
                 self.start()?;
+                self.await_first_look();
             }
         }
         Ok(())
+    }
+
+    /// What an agent cannot start without. It can do without room for its recordings.
+    fn try_writing(&self) -> std::io::Result<()> {
+        for name in [HISTORY_DIRECTORY, INCIDENT_DIRECTORY] {
+            DirBuilder::new().recursive(true).mode(0o750).create(self.directory.join(name))?;
+        }
+        tempfile::tempfile_in(&self.directory).map(drop)
+    }
+
+    /// The agent must see how the devices stand before the job touches them, or it could not tell a job that hangs just
+    /// where the last one did from a device that is still in that hang.
+    fn await_first_look(&self) {
+        let is_unseen = |device: &DeviceStatus| {
+            device.sweeps == 0 && device.state == DeviceState::Waiting && device.detail.is_empty()
+        };
+        let began = Instant::now();
+        while began.elapsed() < FIRST_LOOK_PATIENCE
+            && self.ask(Request::Status).is_ok_and(|status| status.devices.iter().any(is_unseen))
+        {
+            std::thread::sleep(POLL);
+        }
     }
 
     fn take_lease(&mut self) -> std::io::Result<()> {
@@ -184,8 +221,8 @@ impl Recorder {
 
     fn start(&mut self) -> Result<Status> {
         (self.starts, self.own) = (self.starts + 1, None);
-        let _ = std::fs::remove_file(self.directory.join(STANDING_FILE));
-        let mut log = tempfile::tempfile_in(&self.directory).context("cannot make the agent's log")?;
+        let log = memfd_create("stallscope-agent", MFdFlags::MFD_CLOEXEC).context("cannot make the agent's log")?;
+        let mut log = File::from(log);
         let mut command = Command::new(std::env::current_exe().context("cannot find this program's own file")?);
         command.args(["run", &format!("--{FLAG}"), "--dir"]).arg(&self.directory).arg("--sysroot").arg(self.sysroot());
         command.args(self.options.config.iter().flat_map(|file| [Path::new("--config"), file]));

@@ -1,5 +1,6 @@
 //! What `run` tells: on standard error as things happen, and as JUnit or JSON at the end.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
@@ -7,8 +8,8 @@ use std::time::SystemTime;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use stallscope_model::system::State;
-use stallscope_protocol::control::{DeviceState, Status};
+use stallscope_model::system::{Outlook, State};
+use stallscope_protocol::control::{DeviceState, DeviceStatus, Status};
 use stallscope_report::explanation::{write_for, write_text};
 use stallscope_report::junit::{self, Case, Problem};
 
@@ -16,7 +17,7 @@ use super::hangs::Hang;
 use super::job::Ending;
 use crate::io;
 
-pub fn announce(hang: &Hang) {
+pub fn announce(hang: &Hang, may_kill: bool) {
     let (device, incident) = (&hang.device, hang.incident.display());
     match (hang.is_the_jobs, hang.state) {
         (true, _) if hang.is_grave() => {
@@ -35,32 +36,62 @@ pub fn announce(hang: &Hang) {
         }
         _ => io::warn(&format!("{device} stands still, but is computing and not stuck. The capture is {incident}")),
     }
+    if may_kill && hang.is_the_jobs && hang.outlook == Some(Outlook::MayResolve) && !hang.is_over {
+        let patience = humantime::format_duration(hang.patience);
+        io::warn(&format!(
+            "{device} may only be waiting, so the job is left running until it has stood for {patience}"
+        ));
+    }
 }
 
 /// A hang that was there first is not the job's, though the job may well run into it.
-pub fn warn_of_old_trouble(status: &Status) {
-    for device in &status.devices {
-        match device.state {
-            DeviceState::Standstill => io::warn(&format!("{} stood still before the job began", device.name)),
-            DeviceState::Unreadable => io::warn(&format!("{} was unreadable before the job began", device.name)),
+pub fn warn_of_old_trouble(status: &Status, before: Option<&Status>, known: &[Hang]) {
+    for DeviceStatus { name, state, .. } in &status.devices {
+        let is_news = before.is_none_or(|before| !before.earlier_hangs.contains_key(name))
+            && known.iter().all(|hang| hang.device != *name);
+        match (status.earlier_hangs.get(name), state) {
+            (Some(incident), _) if is_news => {
+                io::warn(&format!("{name} stood still before the job began. The capture is {}", incident.display()));
+            }
+            _ if before.is_some() => {}
+            (_, DeviceState::Standstill) => io::warn(&format!("{name} stood still before the job began")),
+            (_, DeviceState::Unreadable) => io::warn(&format!("{name} was unreadable before the job began")),
             _ => {}
         }
     }
 }
 
 /// Silence must not pass for a job that was watched.
-pub fn warn_of_blind_spots(status: &Status) {
-    if status.devices.is_empty() {
-        io::warn("no device was found, so nothing was recorded; `stallscope doctor` says why");
-    }
-    for device in status.devices.iter().filter(|device| device.sweeps == 0) {
-        if matches!(device.state, DeviceState::Failed | DeviceState::Paused) || device.detail.contains("another agent")
-        {
-            let why = if device.detail.is_empty() { device.state.name() } else { &device.detail };
-            io::warn(&format!("{} was not recorded: {why}", device.name));
+#[derive(Default)]
+pub struct BlindSpots {
+    told: BTreeSet<String>,
+}
+
+impl BlindSpots {
+    /// As soon as it is known, since a job that hangs unseen never ends.
+    pub fn warn(&mut self, status: &Status) {
+        for device in status.devices.iter().filter(|device| device.state == DeviceState::NotObserved) {
+            if self.told.insert(device.name.clone()) {
+                io::warn(&format!("{} is not observed, so a hang there goes unseen: {}", device.name, device.detail));
+            }
         }
     }
-    status.storage_error.iter().for_each(|error| io::warn(&format!("the recording is not whole: {error}")));
+
+    /// Of what may have been mended while the job ran, and was not.
+    pub fn warn_at_the_end(&self, status: &Status) {
+        if status.devices.is_empty() {
+            io::warn("no device was found, so nothing was recorded; `stallscope doctor` says why");
+        }
+        for device in status.devices.iter().filter(|device| device.sweeps == 0) {
+            let is_missed =
+                matches!(device.state, DeviceState::Failed | DeviceState::Paused | DeviceState::NotObserved);
+            if is_missed || device.detail.contains("another agent") {
+                let why = if device.detail.is_empty() { device.state.name() } else { &device.detail };
+                io::warn(&format!("{} was not recorded: {why}", device.name));
+            }
+        }
+        status.storage_error.iter().for_each(|error| io::warn(&format!("the recording is not whole: {error}")));
+    }
 }
 
 fn headline(hang: &Hang) -> String {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
-use stallscope_model::system::State;
+use stallscope_model::system::{Outlook, State};
 use stallscope_protocol::control::{DeviceState, DeviceStatus, Request, Status};
 use stallscope_protocol::hexagon;
 use stallscope_protocol::phase::Phase;
@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use super::hangs::{Hang, Incidents, WINDOW};
 use super::processes::{Family, Holdings};
 use super::recorder::Recorder;
-use super::summary;
+use super::summary::{self, BlindSpots};
 use crate::io;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -26,7 +26,6 @@ const SURVEY_SPACING: u32 = 100;
 /// How long the agent may take to notice a fault that the job died of, or that the job has left its card.
 const FAULT_DELAY: Duration = Duration::from_millis(300);
 const LEAVING_PATIENCE: Duration = Duration::from_secs(2);
-const LONGEST_RECAPTURE_GAP: Duration = Duration::from_secs(300);
 /// The agent gives a capture 30 s.
 const CAPTURE_PATIENCE: Duration = Duration::from_secs(35);
 
@@ -89,7 +88,7 @@ impl Watch {
             survey_due: Instant::now(),
             unexcused: None,
             is_excused: false,
-            recapture: None,
+            blind_spots: BlindSpots::default(),
             excuse: String::new(),
             recorder,
             identity,
@@ -105,7 +104,7 @@ impl Watch {
     pub fn fatal_hang(&self, continued: Option<Instant>) -> Option<String> {
         let findings = self.shared.get();
         let (hang, seen) = findings.fatal.as_ref()?;
-        continued.is_none_or(|at| seen.saturating_duration_since(at) >= hang.stall_after).then(|| hang.device.clone())
+        continued.is_none_or(|at| seen.saturating_duration_since(at) >= hang.patience).then(|| hang.device.clone())
     }
 
     /// Waits for the last captures, unless `is_interrupted`, and gives the job's hangs.
@@ -137,10 +136,9 @@ struct Watcher {
     /// Since when the job has had no reason to leave a device standing, if it ever had one.
     unexcused: Option<Instant>,
     is_excused: bool,
-    /// When a device that computes was last captured, and how long until the next time.
-    recapture: Option<(Instant, Duration)>,
     /// The last such reason that the user was given.
     excuse: String,
+    blind_spots: BlindSpots,
 }
 
 fn is_sampled(device: &DeviceStatus) -> bool {
@@ -152,25 +150,23 @@ impl Watcher {
         let has_failed = loop {
             let fatal = self.poll().and_then(|status| self.fatal_hang(&status));
             self.shared.get().fatal = fatal.map(|hang| (hang, Instant::now()));
-            self.look_again_at_arithmetic();
             match ending.recv_timeout(POLL) {
                 Err(RecvTimeoutError::Timeout) => {}
                 ended => break ended.unwrap_or(true),
             }
         };
         self.take_last_look(has_failed);
-        self.status.iter().for_each(summary::warn_of_blind_spots);
+        self.status.iter().for_each(|status| self.blind_spots.warn_at_the_end(status));
         self.recorder.release();
     }
 
     fn poll(&mut self) -> Option<Status> {
         let status = self.recorder.status()?;
         let before = self.status.replace(status.clone());
-        match &before {
-            None => summary::warn_of_old_trouble(&status),
-            Some(before) if before.pid != status.pid => self.hangs.iter_mut().for_each(|hang| hang.is_over = true),
-            Some(_) => {}
-        }
+        summary::warn_of_old_trouble(&status, before.as_ref(), &self.hangs);
+        self.blind_spots.warn(&status);
+        self.incidents.follow(&status);
+        self.note_gaps(&status, before.as_ref());
         if before.as_ref().is_none_or(|before| before.pid != status.pid) {
             let _ = self.identity.phase().map(|phase| self.recorder.ask(Request::Mark(phase)));
         }
@@ -185,6 +181,15 @@ impl Watcher {
         }
         self.read_incidents();
         Some(status)
+    }
+
+    /// A hang ends no job once the agent has been away from its device, unless the agent finds it unchanged.
+    fn note_gaps(&mut self, status: &Status, before: Option<&Status>) {
+        let is_another = before.is_some_and(|before| before.pid != status.pid);
+        for hang in &mut self.hangs {
+            let is_unchanged = status.earlier_hangs.get(&hang.device) == Some(&hang.incident);
+            hang.is_over = (hang.is_over || is_another) && !is_unchanged;
+        }
     }
 
     fn survey(&mut self) {
@@ -204,13 +209,14 @@ impl Watcher {
             let index = self.hangs.iter().position(is_same);
             let known = index.map(|index| &self.hangs[index]);
             // Another device's incident shows this one's hang again, and is not told how it ends.
-            if known.is_some_and(|known| known.incident != hang.incident && known.state >= hang.state && !known.is_over)
-            {
+            let is_no_worse = |known: &Hang| (known.state, known.outlook) >= (hang.state, hang.outlook);
+            if known.is_some_and(|known| known.incident != hang.incident && is_no_worse(known) && !known.is_over) {
                 continue;
             }
             hang.is_the_jobs = hang.concerns(&self.held);
-            if known.is_none_or(|known| (known.state, known.moved_again) != (hang.state, hang.moved_again)) {
-                summary::announce(&hang);
+            let story = |hang: &Hang| (hang.state, hang.outlook, hang.moved_again);
+            if known.is_none_or(|known| story(known) != story(&hang)) {
+                summary::announce(&hang, self.may_kill);
             }
             match index {
                 Some(index) => self.hangs[index] = hang,
@@ -228,7 +234,7 @@ impl Watcher {
         let phases = status.phases.iter().filter(|phase| phase.job.is_none_or(|job| job == self.identity.id));
         let long = self.identity.phase().into_iter().chain(phases.cloned()).find(|phase| phase.long);
         let mut excuse = long.map(|phase| format!("the phase \"{}\" is marked long", phase.label));
-        let standing = self.hangs.iter().filter(|hang| hang.is_grave() && stands(hang, status));
+        let standing = self.hangs.iter().filter(|hang| is_due(hang, status) && stands(hang, status));
         let (standing, mut fatal): (Vec<&Hang>, _) = (standing.collect(), None);
         if !standing.is_empty() {
             let members = self.family.members();
@@ -241,7 +247,7 @@ impl Watcher {
             self.unexcused = Some(Instant::now());
         }
         let Some(excuse) = excuse else {
-            return fatal.filter(|hang| self.unexcused.is_none_or(|at| at.elapsed() >= hang.stall_after));
+            return fatal.filter(|hang| self.unexcused.is_none_or(|at| at.elapsed() >= hang.patience));
         };
         // A DSP restarts by itself, so a crash that the job has outlived is not held against it later.
         self.hangs.iter_mut().filter(|hang| hang.arch == hexagon::ARCH).for_each(|hang| hang.is_over = true);
@@ -250,22 +256,6 @@ impl Watcher {
             self.excuse = excuse;
         }
         None
-    }
-
-    /// The agent captures a standstill once, and a kernel that was computing then may hang later with no counter moved.
-    fn look_again_at_arithmetic(&mut self) {
-        let Some(status) = self.status.as_ref().filter(|_| self.may_kill && !self.is_excused) else { return };
-        let computing = self.hangs.iter().find(|hang| hang.is_the_jobs && !hang.is_grave() && stands(hang, status));
-        self.recapture = computing.map(|hang| match self.recapture {
-            None => (Instant::now(), hang.stall_after),
-            Some((at, gap)) if at.elapsed() < gap => (at, gap),
-            Some((_, gap)) => {
-                let directory = self.recorder.directory().to_owned();
-                // The new incident is found like any other, so nothing waits for the answer.
-                let _ = thread::Builder::new().spawn(move || stallscope_agent::ask(&directory, &Request::Capture));
-                (Instant::now(), (gap * 2).min(LONGEST_RECAPTURE_GAP))
-            }
-        });
     }
 
     /// The agent takes a last capture of a card whose workload leaves while it stands still.
@@ -298,6 +288,16 @@ impl Watcher {
         while !self.incidents.are_complete() && ended.elapsed() < CAPTURE_PATIENCE && self.poll().is_some() {
             thread::sleep(LAST_POLL);
         }
+    }
+}
+
+/// One that may resolve itself gets much longer.
+fn is_due(hang: &Hang, status: &Status) -> bool {
+    let now = status.devices.iter().find(|device| device.name == hang.device);
+    match hang.outlook {
+        Some(Outlook::Stuck) => true,
+        Some(Outlook::MayResolve) => now.and_then(|device| device.still_seconds) >= Some(hang.patience.as_secs_f64()),
+        None => false,
     }
 }
 
