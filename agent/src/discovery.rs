@@ -41,13 +41,26 @@ pub fn lock_device(directory: &Path, noun: &str) -> Result<FileLock, Fault> {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Family {
     #[default]
     Window,
     Tenstorrent,
     Amdgpu,
     Hexagon,
+}
+
+impl Family {
+    pub const ALL: [Self; 4] = [Self::Window, Self::Tenstorrent, Self::Amdgpu, Self::Hexagon];
+
+    pub fn devices(self) -> &'static str {
+        match self {
+            Self::Window => "windows",
+            Self::Tenstorrent => "Tenstorrent cards",
+            Self::Amdgpu => "AMD GPUs",
+            Self::Hexagon => "Hexagon DSPs",
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -114,10 +127,6 @@ impl Survey {
         self.present.contains_key(key)
     }
 
-    fn of(&mut self, family: Family) -> &mut Self {
-        self.family = family;
-        self
-    }
 }
 
 pub struct Discovery {
@@ -149,12 +158,17 @@ impl Discovery {
     }
 
     /// Touches no device.
-    pub fn survey(&mut self) -> Survey {
+    pub fn survey(&mut self, families: &[Family]) -> Survey {
         let mut survey = Survey { earlier: std::mem::take(&mut self.known), ..Survey::default() };
-        window::survey(&self.host, survey.of(Family::Window));
-        self.cards.survey(&self.host, survey.of(Family::Tenstorrent));
-        amdgpu::survey(&self.host, survey.of(Family::Amdgpu));
-        hexagon::survey(&self.host, survey.of(Family::Hexagon));
+        for &family in families {
+            survey.family = family;
+            match family {
+                Family::Window => window::survey(&self.host, &mut survey),
+                Family::Tenstorrent => self.cards.survey(&self.host, &mut survey),
+                Family::Amdgpu => amdgpu::survey(&self.host, &mut survey),
+                Family::Hexagon => hexagon::survey(&self.host, &mut survey),
+            }
+        }
         self.known = survey.present.clone();
         let gaps = |known: &Known| self.reach.gaps(&self.host, known.family, &known.name);
         survey.out_of_reach = self.known.iter().map(|(key, known)| (key.clone(), gaps(known))).collect();

@@ -12,7 +12,7 @@ use stallscope_protocol::sweep::{Depth, Readings};
 use crate::clock::Clock;
 use crate::control::client::ClientError;
 use crate::daemon::{Options, default_directory};
-use crate::discovery::{Discovery, Host};
+use crate::discovery::{Discovery, Family, Host};
 use crate::driver::{Driver, Fault};
 use crate::error::AgentError;
 use crate::reach::{KERNEL_LOG, REGISTERS};
@@ -136,7 +136,7 @@ pub fn examine(options: &Options) -> Result<Report, AgentError> {
         Err(error) => (None, Some(error.to_string())),
     };
     let watched = running.as_ref().map_or(&[][..], |status| &status.devices);
-    let survey = Discovery::new(host).survey();
+    let survey = Discovery::new(host).survey(&Family::ALL);
     let mut devices = Vec::new();
     for (key, mut found) in survey.added {
         let status = watched.iter().find(|device| device.name == found.name);

@@ -52,6 +52,11 @@ pub trait Driver: Send {
     /// Drops every handle and mapping.
     fn detach(&mut self);
 
+    /// A reset was announced. True when the device should be let go; `attach` then says for how long.
+    fn expect_reset(&mut self, _now_ns: u64) -> bool {
+        false
+    }
+
     fn notify(&mut self, _: Notice) {}
 }
 

@@ -11,6 +11,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    stallscope_agent::survive_file_limit();
     match Cli::parse().arguments.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

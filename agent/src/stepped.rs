@@ -7,7 +7,7 @@ use stallscope_protocol::control::Status;
 
 use crate::clock::{Clock, millis, nanos};
 use crate::config::Config;
-use crate::discovery::{Discovery, Host};
+use crate::discovery::{Discovery, Family, Host};
 use crate::driver::Notice;
 use crate::error::AgentError;
 use crate::event::{CHANNEL_DEPTH, Command, Event};
@@ -37,7 +37,7 @@ impl Stepped {
         let stall_after = config.stall_after;
         let host =
             Host { config: Arc::new(config), sysroot: Sysroot(sysroot.to_owned()), directory: directory.to_owned() };
-        let found = Discovery::new(host).survey().added;
+        let found = Discovery::new(host).survey(&Family::ALL).added;
         let sampler = |(id, (_, found))| (Sampler::new(id, found, stall_after, clock.clone(), sender.clone()), 0);
         Ok(Self { now_ns, wall_at_zero_ns, samplers: (0..).zip(found).map(sampler).collect(), recorder })
     }

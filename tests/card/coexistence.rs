@@ -105,9 +105,8 @@ fn it_votes_once_and_keeps_two_windows_on_the_chosen_noc() {
         rig.run_for(ms(2500));
         rig.only_incident();
         let actions = || rig.log().iter().map(|entry| entry.action);
-        let claims: Vec<_> =
-            actions().filter(|action| [Action::Open, Action::Allocate, Action::Vote].contains(action)).collect();
-        assert_eq!(claims, [Action::Open, Action::Allocate, Action::Allocate, Action::Vote]);
+        let count = |wanted: Action| actions().filter(|&action| action == wanted).count();
+        assert_eq!([count(Action::Open), count(Action::Allocate) - count(Action::Free), count(Action::Vote)], [1, 2, 1]);
         assert!(!actions().any(|action| matches!(action, Action::Load(Place::Tile { noc, .. }, _) if noc != wanted)));
         assert!(rig.counts(0).stores > 0 && rig.debug_buses_on(0) == 0, "the capture must turn the debug bus off");
     }
@@ -247,4 +246,54 @@ fn a_second_agent_leaves_the_card_to_the_first() {
     rig.stop();
     rig.run_for(ms(600));
     assert!(rig.is_sampled(0) && rig.log().last().unwrap().pid == second);
+}
+
+#[test]
+#[ignore = "needs ptrace"]
+fn it_aims_no_window_that_an_old_workload_uses_by_number() {
+    for chip in CHIPS {
+        let mut rig = Rig::recording(&builtin("healthy", chip, "0.64"), QUICK);
+        assert!(rig.is_sampled(0) && rig.take_violations().is_empty());
+    }
+}
+
+#[test]
+#[ignore = "needs ptrace"]
+fn a_card_under_another_number_is_recorded_as_itself() {
+    let mut rig = Rig::new(&pipelines("blackhole", &[Work::Flows, Work::Starves]), QUICK);
+    rig.rename_nodes(&[1]);
+    rig.start();
+    rig.run_for(ms(3500));
+    assert_eq!(rig.only_incident().explanation()["findings"][0]["unit"], "tt1/1,2/trisc0");
+    let status = rig.status(0);
+    assert!(status["state"] == "waiting" && status["detail"].as_str().unwrap().contains("container"), "{status}");
+    assert_eq!(rig.counts(1).votes, 1);
+}
+
+#[test]
+#[ignore = "needs ptrace"]
+fn a_client_in_another_pid_namespace_keeps_no_card_open() {
+    let mut rig = flowing("blackhole");
+    rig.open_as(0, Client::Hidden, &["stallscope-agent"]).unwrap();
+    assert!(rig.is_sampled(0));
+    rig.inject(0, Event::EndWorkload);
+    assert!(rig.run_until_released(0) < ms(250));
+    rig.assert_left_alone(0);
+    assert!(rig.status(0)["detail"].as_str().unwrap().contains("pid namespace"));
+}
+
+#[test]
+#[ignore = "needs ptrace"]
+fn notices_that_no_reset_follows_do_not_hide_a_hang() {
+    for notices in [&[BEFORE_RESET][..], &[BEFORE_RESET, AFTER_RESET]] {
+        let mut rig = Rig::recording(&pipelines("blackhole", &[Work::Starves]), "stall_after = \"4s\"\n");
+        for _ in 0..20 {
+            for &notice in notices.iter().filter(|_| !rig.reset_listeners().is_empty()).collect::<Vec<_>>() {
+                rig.announce(notice);
+                rig.run_for(ms(10));
+            }
+            rig.run_for(ms(500));
+        }
+        assert_eq!((&rig.status(0)["state"], rig.handles(0)), (&"standstill".into(), 1), "{notices:?}");
+    }
 }

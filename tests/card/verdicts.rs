@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stallscope_agent::{Config, Stepped};
-use stallscope_sim::{Outcome, Scenario, Simulator};
+use stallscope_sim::{Outcome, Overrides, Scenario, Simulator};
+use stallscope_test_support::shared;
 
 use crate::rig::{CHIPS, QUICK, Recording, Rig, builtin, files_in, ms};
 
@@ -92,4 +93,38 @@ fn every_scenario_gives_the_same_verdict_through_the_fake() {
     });
     let failures = failures.into_inner().unwrap();
     assert!(failures.is_empty(), "{} cases differ:\n{}", failures.len(), failures.join("\n"));
+}
+
+#[test]
+#[ignore = "needs ptrace and ../shared"]
+fn the_vendors_add1_hangs_beside_preloaded_tiles_and_only_the_short_reader_is_named() {
+    let add1 = include_str!("../../host-tools/sim/tests/add1.toml");
+    let (head, rest) = add1.split_once("[[launch]]").unwrap();
+    let (launch, firmware) = rest.split_once("[firmware]").unwrap();
+    let program = &launch[launch.find("buffers").unwrap()..];
+    let launch = |at: &str, program: &str| format!("[[launch.tiles]]\nat = '{at}'\n{program}");
+    let (sound, short) = (launch("0-1,0", program), launch("1,0", &program.replace("0x100000, 16", "0x100000, 5")));
+    let next = launch("all", program);
+    let text = format!("harvested = 11\n{head}[[launch]]\n{sound}{short}[[launch]]\n{next}[firmware]{firmware}");
+    // The code cannot tell these releases apart, and the first uses windows without allocating them.
+    for layout in ["0.64", "0.66"] {
+        let overrides = Overrides { chip: None, layout: Some(layout.to_owned()) };
+        let mut rig = Rig::new(&Scenario::parse(&text, &shared("data/tensix"), &overrides).unwrap(), QUICK);
+        rig.start();
+        rig.run_for(ms(3500));
+        rig.stop();
+        assert!(rig.take_violations().is_empty());
+
+        let (incident, hung) = (rig.only_incident(), "tt0/2,2/");
+        let columns = incident.columns();
+        let last = |tile: &str, name: &str| *columns[&format!("tt0/{tile}/{name}")].last().unwrap();
+        for free in ["1,2", "1,3", "2,11"] {
+            assert_eq!((last(free, "go") >> 24, last(free, "sync")), (0, 0x8080_8080), "{free} must be preloaded");
+        }
+        let verdict = rig.stallscope(&["explain", "--json"]).exits(0).json();
+        let [first] = &verdict["findings"].as_array().unwrap()[..] else { panic!("{verdict}") };
+        assert_eq!([&first["kind"], &first["suspect"]], ["queue-empty", "tt0/2,2/ncrisc"]);
+        let text = rig.stallscope(&["explain"]).exits(0).stdout + &verdict.to_string();
+        assert!(text.match_indices("tt0/").all(|(at, _)| text[at..].starts_with(&hung[..7])), "{text}");
+    }
 }

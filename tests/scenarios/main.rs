@@ -4,4 +4,5 @@ mod add1;
 mod builtins;
 mod campaign;
 mod command;
+mod dispatch;
 mod rig;

@@ -137,3 +137,41 @@ fn a_name_cannot_drive_the_terminal_through_the_log() {
     let agent = Agent::start(&window("a").replace("name = \"a\"", r#"name = "é\u001b[2J\n\u202e""#));
     wait_for("the window", || (attachments(&agent, r"é\u{1b}[2J\n\u{202e}") == 1).then_some(()));
 }
+
+#[test]
+fn a_blocked_search_holds_back_only_its_own_family_and_the_reload_says_so() {
+    let agent = Agent::start(&window("a"));
+    let (class, device) = (agent.path("sysroot/sys/class/tenstorrent"), agent.path("card/device"));
+    [&class, &device].into_iter().try_for_each(std::fs::create_dir_all).unwrap();
+    // Opening a pipe blocks until somebody opens its other end.
+    nix::unistd::mkfifo(&device.join("device"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    std::os::unix::fs::symlink(agent.path("card"), class.join("tenstorrent!0")).unwrap();
+
+    let error = agent.reload(&format!("{}{}", window("a"), window("b"))).config_error.unwrap();
+    assert!(error.contains("not yet reached Tenstorrent cards") && !agent.read("log").contains("reloaded"), "{error}");
+    agent.wait_for("the new window", |status| is_sampled(status, "b"));
+
+    std::fs::remove_file(class.join("tenstorrent!0")).unwrap();
+    std::fs::write(device.join("device"), "").unwrap();
+    agent.wait_for("the reload to finish", |status| status.config_error.is_none());
+    assert!(agent.read("log").contains("reloaded the configuration"));
+}
+
+#[test]
+fn a_limit_on_the_size_of_files_loses_no_history_and_no_hang() {
+    let agent = Agent::prepare();
+    std::fs::write(agent.path("agent.toml"), format!("{QUICK}{}", window("a"))).unwrap();
+    let mut command = std::process::Command::new("prlimit");
+    command.arg("--fsize=2048").arg(stallscope_test_support::binary("stallscope-agent"));
+    command.args(["--config", "agent.toml", "--dir", "state", "--sysroot", "sysroot"]).current_dir(agent.path(""));
+    let mut process = stallscope_test_support::Process::spawn(command.stderr(std::process::Stdio::null()));
+    wait_for("a second segment", || {
+        assert_eq!(process.0.try_wait().unwrap(), None, "the agent died");
+        (agent.path("state/history").read_dir().ok()?.count() > 1).then_some(())
+    });
+    agent.hang("a");
+    agent.wait_for("an incident", |status| status.incidents == 1);
+    assert!(process.terminate().success());
+    assert_eq!(stallscope!("verify", "--json", agent.path("state/history")).exits(0).json()["lost_sweeps"], 0);
+    assert_eq!(stallscope!("explain", "--json", "--dir", agent.path("state")).exits(0).json()["state"], "stalled");
+}

@@ -11,7 +11,7 @@ use stallscope_protocol::phase::Phase;
 
 use crate::clock::Clock;
 use crate::config::Config;
-use crate::discovery::{Found, Survey};
+use crate::discovery::{Family, Found, Survey};
 use crate::driver::Notice;
 use crate::event::{Command, DeviceId, Event};
 use crate::sampler::{Handle, RESET_HOLD_OFF, Sampler};
@@ -26,6 +26,7 @@ const CAPTURE_PATIENCE: Duration = Duration::from_secs(50);
 
 struct Member {
     key: String,
+    family: Family,
     heeds_resets: bool,
     handle: Handle,
     thread: JoinHandle<()>,
@@ -48,9 +49,9 @@ impl Member {
 struct Members {
     running: BTreeMap<DeviceId, Member>,
     next_id: DeviceId,
-    not_observed: Vec<DeviceStatus>,
-    /// By key.
-    out_of_reach: BTreeMap<String, Vec<OutOfReach>>,
+    not_observed: BTreeMap<Family, Vec<DeviceStatus>>,
+    /// By family and key.
+    out_of_reach: BTreeMap<Family, BTreeMap<String, Vec<OutOfReach>>>,
     /// Of every device that heeds resets.
     reset_gap: Option<OutOfReach>,
     paused: bool,
@@ -81,25 +82,27 @@ impl Fleet {
         self.members.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn apply(&self, survey: Survey, config: &Config) {
+    pub fn apply(&self, family: Family, survey: Survey, config: &Config) {
         let mut members = self.members();
         if members.stopped {
             return;
         }
         members.running.retain(|_, member| {
-            let is_gone = !survey.is_present(&member.key) || survey.added.iter().any(|(key, _)| *key == member.key);
+            let is_replaced = survey.added.iter().any(|(key, _)| *key == member.key);
+            let is_gone = member.family == family && (is_replaced || !survey.is_present(&member.key));
             if is_gone {
                 let _ = member.handle.commands.send(Command::Stop);
             }
             !is_gone
         });
-        (members.not_observed, members.out_of_reach) = (survey.not_observed, survey.out_of_reach);
+        members.not_observed.insert(family, survey.not_observed);
+        members.out_of_reach.insert(family, survey.out_of_reach);
         for (key, found) in survey.added {
-            self.start(&mut members, key, found, config);
+            self.start(&mut members, family, key, found, config);
         }
     }
 
-    fn start(&self, members: &mut Members, key: String, found: Found, config: &Config) {
+    fn start(&self, members: &mut Members, family: Family, key: String, found: Found, config: &Config) {
         let (id, name, heeds_resets) = (members.next_id, found.name.clone(), found.heeds_resets);
         members.next_id += 1;
         let sampler = Sampler::new(id, found, config.stall_after, Clock::System, self.events.clone());
@@ -110,7 +113,7 @@ impl Fleet {
         }
         match thread::Builder::new().name(name.replace('\0', "")).spawn(|| sampler.run()) {
             Ok(thread) => {
-                members.running.insert(id, Member { key, heeds_resets, handle, thread, is_retiring: false });
+                members.running.insert(id, Member { key, family, heeds_resets, handle, thread, is_retiring: false });
             }
             Err(error) => log::error!("{name}: cannot start its thread: {error}"),
         }
@@ -160,6 +163,12 @@ impl Fleet {
         retired.map(|member| member.key.clone()).collect()
     }
 
+    /// A device that still has its old settings, because a read of it does not return.
+    pub fn retiring(&self) -> Option<String> {
+        let members = self.members();
+        members.running.values().find(|member| member.is_retiring).map(|member| member.status(Clock::System.now()).name)
+    }
+
     pub fn notify(&self, notice: Notice) {
         let mut members = self.members();
         match notice {
@@ -191,14 +200,16 @@ impl Fleet {
     /// The part about devices and storage.
     pub fn status(&self) -> Status {
         let (members, now) = (self.members(), Clock::System.now());
-        let observed = members.running.values().map(|member| {
-            let own = members.out_of_reach.get(&member.key).into_iter().flatten();
+        let mut running: Vec<&Member> = members.running.values().collect();
+        running.sort_by_key(|member| member.family);
+        let observed = running.into_iter().map(|member| {
+            let own = members.out_of_reach.get(&member.family).and_then(|gaps| gaps.get(&member.key)).into_iter().flatten();
             let gaps = own.chain(members.reset_gap.iter().filter(|_| member.heeds_resets));
             DeviceStatus { out_of_reach: gaps.cloned().collect(), ..member.status(now) }
         });
         Status {
             paused: members.paused,
-            devices: observed.chain(members.not_observed.iter().cloned()).collect(),
+            devices: observed.chain(members.not_observed.values().flatten().cloned()).collect(),
             ..self.recorder_status.lock().unwrap_or_else(PoisonError::into_inner).clone()
         }
     }

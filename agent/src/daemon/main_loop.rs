@@ -30,8 +30,17 @@ use crate::tenstorrent::ResetListener;
 use crate::uplink::{Uplink, UplinkConfig};
 
 const TICK: Duration = Duration::from_millis(500);
-/// How long a reload waits for a recorder that is stuck on its disk.
-const RECORDER_PATIENCE: Duration = Duration::from_secs(1);
+/// A reload that takes longer is reported as unfinished.
+const RELOAD_PATIENCE: Duration = Duration::from_secs(5);
+const RELOAD_TICK: Duration = Duration::from_millis(10);
+const NOT_YET: &str = "the new configuration has not yet reached";
+
+struct Reload {
+    /// Until the recorder's channel has had room for it.
+    for_recorder: Option<Arc<Config>>,
+    /// Until it has been reported.
+    due: Option<Instant>,
+}
 
 pub struct MainLoop {
     outlets: Outlets,
@@ -43,6 +52,7 @@ pub struct MainLoop {
     control: ControlServer,
     resets: ResetListener,
     supervisor: Supervisor,
+    reload: Option<Reload>,
 }
 
 /// The ways in which news leaves the agent. They are what a valid configuration can still fail at.
@@ -116,7 +126,8 @@ impl MainLoop {
             control,
             resets: ResetListener::new(sysroot),
             supervisor: Supervisor::from_environment(),
-            scout: Scout::start(host, fleet).map_err(AgentError::System)?,
+            reload: None,
+            scout: Scout::start(&host, &fleet).map_err(AgentError::System)?,
         })
     }
 
@@ -132,7 +143,9 @@ impl MainLoop {
                 self.supervisor.tick(self.recorder_rounds.load(Relaxed), || overview.status());
                 tick_due = Instant::now() + TICK.min(self.supervisor.period());
             }
-            match self.wait(signals, tick_due) {
+            self.follow_reload();
+            let is_reloading = self.reload.as_ref().is_some_and(|reload| reload.due.is_some());
+            match self.wait(signals, if is_reloading { Instant::now() + RELOAD_TICK } else { tick_due }) {
                 Some(Signal::SIGHUP) => self.reload(options),
                 Some(_) => break,
                 None => {}
@@ -155,20 +168,46 @@ impl MainLoop {
 
     fn reload(&mut self, options: &Options) {
         self.supervisor.reloading();
-        let outcome = options.reload_config().and_then(|config| self.outlets.open(&config).map(|()| Arc::new(config)));
-        match &outcome {
+        match options.reload_config().and_then(|config| self.outlets.open(&config).map(|()| Arc::new(config))) {
             Ok(config) => {
-                if self.events.send_timeout(Event::Reconfigure(config.clone()), RECORDER_PATIENCE).is_err() {
-                    log::error!("the recorder does not answer, so it keeps its old storage limits");
-                }
-                self.scout.reconfigure(config.clone());
-                log::info!("reloaded the configuration");
+                self.scout.reconfigure(&config);
+                self.reload = Some(Reload { for_recorder: Some(config), due: Some(Instant::now() + RELOAD_PATIENCE) });
             }
-            Err(error) => log::error!("the configuration stays as it was: {error}"),
+            Err(error) => {
+                log::error!("the configuration stays as it was: {error}");
+                self.report_reload(Some(error.to_string()));
+            }
         }
+    }
+
+    /// A reload has succeeded only once every thread has taken it.
+    fn follow_reload(&mut self) {
+        let Some(reload) = &mut self.reload else { return };
+        reload.for_recorder.take_if(|config| self.events.try_send(Event::Reconfigure(config.clone())).is_ok());
+        let recorder = reload.for_recorder.as_ref().map(|_| "the recorder, whose disk does not answer".to_owned());
+        let search = self.scout.lagging().map(|family| format!("{}, as a read of their files in /sys is blocked", family.devices()));
+        let device = || self.outlets.overview.fleet.retiring().map(|name| format!("{name}, as a read of it is not returning"));
+        match (recorder.or(search).or_else(device), reload.due) {
+            (None, due) => {
+                self.reload = None;
+                log::info!("reloaded the configuration");
+                match due {
+                    Some(_) => self.report_reload(None),
+                    None => drop(self.outlets.overview.settings().config_error.take_if(|error| error.starts_with(NOT_YET))),
+                }
+            }
+            (Some(laggard), Some(due)) if Instant::now() >= due => {
+                reload.due = None;
+                log::error!("{NOT_YET} {laggard}");
+                self.report_reload(Some(format!("{NOT_YET} {laggard}")));
+            }
+            (Some(_), _) => {}
+        }
+    }
+
+    fn report_reload(&mut self, error: Option<String>) {
         let mut settings = self.outlets.overview.settings();
-        settings.reloads += 1;
-        settings.config_error = outcome.err().map(|error| error.to_string());
+        (settings.reloads, settings.config_error) = (settings.reloads + 1, error);
         drop(settings);
         self.supervisor.ready(&self.outlets.overview.status());
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::files::{self, Numbered};
 use super::storms::{Opening, Storms};
+use crate::file_limit;
 
 /// An incident's name starts with this until it holds its trigger.
 pub const DRAFT_PREFIX: &str = ".draft";
@@ -64,7 +65,7 @@ impl Shelf {
 
     /// How much history an incident may copy now. Its captures matter more, and may take all the rest.
     pub fn room_for_history(&self) -> u64 {
-        (self.limit / 4).min(self.limit.saturating_sub(self.kept_bytes) / 2)
+        (self.limit.min(file_limit::bytes()) / 4).min(self.limit.saturating_sub(self.kept_bytes) / 2)
     }
 
     /// Removes old incidents until `bytes` more would fit.

@@ -30,9 +30,9 @@ use crate::event::{Attached, CaptureRequest, Command, DeviceEvent, DeviceId, Eve
 use crate::inbox::Inbox;
 
 const RETRY_NS: u64 = millis(500);
-/// How long to stay away after a reset notice that no second notice follows.
+/// The longest that an announced reset is waited for.
 pub const RESET_HOLD_OFF: Duration = Duration::from_secs(60);
-const RESET_COMING: &str = "a reset was announced";
+pub const RESET_COMING: &str = "a reset was announced";
 
 /// What the sampler and its session share.
 struct Context {
@@ -60,7 +60,6 @@ pub struct Sampler {
     commands: (Sender<Command>, Receiver<Command>),
     session: Option<Session>,
     arch: String,
-    heeds_resets: bool,
     /// Until it has been attached again, so that one loss is one incident.
     is_lost: bool,
     paused: bool,
@@ -82,7 +81,7 @@ pub struct Handle {
 
 impl Sampler {
     pub fn new(id: DeviceId, found: Found, stall_after: Duration, clock: Clock, events: Sender<Event>) -> Self {
-        let Found { name, arch, driver, heeds_resets } = found;
+        let Found { name, arch, driver, .. } = found;
         let (gauges, outbox) = (Arc::new(Gauges::new(&name, &arch)), Outbox::new(id, events));
         Self {
             context: Context {
@@ -98,7 +97,6 @@ impl Sampler {
             commands: crossbeam_channel::unbounded(),
             session: None,
             arch,
-            heeds_resets,
             is_lost: false,
             paused: false,
             stopped: false,
@@ -179,7 +177,6 @@ impl Sampler {
     fn obey(&mut self, command: Command) {
         match command {
             Command::Capture(request) => self.context.requests.push(request),
-            Command::Notify(Notice::ResetComing | Notice::ResetDone) if !self.heeds_resets => {}
             Command::Notify(notice) => self.heed(notice),
             Command::Wake => {}
             Command::Stop => {
@@ -202,8 +199,8 @@ impl Sampler {
             }
             Notice::Resumed => {}
             Notice::ResetComing => {
-                self.attach_at_ns = self.context.clock.now() + nanos(RESET_HOLD_OFF);
-                if let Some(session) = &mut self.session {
+                let must_leave = self.context.driver.expect_reset(self.context.clock.now());
+                if let Some(session) = self.session.as_mut().filter(|_| must_leave) {
                     session.leave(Fault::Unavailable(RESET_COMING.to_owned()));
                 }
             }

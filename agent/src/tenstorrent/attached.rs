@@ -81,7 +81,7 @@ impl Attached {
             card,
             live,
         };
-        attached.tiles.glance(&mut attached.card, None)?;
+        attached.tiles.glance(&mut attached.card, &attached.dispatch.plan, None)?;
         attached.survey(now_ns)?;
         Ok(attached)
     }
@@ -163,7 +163,7 @@ impl Attached {
             self.look_due_ns = now_ns + self.look_period_ns();
         }
         let depth = look.unwrap_or_default();
-        self.tiles.glance(&mut self.card, look)?;
+        self.tiles.glance(&mut self.card, &self.dispatch.plan, look)?;
         self.tiles.identify_launch(&mut self.card)?;
         let config = &*self.config;
         for index in 0..self.live.len() {

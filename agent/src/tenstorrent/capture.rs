@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use stallscope_protocol::record::{Code, Record, Snapshot};
-use stallscope_protocol::tenstorrent::{CORES, Launch, Layout, WATCHER_ON, names};
+use stallscope_protocol::tenstorrent::{CORES, LAUNCHED_BY_DISPATCHER, Launch, Layout, WATCHER_ON, names};
 
 use super::card::{Card, Tile};
 use super::kernel_extent::Extent;
@@ -45,7 +45,7 @@ enum Step {
     Kernels,
     /// Code round the PCs outside the kernels, and the words being polled.
     Surroundings,
-    /// All that is wanted of an idle tile.
+    /// All that is wanted of a free tile.
     Finished,
 }
 
@@ -108,7 +108,7 @@ impl Capture {
             let pauses = move |end: usize| end >= count && matches!(step, Step::Everything | Step::Cores);
             (0..count).step_by(size).map(move |first| (step, first..count.min(first + size), pauses(first + size)))
         });
-        notes.extend(notes_of(|state| !state.glance.is_busy()).filter(|_| count > 0));
+        notes.extend(notes_of(TileState::is_free).filter(|_| count > 0));
         let idle = (count..notes.len()).map(|first| (Step::Finished, first..first + 1, false));
         Self { steps: steps.chain(idle).collect(), notes, allowed, knows_launches: false, running: Wanted::default() }
     }
@@ -238,7 +238,7 @@ impl TileCapture<'_> {
             return Ok(());
         };
         let last = glance.mode.and_then(|mode| layout.last_launch_address(self.card.chip, glance.launch_index, mode));
-        let Some(address) = last.filter(|_| !glance.is_busy()) else { return Ok(()) };
+        let Some(address) = last.filter(|_| self.tiles.states[self.notes.index].is_free()) else { return Ok(()) };
         if !self.ran_the_owed_launch(&layout, address, glance.mode)? {
             return Ok(());
         }
@@ -256,7 +256,7 @@ impl TileCapture<'_> {
         let config_base = self.card.read_l1(self.tile, launch + layout.launch.config_base)?.filter(|&base| base != 0);
         match owed.glance.launch {
             // Run id 0 names no run. A dispatcher still gives each program a config base of its own.
-            Some(theirs) if run_id == Some(0) => Ok(mode == Some(0)
+            Some(theirs) if run_id == Some(0) => Ok(mode == Some(LAUNCHED_BY_DISPATCHER)
                 && config_base.is_some()
                 && self.card.read_l1(owed.tile, theirs + layout.launch.config_base)? == config_base),
             _ => Ok(config_base.is_some()),

@@ -7,6 +7,11 @@ use super::discovery::CardInfo;
 use crate::sampler::alarm::Alarm;
 use crate::sysroot::{Sysroot, read_into};
 
+pub const HIDDEN_CLIENT: &str = "a client is outside the agent's pid namespace, and is not recorded";
+/// How the driver lists such a client. It may be a monitor or another agent, and holding the card beside those would
+/// block exclusive resets for ever.
+const HIDDEN_PID: u32 = 0;
+
 pub struct Clients {
     pub list: Alarm,
     sysroot: Sysroot,
@@ -33,13 +38,16 @@ impl Clients {
         self.known.retain(|&(known, _)| pids().any(|pid| pid == known));
         for pid in pids() {
             if self.known.iter().all(|&(known, _)| known != pid) {
-                self.known.push((pid, !self.is_monitor(pid)));
+                self.known.push((pid, pid != HIDDEN_PID && !self.is_monitor(pid)));
             }
         }
         Ok(())
     }
 
-    /// A pid of 0 is a process outside this pid namespace.
+    pub fn has_hidden(&self) -> bool {
+        self.known.iter().any(|&(pid, _)| pid == HIDDEN_PID)
+    }
+
     pub fn workloads(&self) -> impl Iterator<Item = u32> + '_ {
         self.known.iter().filter(|(_, is_workload)| *is_workload).map(|&(pid, _)| pid)
     }

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use nix::sys::stat::{major, minor};
 use stallscope_protocol::tenstorrent::Chip;
 
 use super::TenstorrentDriver;
@@ -11,6 +13,7 @@ use crate::discovery::{Found, Host, Survey};
 use crate::sysroot::{Sysroot, read_line, read_number};
 
 const CLASS: &str = "/sys/class/tenstorrent";
+const NODES: &str = "/dev/tenstorrent";
 const VENDOR: u64 = 0x1E52;
 const MAX_CARDS: usize = 32;
 
@@ -19,7 +22,6 @@ pub struct CardInfo {
     pub number: u32,
     pub chip: &'static Chip,
     pub pci_address: String,
-    pub node: PathBuf,
     /// The driver's attribute directory.
     pub attributes: PathBuf,
     pub sysroot: Sysroot,
@@ -35,9 +37,32 @@ impl CardInfo {
         format!("{} as {}", self.pci_address, self.name())
     }
 
+    /// Where the host has the card's node.
+    pub fn numbered_node(&self) -> PathBuf {
+        self.sysroot.join(NODES).join(self.number.to_string())
+    }
+
+    /// The nodes that may be this card's, the likeliest first. A device number rules most out without an `open`.
+    pub fn nodes(&self) -> Vec<PathBuf> {
+        let own_number = self.attribute("dev");
+        let may_be_own = |about: fs::Metadata| match own_number.as_ref().filter(|_| about.file_type().is_char_device()) {
+            Some(own) => *own == format!("{}:{}", major(about.rdev()), minor(about.rdev())),
+            None => !about.is_dir(),
+        };
+        let all = entries(&self.sysroot.join(NODES)).map(|(_, path)| path);
+        let mut nodes: Vec<PathBuf> = all.filter(|path| path.metadata().is_ok_and(may_be_own)).collect();
+        nodes.sort_by_key(|node| *node != self.numbered_node());
+        nodes
+    }
+
     /// On Blackhole most attributes are a read over NOC0, so none is read from a card that may be wedged.
     pub fn attribute(&self, name: &str) -> Option<String> {
         read_line(&self.attributes.join(name))
+    }
+
+    /// Words that the host has read over a NOC since the last reset; all ones on a dead link. It crosses no NOC.
+    pub fn words_read(&self, noc: u8) -> Option<u64> {
+        read_number(&self.attributes.join(format!("pcie_perf_counters/mst_rd_data_word_received{noc}")))
     }
 }
 
@@ -64,7 +89,6 @@ pub fn find_cards(sysroot: &Sysroot, survey: &mut Survey) -> Vec<CardInfo> {
                 number,
                 chip,
                 pci_address: pci_path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-                node: sysroot.join(format!("/dev/tenstorrent/{number}")),
                 attributes,
                 sysroot: sysroot.clone(),
             }),

@@ -30,9 +30,16 @@ struct Stage {
     tile_index: usize,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dispatching {
+    Fast,
+    Slow,
+}
+
 /// Which tiles dispatch, and where their records are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DispatchPlan {
+    pub dispatching: Option<Dispatching>,
     record: u32,
     stages: [Option<Stage>; QUEUES * STAGES.len()],
 }
@@ -52,7 +59,8 @@ impl DispatchPlan {
         }
         // The block is packed, so its words are not aligned.
         let word = |at: usize| u32::from_le_bytes(std::array::from_fn(|byte| control[at + byte]));
-        let queues = if control[8] & SLOW_DISPATCH == 0 { usize::from(control[13]) } else { 0 };
+        let dispatching = if control[8] & SLOW_DISPATCH == 0 { Dispatching::Fast } else { Dispatching::Slow };
+        let queues = if dispatching == Dispatching::Fast { usize::from(control[13]) } else { 0 };
         let stages = std::array::from_fn(|index| {
             let (queue, kind) = (index / STAGES.len(), index % STAGES.len());
             let place = word(14 + 12 * queue + 4 * kind);
@@ -60,7 +68,7 @@ impl DispatchPlan {
                 |tile: &Tile| u32::from(tile.coordinates().0) << 16 | u32::from(tile.coordinates().1) == place;
             Some(Stage { kind, tile_index: tiles.iter().position(is_there).filter(|_| queue < queues)? })
         });
-        Ok(Self { record: word(9), stages })
+        Ok(Self { dispatching: Some(dispatching), record: word(9), stages })
     }
 }
 

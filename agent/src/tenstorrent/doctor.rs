@@ -5,6 +5,7 @@ use stallscope_protocol::control::DeviceState;
 
 use super::TenstorrentDriver;
 use super::bus::OLDEST_DRIVER;
+use super::clients::HIDDEN_CLIENT;
 use crate::doctor::{Check, Outcome, Trial};
 use crate::reach::KERNEL_NAMES;
 use crate::sysroot::read_line;
@@ -40,8 +41,9 @@ fn kernel_driver(driver: &TenstorrentDriver) -> Check {
 }
 
 fn node(driver: &TenstorrentDriver) -> Check {
-    let node = driver.info.node.display();
-    match access(&driver.info.node, AccessFlags::R_OK | AccessFlags::W_OK) {
+    let path = driver.info.nodes().into_iter().next().unwrap_or_else(|| driver.info.numbered_node());
+    let node = path.display();
+    match access(&path, AccessFlags::R_OK | AccessFlags::W_OK) {
         Ok(()) => Check::ok("device node", format!("{node} may be opened")),
         Err(error) => Check::failed(
             "device node",
@@ -61,12 +63,10 @@ fn clients(driver: &mut TenstorrentDriver) -> Check {
     }
     let pids: Vec<String> = driver.clients.workloads().map(|pid| pid.to_string()).collect();
     match &pids[..] {
+        [] if driver.clients.has_hidden() => {
+            Check::limited("clients", HIDDEN_CLIENT, "run the agent in the host's pid namespace, or in the workload's")
+        }
         [] => Check::ok("clients", "no workload has the card open"),
-        _ if pids.iter().any(|pid| pid == "0") => Check::limited(
-            "clients",
-            "a client is outside this pid namespace, so it counts as a workload even if it is a monitor",
-            "run the agent in the host's pid namespace",
-        ),
         _ if pids.iter().any(|pid| !driver.info.sysroot.join(format!("/proc/{pid}/comm")).exists()) => Check::limited(
             "clients",
             "a client's name is hidden, so it counts as a workload even if it is a monitor",

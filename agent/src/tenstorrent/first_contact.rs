@@ -15,6 +15,7 @@ use super::TenstorrentDriver;
 use super::bus::{self, BusOptions};
 use super::card::{Card, Tile};
 use super::detect::Detector;
+use super::dispatch::DispatchPlan;
 use super::discovery::find_cards;
 use super::ethernet::read_telemetry;
 use super::sensors::Sensors;
@@ -164,7 +165,8 @@ impl Visit<'_> {
         let mut tiles = self.tiles()?;
         for _ in 0..POLL_ROUNDS {
             self.driver.check()?;
-            tiles.glance(&mut self.card, Some(Depth::Glance))?;
+            let plan = DispatchPlan::find(&mut self.card, &self.live)?;
+            tiles.glance(&mut self.card, &plan, Some(Depth::Glance))?;
             each(&mut self.card, &mut tiles)?;
             std::thread::sleep(POLL_PAUSE);
         }

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::discovery::CardInfo;
-use crate::sysroot::{read_line, read_number};
+use crate::sysroot::read_line;
 
 const DIRECTORY: &str = "lost";
 
@@ -56,7 +56,7 @@ impl LostMemory {
 
     pub fn remember(&mut self, why: &str, noc: u8) {
         let entry =
-            Entry { why: why.to_owned(), incarnation: self.incarnation(), words_read: self.words_read(noc), noc };
+            Entry { why: why.to_owned(), incarnation: self.incarnation(), words_read: self.card.words_read(noc), noc };
         let saved = fs::create_dir_all(self.path.with_file_name("")).and_then(|()| {
             let file = fs::File::create(&self.path)?;
             serde_json::to_writer(&file, &entry)?;
@@ -83,15 +83,11 @@ impl LostMemory {
 
     fn count_has_dropped(&self) -> Option<bool> {
         let entry = self.entry.as_ref()?;
-        Some(self.words_read(entry.noc)? < entry.words_read.filter(|&count| count > 0)?)
-    }
-
-    fn words_read(&self, noc: u8) -> Option<u64> {
-        read_number(&self.card.attributes.join(format!("pcie_perf_counters/mst_rd_data_word_received{noc}")))
+        Some(self.card.words_read(entry.noc)? < entry.words_read.filter(|&count| count > 0)?)
     }
 
     fn incarnation(&self) -> Option<String> {
-        let node = fs::metadata(&self.card.node).ok()?;
+        let node = fs::metadata(self.card.nodes().first()?).ok()?;
         let born = node.created().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
         let boot = read_line(&self.card.sysroot.join("/proc/sys/kernel/random/boot_id")).unwrap_or_default();
         Some(format!("{boot} {} {}", node.ino(), born.unwrap_or_default().as_nanos()))

@@ -1,6 +1,6 @@
 //! Reading a tile's mailbox, which is plain L1 and so the one thing that is safe to read all the time.
 
-use stallscope_protocol::tenstorrent::{CORES, Go, Launch, Layout, subordinate_is_busy};
+use stallscope_protocol::tenstorrent::{CORES, Go, LAUNCHED_BY_DISPATCHER, Launch, Layout, PRELOAD, subordinate_is_busy};
 
 use super::card::{Card, Tile};
 use crate::driver::Fault;
@@ -29,14 +29,31 @@ impl Glance {
         if let Some(launch) = glance.launch {
             let mode = launch + layout.launch.mode;
             glance.mode = card.read_l1(tile, mode)?.map(|word| word.to_le_bytes()[mode as usize % 4]);
-            if glance.is_busy() {
-                glance.run_id = card.read_l1(tile, launch + layout.launch.run_id)?;
-            }
+        }
+        if glance.is_busy() {
+            glance.read_run_id(card, tile, layout)?;
         }
         Ok(glance)
     }
 
-    /// A preloaded kernel can start before its go message.
+    /// Whether a dispatcher has yet to send the go for the launch at the read pointer.
+    pub fn awaits_go(&self) -> bool {
+        self.mode == Some(LAUNCHED_BY_DISPATCHER) && self.go.is_some_and(|go| Go(go).is_done())
+    }
+
+    /// Reads whether the launch is preloaded, which the sync word does not show when only BRISC has a kernel.
+    pub fn read_preload(&self, card: &mut Card, tile: Tile, layout: &Layout) -> Result<bool, Fault> {
+        let Some(launch) = self.launch else { return Ok(false) };
+        let last_word = card.read_l1(tile, launch + layout.launch.bytes - 1)?;
+        Ok(last_word.is_some_and(|word| word.to_le_bytes()[3] == PRELOAD))
+    }
+
+    pub fn read_run_id(&mut self, card: &mut Card, tile: Tile, layout: &Layout) -> Result<(), Fault> {
+        self.run_id = self.launch.map_or(Ok(None), |launch| card.read_l1(tile, launch + layout.launch.run_id))?;
+        Ok(())
+    }
+
+    /// A preloaded kernel starts before its go message.
     pub fn is_busy(&self) -> bool {
         self.go.is_some_and(|go| Go(go).is_running())
             || (0..CORES.len() - 1).any(|core| subordinate_is_busy(self.sync, core))

@@ -3,6 +3,7 @@
 //! This file decides when a card may be held at all: only while a workload has it, by one agent, and never once it has
 //! stopped answering.
 
+mod announced_reset;
 mod attached;
 mod bus;
 mod capture;
@@ -17,6 +18,7 @@ mod first_contact;
 mod kernel_extent;
 mod lost;
 mod mailbox;
+mod permanent;
 mod probes;
 mod reset_notice;
 mod sensors;
@@ -30,8 +32,9 @@ use stallscope_protocol::lock::FileLock;
 use stallscope_protocol::stall::StallRule;
 use stallscope_protocol::sweep::{Depth, Readings};
 
+use self::announced_reset::AnnouncedReset;
 use self::attached::Attached;
-use self::clients::Clients;
+use self::clients::{Clients, HIDDEN_CLIENT};
 use self::discovery::CardInfo;
 pub use self::discovery::Surveyor;
 pub use self::first_contact::{FirstContact, Step as FirstContactStep};
@@ -42,6 +45,7 @@ use crate::config::Config;
 use crate::discovery::{Host, lock_device};
 use crate::doctor::{Check, Trial};
 use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Notice, Progress};
+use crate::sampler::RESET_COMING;
 use crate::sampler::alarm::Alarm;
 
 struct TenstorrentDriver {
@@ -49,6 +53,7 @@ struct TenstorrentDriver {
     config: Arc<Config>,
     clients: Clients,
     lost: LostMemory,
+    reset: AnnouncedReset,
     /// On the card's sysfs directory, so that it is no handle on the device.
     lock: Option<FileLock>,
     attached: Option<Attached>,
@@ -59,7 +64,7 @@ struct TenstorrentDriver {
 impl TenstorrentDriver {
     fn new(info: CardInfo, Host { config, directory, .. }: &Host) -> Self {
         let (clients, lost) = (Clients::new(&info, config.tenstorrent.monitors()), LostMemory::load(&info, directory));
-        Self { info, config: config.clone(), clients, lost, lock: None, attached: None, workloads: Vec::new() }
+        Self { info, config: config.clone(), clients, lost, reset: AnnouncedReset::default(), lock: None, attached: None, workloads: Vec::new() }
     }
 
     fn take_lock(&mut self) -> Result<(), Fault> {
@@ -83,11 +88,19 @@ impl TenstorrentDriver {
         self.lost.forget();
         self.refresh_clients()?;
         self.workloads = self.clients.workloads().collect();
-        if self.workloads.is_empty() { Err(Fault::NoWorkload) } else { Ok(()) }
+        match self.workloads[..] {
+            [] if self.clients.has_hidden() => Err(Fault::Unavailable(HIDDEN_CLIENT.to_owned())),
+            [] => Err(Fault::NoWorkload),
+            _ => Ok(()),
+        }
     }
 
     fn open(&mut self, now_ns: u64) -> Result<Attached, Fault> {
-        self.check_may_open()?;
+        let may_open = self.check_may_open();
+        if self.reset.holds(now_ns, &self.info, self.config.tenstorrent.noc(), &self.workloads) {
+            return may_open.and(Err(Fault::Unavailable(RESET_COMING.to_owned())));
+        }
+        may_open?;
         let opened = Attached::open(&self.info, self.config.clone(), now_ns);
         let mut attached = self.noting_loss(opened)?;
         if self.config.tenstorrent.names {
@@ -160,11 +173,18 @@ impl Driver for TenstorrentDriver {
         self.attached = None;
     }
 
+    fn expect_reset(&mut self, now_ns: u64) -> bool {
+        self.reset.begin(now_ns, &self.info, self.config.tenstorrent.noc(), &self.workloads)
+    }
+
     fn notify(&mut self, notice: Notice) {
         match notice {
             Notice::Paused => self.lock = None,
             Notice::Resumed => self.lost.forget(),
-            Notice::ResetDone => self.lost.note_reset(),
+            Notice::ResetDone => {
+                self.reset.finish();
+                self.lost.note_reset();
+            }
             Notice::ResetComing => {}
         }
     }

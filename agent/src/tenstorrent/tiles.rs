@@ -2,23 +2,25 @@
 
 use stallscope_protocol::description::{Block, low_bits};
 use stallscope_protocol::sweep::{Depth, Reading, Readings};
-use stallscope_protocol::tenstorrent::{Go, Launch, Layout, WATCHER_ON};
+use stallscope_protocol::tenstorrent::{Go, LAUNCHED_BY_DISPATCHER, Launch, Layout, Turn, WATCHER_ON};
 
 use super::card::{Card, Tile};
+use super::dispatch::DispatchPlan;
 use super::mailbox::{Glance, LaunchBuffer};
+use super::permanent::Permanent;
 use super::probes::{Probe, Probes, Source};
 use crate::config::Group;
 use crate::driver::Fault;
 
 pub const BRISC_IN_RESET: u32 = 1 << 11;
-const LAUNCHED_BY_DISPATCHER: u8 = 0;
-const LAUNCHED_BY_HOST: u8 = 1;
 const PAGE_COUNT_OFFSET: u32 = 8;
 
 pub struct TileState {
     pub tile: Tile,
     pub glance: Glance,
     pub owed: bool,
+    /// It has started up the launch at its read pointer, and waits for the go.
+    is_preloaded: bool,
     /// Read in this sweep.
     soft_reset: Option<u32>,
     /// Read in this sweep: a digest of its kernels' ids.
@@ -29,6 +31,19 @@ pub struct TileState {
     in_reset: bool,
     /// It has been seen to finish a launch, which a permanent kernel never does.
     has_cycled: bool,
+}
+
+impl TileState {
+    fn turn(&self) -> Option<Turn> {
+        let Glance { go, mode, launch_index, run_id, .. } = self.glance;
+        let has_go = mode == Some(LAUNCHED_BY_DISPATCHER) && go.is_some_and(|go| Go(go).is_running());
+        (has_go || self.is_preloaded).then_some(Turn { has_go, launch_index, run_id })
+    }
+
+    /// It is idle, or only holds the next launch.
+    pub fn is_free(&self) -> bool {
+        !self.owed && (self.is_preloaded || !self.glance.is_busy())
+    }
 }
 
 pub struct Tiles {
@@ -44,6 +59,7 @@ impl Tiles {
             tile,
             glance: Glance::default(),
             owed: false,
+            is_preloaded: false,
             soft_reset: None,
             kernels: None,
             owed_launch: None,
@@ -72,23 +88,29 @@ impl Tiles {
     }
 
     /// Reads every mailbox. `look` is set when tile registers may be read in this sweep, and says how deep it is.
-    pub fn glance(&mut self, card: &mut Card, look: Option<Depth>) -> Result<(), Fault> {
+    pub fn glance(&mut self, card: &mut Card, plan: &DispatchPlan, look: Option<Depth>) -> Result<(), Fault> {
         for state in &mut self.states {
-            let glance = Glance::read(card, state.tile, self.layout.as_ref())?;
+            let mut glance = Glance::read(card, state.tile, self.layout.as_ref())?;
             state.has_cycled |= glance.launch_index != 0 || (state.glance.is_busy() && !glance.is_busy());
+            state.is_preloaded &= glance.launch_index == state.glance.launch_index;
+            state.is_preloaded = match self.layout.as_ref().filter(|_| glance.awaits_go()) {
+                None => false,
+                Some(_) if glance.is_busy() => true,
+                Some(layout) if look.is_some() => glance.read_preload(card, state.tile, layout)?,
+                Some(_) => state.is_preloaded,
+            };
+            if let Some(layout) = self.layout.as_ref().filter(|_| state.is_preloaded && !glance.is_busy()) {
+                glance.read_run_id(card, state.tile, layout)?;
+            }
             state.glance = glance;
         }
-        // Dispatch and fabric kernels run for as long as the device is open. The host launches them, and under fast
-        // dispatch it launches nothing else.
-        let is_fast_dispatch = self.states.iter().any(|TileState { glance, .. }| {
-            glance.mode == Some(LAUNCHED_BY_DISPATCHER) && glance.go.is_some_and(|go| Go(go).is_valid())
-        });
-        for state in &mut self.states {
-            let is_permanent = match self.layout {
-                Some(_) => is_fast_dispatch && state.glance.mode == Some(LAUNCHED_BY_HOST),
-                None => !state.has_cycled,
-            };
-            let seems_owed = state.glance.is_busy() && !is_permanent;
+        let permanent = self.layout.as_ref().map(|layout| Permanent::judge(&self.states, layout, plan.dispatching));
+        for index in 0..self.states.len() {
+            let turns = self.states.iter().filter_map(TileState::turn);
+            let is_early = self.states[index].turn().is_some_and(|turn| turn.is_early(turns));
+            let state = &mut self.states[index];
+            let is_permanent = permanent.as_ref().map_or(!state.has_cycled, |permanent| permanent.includes(state));
+            let seems_owed = (state.glance.is_busy() || state.is_preloaded) && !is_permanent && !is_early;
             let checks_reset = seems_owed && look.is_some_and(|depth| depth > Depth::Glance || state.in_reset);
             state.soft_reset = checks_reset.then(|| card.read(state.tile, card.chip.soft_reset())).transpose()?;
             state.in_reset = seems_owed && state.soft_reset.map_or(state.in_reset, |bits| bits & BRISC_IN_RESET != 0);

@@ -1,7 +1,7 @@
 // Firmware that speaks tt-metal's launch protocol: go message, launch ring, sync bytes, read pointer.
 #include "dataflow.h"
 
-enum { DONE = 0, CLEAR_COUNTERS = 3 };
+enum { DONE = 0, CLEAR_COUNTERS = 3, PRELOAD = 0x80 };
 
 #define SYNC(processor) AT(u8, SMALL(SYNC_BYTES) + (processor) - 1)
 #define FIELD(type, name) AT(type, launch + SMALL(LAUNCH_##name))
@@ -35,7 +35,7 @@ static u32 prepare(u32 launch, u32 processor) {
     u32 base = FIELD(u32, CONFIG_BASE);
     if (processor != 3) set_up_buffers(launch, processor < 2 ? 0 : 4);
     if (processor < 2) SET_GLOBAL(SEMAPHORES, base + FIELD(u16, SEMAPHORES));
-    SET_GLOBAL(ARGUMENTS, base + FIELD(u16, ARGUMENTS));
+    SET_GLOBAL(ARGUMENTS, base + FIELD(u16, ARGUMENTS) + SMALL(ARGUMENT_COUNT_BYTES));
     return base + FIELD(u32, TEXT_OFFSET);
 }
 
@@ -64,19 +64,22 @@ FIRMWARE(brisc) {
     AT(u8, go_message() + 3) = DONE;
     for (;;) {
         WAYPOINT("GW");
-        wait_for_go();
+        // A preloaded launch starts up at once, and each of its kernels waits for the go.
+        while (AT(u8, go_message() + 3) != RUN_GO && AT(u8, current_launch() + SMALL(LAUNCH_PRELOAD)) != PRELOAD)
+            invalidate_l1_cache();
         u32 launch = current_launch(), enables = FIELD(u8, ENABLES);
         while (SYNC(2) != DONE) invalidate_l1_cache();
         if (enables & 4) SYNC(2) = SYNC(3) = SYNC(4) = RUN_GO;
         if (enables & 2) SYNC(1) = RUN_GO;
         if (enables & 1) run(prepare(launch, 0));
+        else wait_for_go();
         WAYPOINT("NTW");
         wait_for_subordinates();
         SYNC(2) = CLEAR_COUNTERS;
         u32 go = AT(u32, go_message());
         AT(u8, go_message() + 3) = DONE;
         if (FIELD(u8, MODE) == 0) {
-            FIELD(u8, ENABLES) = 0;
+            FIELD(u8, ENABLES) = FIELD(u8, PRELOAD) = 0;
             AT(u32, SMALL(READ_POINTER)) = (AT(u32, SMALL(READ_POINTER)) + 1) % 8;
             noc_inline_write(noc_xy(go >> 8 & 0xFF, go >> 16 & 0xFF), ADDRESS(WORKERS_DONE_UPDATE), 1 << 6);
         }

@@ -110,6 +110,11 @@ impl Library {
         Ok(self.link(listings, &format!("{name}{suffix}"), core))
     }
 
+    /// From 0.67 the watcher's asserts put the number of a core's arguments before them.
+    pub fn counts_arguments(&self) -> bool {
+        self.watcher && self.layout.minor_release() >= 67
+    }
+
     pub fn firmware(&self, core: usize) -> Code {
         let name = ["firmware.brisc", "firmware.ncrisc", "firmware.trisc"][core.min(TRISC0)];
         Code { address: FIRMWARE_ADDRESSES[core], ..self.link(self.listings(Optimisation::O2), name, core) }
@@ -187,6 +192,8 @@ impl Library {
             "LAUNCH_SEMAPHORES" => launch.semaphores,
             "LAUNCH_LOCAL_CBS" => launch.local_cbs,
             "LAUNCH_ARGUMENTS" => launch.arguments + 4 * core.min(launch.kernel_id_count - 1) as u32,
+            "LAUNCH_PRELOAD" => launch.bytes - 1,
+            "ARGUMENT_COUNT_BYTES" => 4 * u32::from(self.counts_arguments()),
             "LAUNCH_MODE" => launch.mode,
             "LAUNCH_TEXT_OFFSET" => launch.text_offsets + 4 * core as u32,
             "LAUNCH_CB_MASK" => launch.cb_mask,

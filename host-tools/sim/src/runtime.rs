@@ -1,8 +1,9 @@
 //! The host's part, as tt-metal plays it: boot the firmware, start the permanent kernels, and launch programs.
 //!
-//! Under fast dispatch the host writes a program into the workers itself, where tt-metal would relay it. The go signal
-//! does pass through the prefetch and dispatch kernels of `kernels/system.c`, which count the workers back in.
+//! Under fast dispatch the host writes a program into the workers itself, where tt-metal would relay it, and
+//! runs one launch ahead. The go signal does pass through the prefetch and dispatch kernels of `kernels/system.c`, which count the workers back in.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::card::Card;
@@ -16,6 +17,7 @@ const MAX_BOOT_TICKS: u32 = 500;
 
 const GO: u32 = 0x80 << 24;
 const GO_STARTING: u32 = 0x40 << 24;
+const PRELOAD: u32 = 0x80;
 const CORE_MAGIC: u32 = 0x50EC_09A3;
 const WATCHER_OFF: u32 = 2;
 const WATCHER_ON: u32 = 3;
@@ -45,6 +47,10 @@ pub struct Runtime {
     idle_since: Option<Duration>,
     run_id: u32,
     posted: u32,
+    /// Until a workload that started them by hand stops them.
+    has_dispatchers: bool,
+    /// The workers already hold the launch that starts next.
+    is_ahead: bool,
 }
 
 impl Runtime {
@@ -64,11 +70,9 @@ impl Runtime {
         for (tile, image) in &scenario.residents {
             launch_by_host(scenario.layout, &mut card.tiles[*tile].shared, image, 0);
         }
-        if scenario.layout.has_dispatch_telemetry() {
-            card.management.set_dispatch_control(&dispatch_control(scenario));
-        }
+        publish_dispatch_control(scenario, card, scenario.fast_dispatch);
         let workers = scenario.grid.workers_and_spares(scenario.fast_dispatch).0;
-        Ok(Self { workers, position: 0, reached: now, passes: 0, idle_since: Some(now), run_id: 0, posted: 0 })
+        Ok(Self { workers, position: 0, reached: now, passes: 0, idle_since: Some(now), run_id: 0, posted: 0, has_dispatchers: scenario.fast_dispatch, is_ahead: false })
     }
 
     pub fn is_finished(&self, scenario: &Scenario) -> bool {
@@ -82,6 +86,10 @@ impl Runtime {
             self.idle_since = Some(now);
         }
         let (Some(idle_since), Some(launch)) = (self.idle_since, scenario.launches.get(self.position)) else {
+            let running = scenario.launches.get(self.position).filter(|_| self.passes > 0);
+            for &tile in running.iter().flat_map(|launch| &launch.lost_go) {
+                card.tiles[tile].shared.write(scenario.layout.go, 0, !0);
+            }
             return ended;
         };
         let elsewhere = launch.images[card.number].is_empty() && launch.images.iter().any(|other| !other.is_empty());
@@ -98,7 +106,7 @@ impl Runtime {
     }
 
     fn is_done(&self, scenario: &Scenario, card: &Card) -> bool {
-        match scenario.residents.get(1) {
+        match scenario.residents.get(1).filter(|_| self.has_dispatchers) {
             Some((dispatcher, _)) => card.tiles[*dispatcher].shared.read(QUEUE_COMPLETED) == self.posted,
             None => !self.workers.iter().any(|&tile| card.is_busy(tile)),
         }
@@ -111,7 +119,14 @@ impl Runtime {
         }
         self.passes += 1;
         self.idle_since = None;
-        let [(prefetcher, _), (dispatcher, _), ..] = scenario.residents[..] else {
+        if launch.by_host && std::mem::take(&mut self.has_dispatchers) {
+            for &(tile, _) in &scenario.residents {
+                card.tiles[tile].release(&[]);
+                card.tiles[tile].shared.write(layout.go, 0, !0);
+            }
+            publish_dispatch_control(scenario, card, false);
+        }
+        let (&[(prefetcher, _), (dispatcher, _), ..], true) = (&scenario.residents[..], self.has_dispatchers) else {
             for (&tile, image) in images {
                 launch_by_host(layout, &mut card.tiles[tile].shared, image, self.run_id);
             }
@@ -120,8 +135,16 @@ impl Runtime {
         if launch.trace {
             self.workers.iter().for_each(|&tile| card.tiles[tile].shared.write(layout.read_pointer, 0, !0));
         }
-        for (&tile, image) in images {
-            write_launch(layout, &mut card.tiles[tile].shared, image, Mode::ByDispatcher, self.run_id);
+        if scenario.dispatches_by_hand && self.posted == 0 {
+            self.workers.iter().for_each(|&tile| set_mode(layout, &mut card.tiles[tile].shared, Mode::ByDispatcher));
+        }
+        let next = self.next_to_preload(scenario, launch, card.number);
+        let is_loaded = std::mem::replace(&mut self.is_ahead, next.is_some());
+        for (ahead, images) in [(0, Some(images).filter(|_| !is_loaded)), (1, next)] {
+            for (&tile, image) in images.into_iter().flatten() {
+                let run_id = self.run_id.wrapping_add(ahead);
+                write_launch(layout, &mut card.tiles[tile].shared, ahead, image, Mode::ByDispatcher, run_id);
+            }
         }
         let (x, y) = card.grid.tensix[dispatcher].translated;
         let queue = &mut card.tiles[dispatcher].shared;
@@ -129,6 +152,21 @@ impl Runtime {
         queue.write(QUEUE_GO, GO | u32::from(y) << 16 | u32::from(x) << 8, !0);
         self.posted = self.posted.wrapping_add(1);
         card.tiles[prefetcher].shared.write(QUEUE_POSTED, self.posted, !0);
+    }
+
+    /// The programs of the launch after this pass, if the host has them ready and the config ring has room for both.
+    fn next_to_preload<'a>(&self, scenario: &'a Scenario, launch: &Launch, card: usize) -> Option<&'a BTreeMap<usize, Image>> {
+        let is_last_pass = matches!(launch.repeat, Repeat::Times(times) if self.passes >= times);
+        let next = scenario.launches.get(self.position + 1).filter(|_| is_last_pass)?;
+        let is_ready = next.pause.is_zero() && !next.trace && !next.by_host && matches!(next.repeat, Repeat::Times(1..));
+        let base = |launch: &Launch| launch.images[card].values().next().map(|image| image.base);
+        (is_ready && base(next) > base(launch)).then(|| &next.images[card])
+    }
+}
+
+fn set_mode(layout: &Layout, tile: &mut Shared, mode: Mode) {
+    for entry in 0..RING_ENTRIES {
+        tile.write_field(layout.ring + entry * layout.launch.bytes + layout.launch.mode, mode as u32, 1);
     }
 }
 
@@ -140,9 +178,9 @@ fn load_firmware(scenario: &Scenario, index: usize, tile: &mut Shared) {
     let entry = scenario.firmware[BRISC].address;
     tile.write(0, (entry & 0x7FE) << 20 | (entry & 0x800) << 9 | entry & 0xFF000 | 0x6F, !0);
 
-    let mode = if scenario.fast_dispatch { Mode::ByDispatcher } else { Mode::ByHost };
+    let boots_fast = scenario.fast_dispatch && !scenario.dispatches_by_hand;
+    set_mode(layout, tile, if boots_fast { Mode::ByDispatcher } else { Mode::ByHost });
     for message in (0..RING_ENTRIES).map(|entry| layout.ring + entry * fields.bytes) {
-        tile.write_field(message + fields.mode, mode as u32, 1);
         tile.write_field(message + fields.first_remote_cb, layout.cb_count, 1);
     }
     tile.write(layout.go, GO_STARTING, !0);
@@ -162,15 +200,15 @@ fn load_firmware(scenario: &Scenario, index: usize, tile: &mut Shared) {
 }
 
 fn launch_by_host(layout: &Layout, tile: &mut Shared, image: &Image, run_id: u32) {
-    write_launch(layout, tile, image, Mode::ByHost, run_id);
+    write_launch(layout, tile, 0, image, Mode::ByHost, run_id);
     tile.write(layout.go, GO, !0);
 }
 
-/// Copies a program into L1, and describes it in the launch message at the read pointer.
-fn write_launch(layout: &Layout, tile: &mut Shared, image: &Image, mode: Mode, run_id: u32) {
+/// Copies a program into L1, and describes it in the launch message that is `ahead` of the read pointer.
+fn write_launch(layout: &Layout, tile: &mut Shared, ahead: u32, image: &Image, mode: Mode, run_id: u32) {
     let fields = &layout.launch;
     tile.write_words(image.base, &image.words);
-    let message = layout.ring + tile.read(layout.read_pointer) % RING_ENTRIES * fields.bytes;
+    let message = layout.ring + tile.read(layout.read_pointer).wrapping_add(ahead) % RING_ENTRIES * fields.bytes;
     let mut put = |offset: u32, value: u32, bytes: u32| tile.write_field(message + offset, value, bytes);
     put(fields.config_base, image.base, 4);
     put(fields.semaphores, image.semaphores, 2);
@@ -193,19 +231,23 @@ fn write_launch(layout: &Layout, tile: &mut Shared, image: &Image, mode: Mode, r
         }
     }
     put(fields.enables, enables, 1);
+    put(fields.bytes - 1, if matches!(mode, Mode::ByDispatcher) { PRELOAD } else { 0 }, 1);
 }
 
 /// The packed block that tells a monitor where the dispatch kernels are: one queue of three.
-fn dispatch_control(scenario: &Scenario) -> Vec<u8> {
+fn publish_dispatch_control(scenario: &Scenario, card: &mut Card, is_fast: bool) {
+    if !scenario.layout.has_dispatch_telemetry() {
+        return;
+    }
     let mut tiles = [u32::MAX; 9];
     for (word, (tile, _)) in tiles.iter_mut().zip(&scenario.residents).take(2) {
         let (x, y) = scenario.grid.tensix[*tile].translated;
         *word = u32::from(x) << 16 | u32::from(y);
     }
     let mut block = [1, 0x534D_435F].map(u32::to_le_bytes).concat();
-    block.push((!scenario.fast_dispatch).into());
+    block.push((!is_fast).into());
     block.extend(TELEMETRY_RECORDS.to_le_bytes());
-    block.push(scenario.fast_dispatch.into());
+    block.push(is_fast.into());
     block.extend(tiles.map(u32::to_le_bytes).concat());
-    block
+    card.management.set_dispatch_control(&block);
 }

@@ -18,6 +18,8 @@ const STREAM_BASE: u32 = 0xFFB4_0000;
 const STREAM_STRIDE: u32 = 0x1000;
 pub(super) const STREAMS: u32 = 64;
 const ARC_MEMORY: Range<u32> = 0x1000_0000..0x1008_0000;
+/// In a worker's table of fabric connections: a word for each of 16 channels.
+const FABRIC_CREDITS: Range<u32> = 400..400 + 16 * 16;
 
 /// What an [`Address`] lies in. A tile's memory and its registers each have a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,10 +83,12 @@ struct Table {
     pci_device: u16,
     l1_bytes: u32,
     window_bytes: u32,
+    unannounced_windows: (u32, u32),
     mailbox_base: u32,
     soft_reset: u32,
     pc_registers: Option<u32>,
     ncrisc_code_base: Option<u32>,
+    fabric: Fabric,
     bar: Bar,
     grid: Grid,
     niu: Niu,
@@ -92,6 +96,13 @@ struct Table {
     debug_bus: DebugBus,
     arc: Arc,
     ethernet: Ethernet,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fabric {
+    /// Where each release from 0.63 has the table, in a worker's L1.
+    connections: Vec<u32>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -193,6 +204,17 @@ impl Chip {
 
     pub fn window_bytes(&self) -> u32 {
         self.0.window_bytes
+    }
+
+    /// Whether tt-metal up to 0.64 may use this window, which it does without asking the driver. Of those that it uses,
+    /// the table has the ones that the driver could hand out meanwhile.
+    pub fn is_unannounced_window(&self, id: u32) -> bool {
+        (self.0.unannounced_windows.0..=self.0.unannounced_windows.1).contains(&id)
+    }
+
+    /// Whether some release has a fabric router report its credits at this address, which must lie in firmware's L1.
+    pub fn is_fabric_credit(&self, address: u32) -> bool {
+        self.0.fabric.connections.iter().any(|&table| FABRIC_CREDITS.contains(&address.wrapping_sub(table)))
     }
 
     pub fn mailbox_base(&self) -> u32 {

@@ -65,6 +65,12 @@ impl Layout {
         self.releases.first().map_or("", String::as_str)
     }
 
+    /// Whether it is of release 0.`minor` or a later one. A layout that is named after no release counts as new.
+    pub fn is_from(&self, minor: u32) -> bool {
+        let own = self.name().strip_prefix("0.").and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
+        own.is_none_or(|own| own >= minor)
+    }
+
     pub fn cb_count(&self, chip: &Chip) -> u32 {
         self.cb_count.get(chip.name()).copied().unwrap_or(0)
     }

@@ -5,6 +5,11 @@ use super::{CONFIG_SLOT_BYTES, CORES, Chip, Layout};
 pub const CORE_MAGIC: u32 = 0x50EC_09A3;
 pub const WATCHER_OFF: u32 = 2;
 pub const WATCHER_ON: u32 = 3;
+/// A launch message's mode.
+pub const LAUNCHED_BY_DISPATCHER: u8 = 0;
+pub const LAUNCHED_BY_HOST: u8 = 1;
+/// In a launch message's last byte: the kernels may start up before their go.
+pub const PRELOAD: u8 = 0x80;
 
 const RUNNING: u8 = 0x80;
 const LAUNCH_RING_ENTRIES: u32 = 8;
@@ -25,9 +30,33 @@ impl Go {
         (self.0 >> 24) as u8 == RUNNING
     }
 
+    pub fn is_done(self) -> bool {
+        self.0 >> 24 == 0
+    }
+
     /// Done, starting up, go, the two rewinds, or replay.
     pub fn is_valid(self) -> bool {
         matches!(self.0 >> 24, 0x00 | 0x40 | 0x80 | 0xC0 | 0xE0 | 0xF0)
+    }
+}
+
+/// A worker that has a launch from a dispatcher: it has its go, or else it is preloaded and waits for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Turn {
+    pub has_go: bool,
+    pub launch_index: u32,
+    pub run_id: Option<u32>,
+}
+
+impl Turn {
+    /// Whether it only holds the next launch, whose go cannot come until the `others` have finished the one before.
+    /// One that lacks the go which another has for the same launch has lost it.
+    pub fn is_early(self, others: impl Iterator<Item = Self> + Clone) -> bool {
+        let is_same = |other: Self| (other.launch_index, other.run_id) == (self.launch_index, self.run_id);
+        let is_before = |other: Self| other.launch_index.wrapping_add(1) % LAUNCH_RING_ENTRIES == self.launch_index;
+        !self.has_go
+            && others.clone().any(|other| other.has_go || is_before(other))
+            && !others.into_iter().any(|other| other.has_go && is_same(other))
     }
 }
 
@@ -53,7 +82,7 @@ impl Layout {
         self.launch_address(chip, index)?;
         self.launch_address(
             chip,
-            if mode == 0 { (index + LAUNCH_RING_ENTRIES - 1) % LAUNCH_RING_ENTRIES } else { index },
+            if mode == LAUNCHED_BY_DISPATCHER { (index + LAUNCH_RING_ENTRIES - 1) % LAUNCH_RING_ENTRIES } else { index },
         )
     }
 
@@ -87,7 +116,6 @@ impl Launch<'_> {
         self.field(self.layout.launch.config_base, 4) as u32
     }
 
-    /// 0 when a dispatcher launches this tile's kernels, 1 when the host does.
     pub fn mode(&self) -> u8 {
         self.field(self.layout.launch.mode, 1) as u8
     }

@@ -9,7 +9,7 @@ mod mailbox;
 
 pub use chip::{Address, BarOffset, Chip, Selector, Space};
 pub use layout::{LaunchFields, Layout, LayoutError, Layouts};
-pub use mailbox::{CORE_MAGIC, Go, Launch, WATCHER_OFF, WATCHER_ON, subordinate_is_busy};
+pub use mailbox::{CORE_MAGIC, Go, LAUNCHED_BY_DISPATCHER, LAUNCHED_BY_HOST, Launch, PRELOAD, Turn, WATCHER_OFF, WATCHER_ON, subordinate_is_busy};
 
 /// In the order that launch messages and PC registers use.
 pub const CORES: [&str; 5] = ["brisc", "ncrisc", "trisc0", "trisc1", "trisc2"];
@@ -49,6 +49,8 @@ pub mod names {
     pub const OPERATION_NAME: &str = "operation/";
     /// A text's source: why a name is missing.
     pub const NAMES_NOTE: &str = "names-note";
+    /// A text's source: the workload's environment turns the watcher's asserts off.
+    pub const WATCHER_ASSERTS_OFF: &str = "watcher-asserts-off";
     /// A snapshot: one L1 word that a core was seen to poll.
     pub const POLLED_WORD: &str = "polled-word";
 }

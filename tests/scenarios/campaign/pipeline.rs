@@ -144,7 +144,8 @@ impl Pipeline {
             _ if topology == TwoCards => (String::new(), "1"),
             passes => (format!("\n[[launch]]\nrepeat = {passes}\n{tiles}"), "\"forever\""),
         };
-        let faulty = format!("{head}{warm_up}\n[[launch]]\n{tiles}{}", generator.table(&broken, depth));
+        // The host runs ahead, so the tiles that finish hold the next launch.
+        let faulty = format!("{head}{warm_up}\n[[launch]]\n{tiles}{}\n[[launch]]\n{tiles}", generator.table(&broken, depth));
         let twin = format!("{head}\n[[launch]]\nrepeat = {repeat}\n{tiles}\n[[launch]]\npause = \"1h\"\n");
         Self { topology, fault, build, chip, culprits, faulty, twin }
     }

@@ -12,9 +12,10 @@ use super::Coordinates;
 const MAPPING_SLOTS: usize = 6;
 const BAR0_UNCACHED: u64 = 1;
 const STRICT_ORDERING: u64 = 1;
-/// Flags beyond the count given are taken as on, so all fifteen are given.
-const ALL_FLAGS_GIVEN: u64 = 0x0F;
-const TENSIX_CLOCKS: u64 = 1 << 2;
+/// The driver takes the flags beyond these as on, which makes the vote that of a workload's plain `open`.
+const FLAGS_GIVEN: u64 = 4;
+/// DRAM, Tensix and L2CPU. With Tensix alone, a killed workload's kernels would run on while DRAM is off.
+const POWER_DOMAINS: u64 = 0b1110;
 
 /// A request's argument, zeroed. It is larger than any request's struct, and aligned for all of them.
 #[repr(C, align(8))]
@@ -39,9 +40,12 @@ fn call(file: &File, number: u8, fields: &[(usize, usize, u64)]) -> io::Result<A
     }
 }
 
-/// The PCI device id.
-pub fn device_id(file: &File) -> io::Result<u16> {
-    Ok(call(file, 0, &[(0, 4, 20)])?.get(10, 2) as u16)
+/// The PCI device id, and the PCI address as sysfs writes it, with the low 16 bits of its domain.
+pub fn identity(file: &File) -> io::Result<(u16, String)> {
+    let answer = call(file, 0, &[(0, 4, 20)])?;
+    let (place, domain) = (answer.get(16, 2), answer.get(20, 2));
+    let address = format!("{domain:04x}:{:02x}:{:02x}.{}", place >> 8, place >> 3 & 31, place & 7);
+    Ok((answer.get(10, 2) as u16, address))
 }
 
 /// Major and minor; zeros from a driver older than 2.0.
@@ -63,11 +67,15 @@ pub fn allocate_window(file: &File, bytes: u32) -> io::Result<(u32, u64)> {
     Ok((answer.get(16, 4) as u32, answer.get(24, 8)))
 }
 
+pub fn free_window(file: &File, id: u32) -> io::Result<()> {
+    call(file, 0x0C, &[(0, 4, id.into())]).map(drop)
+}
+
 pub fn aim_window(file: &File, id: u32, (x, y): Coordinates, base: u32, noc: u8) -> io::Result<()> {
     let (address, x, y) = ((8, 8, base.into()), (16, 2, x.into()), (18, 2, y.into()));
     call(file, 0x0D, &[(0, 4, id.into()), address, x, y, (24, 1, noc.into()), (26, 1, STRICT_ORDERING)]).map(drop)
 }
 
-pub fn vote_for_tensix_clocks(file: &File) -> io::Result<()> {
-    call(file, 0x0F, &[(0, 4, 40), (9, 1, ALL_FLAGS_GIVEN), (10, 2, TENSIX_CLOCKS)]).map(drop)
+pub fn vote_for_power(file: &File) -> io::Result<()> {
+    call(file, 0x0F, &[(0, 4, 40), (9, 1, FLAGS_GIVEN), (10, 2, POWER_DOMAINS)]).map(drop)
 }

@@ -25,7 +25,8 @@ pub struct KernelBus {
 }
 
 impl KernelBus {
-    pub fn new(file: File, card: &CardInfo, options: BusOptions) -> Result<Self, Fault> {
+    /// `None` when the file is another card's node.
+    pub fn new(file: File, card: &CardInfo, options: BusOptions) -> Result<Option<Self>, Fault> {
         let chip = card.chip;
         let (major, minor) = ioctl::driver_version(&file).map_err(|e| fault("the driver does not answer", &e))?;
         if (major, minor) < OLDEST_DRIVER {
@@ -33,9 +34,10 @@ impl KernelBus {
                 "tt-kmd {major}.{minor} is not safe across resets; install 2.7 or later"
             )));
         }
-        let device = ioctl::device_id(&file).map_err(|e| fault("cannot identify the card", &e))?;
-        if Chip::with_pci_device(device).is_none_or(|found| found.name() != chip.name()) {
-            return Err(Fault::Unavailable(format!("the node now belongs to another card, with id {device:#06x}")));
+        let (device, address) = ioctl::identity(&file).map_err(|e| fault("cannot identify the card", &e))?;
+        let is_same_chip = Chip::with_pci_device(device).is_some_and(|found| found.name() == chip.name());
+        if !is_same_chip || !card.pci_address.ends_with(&address) {
+            return Ok(None);
         }
         let range = chip.bar_range();
         let bar0 = ioctl::bar0(&file).map_err(|e| fault("cannot list the card's mappings", &e))?;
@@ -43,7 +45,26 @@ impl KernelBus {
             .filter(|&(_, size)| size >= range.end.into())
             .ok_or_else(|| Fault::Failed("the driver offers no BAR0 of the expected size".to_owned()))?;
         let bar = Mapping::new(&file, offset + u64::from(range.start), range.len(), Access::Read);
-        Ok(Self { chip, options, bar: bar.map_err(|e| fault("cannot map BAR0", &e))?, windows: Vec::new(), file })
+        let bar = bar.map_err(|e| fault("cannot map BAR0", &e))?;
+        Ok(Some(Self { chip, options, bar, windows: Vec::new(), file }))
+    }
+
+    /// The ids and offsets of two windows. The driver hands out its lowest free id, so those that a workload may be
+    /// using unannounced are held until it is past them. Allocating and freeing touch no hardware.
+    fn allocate_windows(&self) -> Result<Vec<(u32, u64)>, Fault> {
+        let (mut own, mut passed) = (Vec::new(), Vec::new());
+        while own.len() < 2 {
+            match ioctl::allocate_window(&self.file, self.chip.window_bytes()) {
+                Ok((id, _)) if self.chip.is_unannounced_window(id) => passed.push(id),
+                Ok(window) => own.push(window),
+                Err(error) if error.raw_os_error() == Some(libc::ENOMEM) => {
+                    return Err(Fault::Unavailable("the driver's pool of TLB windows is empty".to_owned()));
+                }
+                Err(error) => return Err(fault("cannot allocate a TLB window", &error)),
+            }
+        }
+        let freed = passed.into_iter().try_for_each(|id| ioctl::free_window(&self.file, id));
+        freed.map(|()| own).map_err(|e| fault("cannot free a TLB window", &e))
     }
 
     fn window(&mut self, window: Window) -> Result<&mut (u32, Mapping), Fault> {
@@ -62,17 +83,13 @@ impl Bus for KernelBus {
 
     fn claim(&mut self) -> Result<(), Fault> {
         let bytes = self.chip.window_bytes();
-        for access in [Access::Read, if self.options.may_select { Access::ReadWrite } else { Access::Read }] {
-            let (id, offset) =
-                ioctl::allocate_window(&self.file, bytes).map_err(|error| match error.raw_os_error() {
-                    Some(libc::ENOMEM) => Fault::Unavailable("the driver's pool of TLB windows is empty".to_owned()),
-                    _ => fault("cannot allocate a TLB window", &error),
-                })?;
+        let accesses = [Access::Read, if self.options.may_select { Access::ReadWrite } else { Access::Read }];
+        for ((id, offset), access) in self.allocate_windows()?.into_iter().zip(accesses) {
             let mapping = Mapping::new(&self.file, offset, bytes as usize, access);
             self.windows.push((id, mapping.map_err(|e| fault("cannot map a TLB window", &e))?));
         }
         let began = Instant::now();
-        match ioctl::vote_for_tensix_clocks(&self.file) {
+        match ioctl::vote_for_power(&self.file) {
             Err(error) if error.raw_os_error() != Some(libc::EINVAL) => Err(fault("cannot vote for power", &error)),
             // Blackhole's vote travels over NOC0, and the driver gives the same error when that does not answer.
             Err(_) if self.chip.arc_tile().is_some() && began.elapsed() >= SLOW_KERNEL_READ => Err(noc0_wedged()),

@@ -7,6 +7,7 @@ mod simulated;
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
 use std::time::Duration;
 
 use nix::libc;
@@ -40,7 +41,7 @@ impl Window {
 pub trait Bus: Send {
     fn load_bar(&mut self, offset: BarOffset) -> Result<u32, Fault>;
 
-    /// Takes the windows, then keeps the Tensix clocks on. Dropping the bus undoes both.
+    /// Takes the windows, then keeps the card powered. Dropping the bus undoes both.
     fn claim(&mut self) -> Result<(), Fault>;
 
     /// `base` is a multiple of the window's size.
@@ -59,16 +60,30 @@ pub struct BusOptions {
     pub may_select: bool,
 }
 
-/// Opening with `O_APPEND` casts no power vote and sends the card nothing.
+/// A container can be given a card under another number, so each node that may be the card's is asked whose it is.
 pub fn open(card: &CardInfo, options: BusOptions) -> Result<Box<dyn Bus>, Fault> {
-    let flags = libc::O_APPEND | libc::O_NONBLOCK;
-    let file = OpenOptions::new().read(true).write(true).custom_flags(flags).open(&card.node);
-    let file = file.map_err(|error| fault(&format!("cannot open {}", card.node.display()), &error))?;
-    if is_simulated(&file) {
-        Ok(Box::new(simulated::SimulatedBus::new(&file, options)?))
-    } else {
-        Ok(Box::new(kernel::KernelBus::new(file, card, options)?))
+    let mut first_fault = None;
+    for node in card.nodes() {
+        match open_node(&node, card, options) {
+            Ok(Some(bus)) => return Ok(bus),
+            Ok(None) => {}
+            Err(fault) => first_fault = first_fault.or(Some(fault)),
+        }
     }
+    let absent = || Fault::Unavailable("no node in /dev/tenstorrent is this card's; a container must be given it".into());
+    Err(first_fault.unwrap_or_else(absent))
+}
+
+/// Opening with `O_APPEND` casts no power vote and sends the card nothing.
+fn open_node(node: &Path, card: &CardInfo, options: BusOptions) -> Result<Option<Box<dyn Bus>>, Fault> {
+    let flags = libc::O_APPEND | libc::O_NONBLOCK;
+    let file = OpenOptions::new().read(true).write(true).custom_flags(flags).open(node);
+    let file = file.map_err(|error| fault(&format!("cannot open {}", node.display()), &error))?;
+    Ok(match is_simulated(&file) {
+        true if node == card.numbered_node() => Some(Box::new(simulated::SimulatedBus::new(&file, options)?)),
+        true => None,
+        false => kernel::KernelBus::new(file, card, options)?.map(|bus| Box::new(bus) as Box<dyn Bus>),
+    })
 }
 
 fn is_simulated(file: &File) -> bool {

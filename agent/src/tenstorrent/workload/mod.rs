@@ -40,6 +40,7 @@ struct Process {
     inspector_directories: Vec<PathBuf>,
     /// Directories that may hold `tt_metal/pre-compiled`.
     install_roots: Vec<PathBuf>,
+    has_watcher_asserts_off: bool,
 }
 
 #[derive(Clone, Default)]
@@ -98,6 +99,7 @@ impl Process {
         let beside_library =
             library.into_iter().flat_map(|library| Path::new(library).ancestors().skip(1).take(3).map(Path::to_owned));
         Some(Self {
+            has_watcher_asserts_off: variable("TT_METAL_WATCHER_DISABLE_ASSERT").is_some(),
             identity,
             files: WorkloadFiles::of(&directory).ok()?,
             inspector_directories: inspector_directories.into_iter().flatten().collect(),
@@ -123,6 +125,9 @@ impl Process {
         let mut copier = Copier { process: self, time_ns, records: Vec::new(), budget: MAX_TOTAL_BYTES };
         if let Err(error) = self.identity.run_as(|| copier.all(&directories, wanted)) {
             copier.note(format!("the agent cannot read files as the workload's user: {error}"));
+        }
+        if self.has_watcher_asserts_off {
+            copier.text(names::WATCHER_ASSERTS_OFF.to_owned(), String::new());
         }
         copier.records
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use stallscope_model::difference::Topic;
 use stallscope_model::system::{Device, Explanation, Unit, UnitState};
 use stallscope_protocol::description::Kind;
-use stallscope_protocol::tenstorrent::{CORES, Launch, names};
+use stallscope_protocol::tenstorrent::names;
 use xxhash_rust::xxh64::xxh64;
 
 use crate::tenstorrent::{Card, Tile};
@@ -13,7 +13,6 @@ use crate::timeline::Timeline;
 use crate::{Replay, amdgpu};
 
 /// tt-metal's limit for one core.
-const MAX_ARGUMENTS: u32 = 341;
 
 pub struct Fact {
     pub topic: Topic,
@@ -139,14 +138,13 @@ impl Facts {
     }
 
     fn add_launch(&mut self, card: &Card, tile: &Tile) {
-        let Some(launch) = card.launch(tile) else { return };
         for (index, core) in tile.cores.iter().enumerate() {
             let Some(kernel) = &core.kernel else { continue };
             if !kernel.code.is_empty() {
                 let code = format!("{} bytes, hash {:08x}", kernel.code.len(), xxh64(&kernel.code, 0) as u32);
                 self.add(Topic::Kernels, &format!("{} code", core.id), code);
             }
-            let words = arguments(card, launch, index).map_while(|address| tile.word(address));
+            let words = card.arguments(tile, index).unwrap_or_default().step_by(4).map_while(|address| tile.word(address));
             for (number, word) in words.enumerate() {
                 let value = if word > 0xFFFF { format!("{word:#x}") } else { word.to_string() };
                 self.add(Topic::Arguments, &format!("{} argument {number}", core.id), value);
@@ -171,15 +169,4 @@ fn amdgpu_status(timeline: &Timeline) -> impl Iterator<Item = (String, u64)> {
     snapshots.filter(move |snapshot| is_status(&snapshot.name)).flat_map(|snapshot| {
         snapshot.registers.iter().map(|(name, value)| (format!("{}/{name}", snapshot.subject), *value))
     })
-}
-
-/// Where a core's runtime arguments lie. Nothing gives their number, so they end where the next part of the config starts.
-fn arguments(card: &Card, launch: Launch, core: usize) -> impl Iterator<Item = u32> + use<> {
-    let start = launch.arguments_address(core);
-    let of_cores = (0..CORES.len()).flat_map(|other| {
-        [launch.arguments_address(other), launch.common_arguments_address(other), launch.text_address(other)]
-    });
-    let buffers = (0..launch.layout.cb_count(card.chip)).filter_map(|cb| launch.cb_config_address(card.chip, cb));
-    let later = of_cores.chain(launch.semaphore_address(0)).chain(buffers).filter(|&address| address > start);
-    (start..later.fold(start.saturating_add(4 * MAX_ARGUMENTS), u32::min)).step_by(4)
 }

@@ -182,7 +182,7 @@ impl Redactor {
     fn text(&self, mut record: Text, device: &Description) -> Option<Text> {
         match record.source.as_str() {
             DRIVER_LINES | text::KERNEL_LOG | text::DEVCOREDUMP => record.text = self.scrub(&record.text, Some(device)),
-            "arch" | user_data::WITHHELD => {}
+            "arch" | user_data::WITHHELD | names::WATCHER_ASSERTS_OFF => {}
             _ => return None,
         }
         Some(record)

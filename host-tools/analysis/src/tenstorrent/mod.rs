@@ -1,5 +1,6 @@
 //! Tenstorrent cards: records to the state of each tile, and that state to the model.
 
+mod arguments;
 mod state;
 pub mod verdict;
 

@@ -7,7 +7,7 @@ use stallscope_isa::tensix;
 use stallscope_model::system::{Queue, UnitState};
 use stallscope_protocol::description::Instance;
 use stallscope_protocol::stall::Activity;
-use stallscope_protocol::tenstorrent::{CORES, Chip, Go, Launch, Layout, Layouts, names, subordinate_is_busy};
+use stallscope_protocol::tenstorrent::{CORES, Chip, Go, LAUNCHED_BY_DISPATCHER, Launch, Layout, Layouts, Turn, names, subordinate_is_busy};
 
 use crate::timeline::{Capture, Timeline, Track};
 
@@ -17,6 +17,7 @@ pub struct Card<'a> {
     /// `None` when the agent found no mailbox layout that fits.
     pub layout: Option<Layout>,
     pub activity: Activity,
+    pub has_watcher: bool,
     pub timeline: &'a Timeline,
     /// Every live Tensix tile. Only those that owe work, or have finished the same launch, are captured.
     pub tiles: Vec<Tile<'a>>,
@@ -34,6 +35,8 @@ pub struct Tile<'a> {
     pub coordinates: (u8, u8),
     /// It is in a launch that is not a permanent kernel.
     pub owed: bool,
+    /// It owes work, and has not had the go for it.
+    pub lacks_go: bool,
     /// It has finished the launch that other tiles are in. Only its BRISC and NCRISC kernels are captured.
     pub finished: bool,
     pub registers: Registers<'a>,
@@ -110,6 +113,18 @@ impl<'a> Registers<'a> {
     /// The last reading, however old.
     pub fn track(&self, name: &str) -> Option<Track> {
         self.timeline.track(self.column(name)?)
+    }
+
+    pub fn owes(&self) -> bool {
+        self.track("owed").is_some_and(|track| track.value != 0)
+    }
+
+    /// Of a tile that owes work which a dispatcher launched.
+    fn turn(&self) -> Option<Turn> {
+        let last = |name: &str| self.track(name).map(|track| track.value as u32);
+        let go = last("go").map(Go).filter(|go| go.is_running() || go.is_done())?;
+        let turn = Turn { has_go: go.is_running(), launch_index: last("launch_index")?, run_id: last("run_id") };
+        (self.owes() && last("mode")? == u32::from(LAUNCHED_BY_DISPATCHER)).then_some(turn)
     }
 
     /// The last value, if it was read during the present standstill. An older one may be another launch's.
@@ -189,6 +204,7 @@ impl<'a> Card<'a> {
             chip: Chip::named(&description.arch)?,
             layout: layouts.and_then(|layouts| layouts.all().first().cloned()),
             activity: timeline.activity(),
+            has_watcher: timeline.capture.snapshots.iter().any(|snapshot| snapshot.name == names::WATCHER),
             timeline,
             tiles: Vec::new(),
             dispatchers: Registers::of_block(timeline, names::DISPATCH_BLOCK),
@@ -196,9 +212,15 @@ impl<'a> Card<'a> {
             sensors: Registers::of_block(timeline, names::CARD_BLOCK).pop(),
         };
         let mut parts = parts_by_tile(timeline.current_capture());
-        let tiles = Registers::of_block(timeline, names::TILE_BLOCK).into_iter();
-        card.tiles =
-            tiles.filter_map(|tile| card.tile(parts.remove(tile.instance.name).unwrap_or_default(), tile)).collect();
+        let tiles = Registers::of_block(timeline, names::TILE_BLOCK);
+        let turns: Vec<Turn> = tiles.iter().filter_map(Registers::turn).collect();
+        let tile = |registers: Registers<'a>| {
+            // Earlier agents counted such a tile as owing, and captured the next launch from it.
+            let is_early = registers.turn().is_some_and(|turn| turn.is_early(turns.iter().copied()));
+            let parts = parts.remove(registers.instance.name).filter(|_| !is_early).unwrap_or_default();
+            card.tile(parts, registers.owes() && !is_early, registers)
+        };
+        card.tiles = tiles.into_iter().filter_map(tile).collect();
         Some(card)
     }
 
@@ -210,13 +232,13 @@ impl<'a> Card<'a> {
         Some(Launch { layout: self.layout.as_ref()?, bytes: tile.launch? })
     }
 
-    fn tile(&self, parts: Parts<'a>, registers: Registers<'a>) -> Option<Tile<'a>> {
+    fn tile(&self, parts: Parts<'a>, owed: bool, registers: Registers<'a>) -> Option<Tile<'a>> {
         let (x, y) = registers.instance.name.split_once(',')?;
-        let owed = registers.track("owed").is_some_and(|track| track.value != 0);
         Some(Tile {
             id: self.timeline.description.path(registers.instance.name, ""),
             coordinates: (x.parse().ok()?, y.parse().ok()?),
             owed,
+            lacks_go: owed && registers.turn().is_some_and(|turn| !turn.has_go),
             finished: parts.finished,
             cores: (0..CORES.len()).map(|index| self.core(index, &registers, &parts)).collect(),
             buffers: if owed { self.buffers(&registers) } else { Vec::new() },
@@ -247,6 +269,9 @@ impl<'a> Card<'a> {
         let pcs = registers.samples(&format!("{name}.pc"));
         let last = |register: &str| registers.track(register).map(|track| track.value as u32);
         let in_kernel = match index.checked_sub(1) {
+            // Its sync bytes may be those of the next launch.
+            _ if parts.finished => Some(false),
+            _ if registers.turn().is_some_and(|turn| !turn.has_go) => Some(true),
             Some(subordinate) => last("sync").map(|sync| subordinate_is_busy(sync, subordinate)),
             None if last("go").is_some_and(|go| !Go(go).is_running()) => Some(false),
             // BRISC has no sync byte. When its kernel is done it waits in firmware, which lies below the config base.

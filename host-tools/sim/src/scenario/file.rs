@@ -45,12 +45,14 @@ pub struct File {
 #[derive(Clone, Copy, Default, Deserialize)]
 pub struct Time(#[serde(deserialize_with = "duration")] pub Duration);
 
-#[derive(Default, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Default, Deserialize, PartialEq)]
 #[serde(rename_all = "kebab-case")]
 pub enum Dispatch {
     #[default]
     Fast,
     Slow,
+    /// The workload begins under slow dispatch, and starts the dispatchers itself.
+    ByHand,
 }
 
 #[derive(Default, Deserialize, PartialEq)]
@@ -85,6 +87,9 @@ pub struct Launch {
     pub trace: bool,
     #[serde(default)]
     pub phantom_workers: u16,
+    pub lost_go: Option<Spanned<String>>,
+    #[serde(default)]
+    pub by_host: bool,
     #[serde(default)]
     pub tiles: Vec<Tiles>,
 }

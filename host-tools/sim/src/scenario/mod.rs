@@ -93,6 +93,10 @@ pub(crate) struct Launch {
     pub pause: Duration,
     pub trace: bool,
     pub phantom_workers: u32,
+    /// The tiles that its go signal does not reach.
+    pub lost_go: Vec<usize>,
+    /// The workload stops the dispatchers first.
+    pub by_host: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -111,6 +115,7 @@ pub struct Scenario {
     pub(crate) layout: &'static Layout,
     pub(crate) cards: usize,
     pub(crate) fast_dispatch: bool,
+    pub(crate) dispatches_by_hand: bool,
     pub(crate) watcher: bool,
     pub(crate) data_cache: bool,
     pub(crate) hang_on_illegal: bool,

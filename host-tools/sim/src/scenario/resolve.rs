@@ -73,7 +73,7 @@ impl<'a> Resolver<'a> {
             grid: Arc::new(Grid::new(chip, harvested)),
             library: Library { chip, layout, watcher: file.watcher },
             cards: bounded(text, &file.cards, 1..=MAX_CARDS, 1)?,
-            fast_dispatch: file.dispatch == Dispatch::Fast,
+            fast_dispatch: file.dispatch != Dispatch::Slow,
             codes: Vec::new(),
         })
     }
@@ -92,6 +92,7 @@ impl<'a> Resolver<'a> {
             layout: self.library.layout,
             cards: self.cards,
             fast_dispatch: self.fast_dispatch,
+            dispatches_by_hand: file.dispatch == Dispatch::ByHand,
             watcher: file.watcher,
             data_cache: file.data_cache,
             hang_on_illegal: file.illegal_instruction == OnIllegal::Hang,
@@ -154,9 +155,13 @@ impl<'a> Resolver<'a> {
             if total > MAX_PROGRAMS {
                 return Err(here(format!("the launches use more than {MAX_PROGRAMS} tiles in all; use `repeat`")));
             }
-            if !self.fast_dispatch && (launch.trace || launch.phantom_workers > 0) {
-                return Err(here("`trace` and `phantom_workers` need fast dispatch".to_owned()));
+            if !self.fast_dispatch && (launch.trace || launch.phantom_workers > 0 || launch.lost_go.is_some()) {
+                return Err(here("`trace`, `lost_go` and `phantom_workers` need fast dispatch".to_owned()));
             }
+            if launch.by_host && self.file.dispatch != Dispatch::ByHand {
+                return Err(here("`by_host` needs `dispatch = \"by-hand\"`".to_owned()));
+            }
+            let lost_go = launch.lost_go.as_ref().map(|at| self.rectangle(at.get_ref()).map_err(located(self.text, at)));
             let offsets = Offsets::fitting(programs.values());
             let bytes = programs.values().map(|program| program.image_bytes(&offsets)).max().unwrap_or(0);
             if base + bytes > CONFIG_RING.end || !self.fast_dispatch {
@@ -175,6 +180,8 @@ impl<'a> Resolver<'a> {
                 pause: launch.pause.0,
                 trace: launch.trace,
                 phantom_workers: launch.phantom_workers.into(),
+                lost_go: lost_go.transpose()?.unwrap_or_default(),
+                by_host: launch.by_host,
             });
         }
         Ok(launches)
@@ -264,7 +271,10 @@ impl<'a> Resolver<'a> {
         Ok(self.register(code, arguments))
     }
 
-    fn register(&mut self, code: Code, arguments: Vec<Argument>) -> Kernel {
+    fn register(&mut self, code: Code, mut arguments: Vec<Argument>) -> Kernel {
+        if self.library.counts_arguments() {
+            arguments.insert(0, Argument::Word(arguments.len() as u32));
+        }
         let position = self.codes.iter().position(|known| **known == code).unwrap_or(self.codes.len());
         if position == self.codes.len() {
             self.codes.push(Arc::new(code));

@@ -36,6 +36,8 @@ pub struct Chip {
     pub pci_device: u16,
     /// The count and the log2 size of each kind of window, in the order of their ids. The kernel keeps the last window.
     pools: &'static [(usize, u32)],
+    /// The ids that tt-metal up to 0.64 programs by number, through BAR0.
+    pub used_by_number: &'static [RangeInclusive<usize>],
     pub window_register_bytes: usize,
     pub noc_address_bits: u32,
     pub probe: u64,
@@ -56,6 +58,7 @@ pub struct Chip {
 static BLACKHOLE: Chip = Chip {
     pci_device: 0xB140,
     pools: &[(202, 21)],
+    used_by_number: &[0..=13, 38..=177, 180..=183, 188..=188, 191..=191],
     window_register_bytes: 12,
     noc_address_bits: 64,
     probe: 0x1FD0_4044,
@@ -74,6 +77,7 @@ static BLACKHOLE: Chip = Chip {
 static WORMHOLE: Chip = Chip {
     pci_device: 0x401E,
     pools: &[(156, 20), (10, 21), (20, 24)],
+    used_by_number: &[0..=95, 157..=157, 166..=185],
     window_register_bytes: 8,
     noc_address_bits: 36,
     probe: 0x1FF5_002C,

@@ -113,6 +113,14 @@ impl Host {
         self.tracer.driver.version = version;
     }
 
+    /// As in a container that is given these cards as nodes 0, 1 and so on. sysfs and `pids` keep the host's numbers.
+    pub fn rename_nodes(&mut self, cards: &[usize]) {
+        for node in cards.len()..self.tracer.driver.cards.len() {
+            std::fs::remove_file(self.sysroot().join(format!("dev/tenstorrent/{node}"))).expect("a node");
+        }
+        self.tracer.driver.renamed_nodes = Some(cards.to_vec());
+    }
+
     /// Has another program open a card. An exclusive open fails while anything else has it.
     pub fn open_as(&mut self, card: usize, client: Client, command_line: &[&str]) -> Result<(), Errno> {
         self.tracer.driver.add_client(card, client, command_line)

@@ -31,6 +31,7 @@ pub enum Action {
     /// The last of a handle's descriptor and mappings went.
     Release,
     Allocate,
+    Free,
     Aim,
     Vote,
     /// With the first word.
@@ -77,7 +78,7 @@ impl Counts {
             }
             Action::Store(..) => self.stores += 1,
             Action::Telemetry => self.telemetry += 1,
-            Action::Release | Action::Allocate | Action::Refused(_) | Action::Sigbus => {}
+            Action::Release | Action::Allocate | Action::Free | Action::Refused(_) | Action::Sigbus => {}
         }
     }
 }
@@ -92,9 +93,12 @@ pub enum Rule {
     Write,
     /// Touch a tile only while this handle votes for the Tensix clocks.
     Vote,
-    /// Vote for nothing else, and only after the BAR probe.
+    /// Vote as a workload's plain `open` does, and only after the BAR probe. Less turns DRAM off under running kernels.
     PlainVote,
+    /// Keep no more than two windows while using any.
     TwoWindows,
+    /// Aim no window that the workload uses without having allocated it.
+    WorkloadsWindow,
     /// Windows are uncached, unicast, strictly ordered and not linked.
     PlainWindow,
     /// Open with `O_APPEND`, `O_NONBLOCK` and `O_CLOEXEC`, and never exclusively.

@@ -15,7 +15,7 @@ const OPEN: &str = "open 0x80C02";
 const PROBE: &str = "map 0x1FD04000 0x1000; load 0 0x44 4";
 const ALLOCATE: &str = "ioctl 0xFA0B 0x200000";
 const MAP_WINDOW: &str = "map 0x6000000000 0x200000";
-const VOTE: &str = "ioctl 0xFA0F 40 0x40F00";
+const VOTE: &str = "ioctl 0xFA0F 40 0xE0400";
 const REGISTERS: u64 = 0xFFA0_0000;
 
 /// Window 0, over NOC1 and strictly ordered.
@@ -37,8 +37,12 @@ fn store(address: u64, value: u32) -> String {
 }
 
 fn host(chip: &str) -> Host {
+    host_with(chip, "newest")
+}
+
+fn host_with(chip: &str, release: &str) -> Host {
     let text = "harvested = 8\n[[launch]]\npause = \"1h\"\n[[launch.tiles]]\nat = \"0,0\"\nbrisc = { kernel = \"cruncher\", args = [1] }";
-    let overrides = Overrides { chip: Some(chip.to_owned()), layout: None };
+    let overrides = Overrides { chip: Some(chip.to_owned()), layout: Some(release.to_owned()) };
     Host::new(&Scenario::parse(text, Path::new(""), &overrides).unwrap())
 }
 
@@ -99,9 +103,10 @@ fn each_misdeed_breaks_its_rule() {
         ("a store to BAR0", Rule::Write, registers("store 0 0x100 0".into())),
         ("no vote", Rule::Vote, format!("{unvoted}; {}", load(0x68, 4))),
         ("a vote taken back", Rule::Vote, format!("{}; ioctl 0xFA0F 40 0xF00; {}", attach(0), load(0x68, 4))),
-        ("flags left to default to on", Rule::PlainVote, format!("{unvoted}; ioctl 0xFA0F 40 0x40300")),
+        ("Tensix without DRAM", Rule::PlainVote, format!("{unvoted}; ioctl 0xFA0F 40 0x40F00")),
+        ("the fastest clock", Rule::PlainVote, format!("{unvoted}; ioctl 0xFA0F 40 0xF0400")),
         ("a vote before the probe", Rule::PlainVote, format!("{OPEN}; {VOTE}")),
-        ("a third window", Rule::TwoWindows, format!("{OPEN}; {ALLOCATE}; {ALLOCATE}; {OPEN}; {ALLOCATE}")),
+        ("a third window", Rule::TwoWindows, format!("{OPEN}; {ALLOCATE}; {ALLOCATE}; {ALLOCATE}; {}", aim(1, 2, 0))),
         ("a linked window", Rule::PlainWindow, registers("ioctl 0xFA0D 0 0 0x20001 0x1010001".into())),
         ("write combining", Rule::PlainWindow, format!("{OPEN}; {ALLOCATE}; map 0x7000000000 0x1000")),
         ("no O_APPEND", Rule::OpenFlags, "open 0x80802".into()),
@@ -113,6 +118,8 @@ fn each_misdeed_breaks_its_rule() {
     for (what, rule, steps) in misdeeds {
         assert_eq!(run(&mut blackhole, &steps), [rule], "{what}");
     }
+
+    assert_eq!(run(&mut host_with("blackhole", "0.64"), &attach(0)), [Rule::WorkloadsWindow]);
 
     let mut wormhole = host("wormhole");
     let attach =

@@ -161,7 +161,7 @@ impl<'a> Chain<'a> {
             other != actor.card && matches!(cards[other].activity, stall::Activity::Running | stall::Activity::Suspect)
         };
         need.semaphore.is_none()
-            && self.is_data(actor, need.address)
+            && (need.is_fabric_credit || self.is_data(actor, need.address))
             && (0..cards.len()).any(moves)
             && link_trouble(&cards[actor.card]).is_empty()
     }

@@ -54,6 +54,8 @@ pub struct WordNeed {
     pub is_met: Option<bool>,
     pub is_fenced: bool,
     pub is_remote: bool,
+    /// A router on an Ethernet tile writes it, as it takes this worker's packets.
+    pub is_fabric_credit: bool,
 }
 
 /// What the counters make of a wait on a circular buffer.
@@ -129,7 +131,9 @@ impl WordNeed {
             home = request.and_then(|request| Some(request.tiles.as_ref()?.first()?[0]));
             address = request.and_then(|request| request.addresses.as_ref()?.first().copied());
         }
+        let is_firmwares = |address: u32| card.launch(actor.tile).is_some_and(|launch| address < launch.config_base());
         Some(Self {
+            is_fabric_credit: address.is_some_and(|address| is_firmwares(address) && card.chip.is_fabric_credit(address)),
             semaphore: semaphores(card, actor.tile).iter().position(|&at| Some(at) == address),
             wanted: poll.condition.wanted(),
             is_met: value.and_then(|value| poll.condition.accepts(value)),

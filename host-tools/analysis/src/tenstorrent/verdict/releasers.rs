@@ -42,6 +42,7 @@ pub struct Search<'a> {
 impl Search<'_> {
     pub fn releasers(&self, waiter: usize, wait: &Wait) -> Vec<Releaser> {
         match (&wait.need, wait.need.signal()) {
+            (Need::Word(need), _) if need.is_fabric_credit => Vec::new(),
             (Need::Word(need), _) => senders::of_word(self, waiter, need),
             (Need::Buffer(need), _) if need.supply() == Supply::Enough => Vec::new(),
             (_, Some(signal)) => self.on_tile(waiter, signal),

@@ -9,7 +9,7 @@ use stallscope_model::system::UnitState;
 use stallscope_protocol::stall::Activity;
 use stallscope_protocol::tenstorrent::CONFIG_SLOT_BYTES;
 
-use super::stance::{self, Stance, Thread};
+use super::stance::{self, Stance, Stop, Thread};
 use crate::tenstorrent::{Card, Core, Tile};
 
 /// Tiles that run the same code share its analysis.
@@ -99,7 +99,7 @@ impl<'a> Scene<'a> {
                 for (which, core) in cores(tile) {
                     let launch = Launch {
                         first_stream: card.layout.as_ref().map_or(0, |layout| layout.cb_first_stream),
-                        arguments: message.map(|message| message.arguments_address(which as usize)),
+                        arguments: card.arguments(tile, which as usize).map(|arguments| arguments.start),
                         semaphores: message.and_then(|message| message.semaphore_address(0)),
                         constants: constants.clone(),
                     };
@@ -125,6 +125,7 @@ impl<'a> Scene<'a> {
                         UnitState::Idle => {}
                         _ if !tile.owed => actor.stance = Stance::Finished,
                         _ if !stands_still(card) => actor.stance = Stance::Working,
+                        _ if tile.lacks_go => actor.stance = Stance::Stopped(Stop::NoGo),
                         _ => stance::observe(card, &mut actor, launch),
                     }
                     actors.push(actor);

@@ -43,6 +43,8 @@ pub enum Stop {
     Astray(u32),
     Frozen(u32),
     InReset,
+    /// Its tile is preloaded, and the go has not come.
+    NoGo,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -24,6 +24,8 @@ pub enum Client {
     Monitor,
     /// It opens with `O_EXCL`, as a reset tool may. It is listed like any other client.
     Exclusive,
+    /// It is outside the reader's pid namespace, so it is listed as 0.
+    Hidden,
 }
 
 pub struct Other {
@@ -66,7 +68,8 @@ impl Driver {
 
     /// The card whose device node this is. Inside a mount namespace the path has no sysroot before it.
     pub fn card_of_node(&self, path: &str) -> Option<usize> {
-        let card: usize = path.rsplit_once("/dev/tenstorrent/")?.1.parse().ok()?;
+        let node: usize = path.rsplit_once("/dev/tenstorrent/")?.1.parse().ok()?;
+        let card = self.renamed_nodes.as_ref().map_or(Some(node), |cards| cards.get(node).copied())?;
         self.cards.get(card)?.silicon.as_ref().map(|_| card)
     }
 
@@ -108,7 +111,7 @@ impl Driver {
     fn list_clients(&self, number: usize) -> String {
         let card = &self.cards[number];
         let mut text = fs::read_to_string(self.pids_path(number)).unwrap_or_default();
-        text.extend(card.others.iter().map(|other| format!("{}\n", other.pid)));
+        text.extend(card.others.iter().map(|other| format!("{}\n", if other.kind == Client::Hidden { 0 } else { other.pid })));
         for pid in self.handles.iter().filter(|handle| handle.card == number).map(|handle| handle.caller.pid) {
             let _ = symlink(format!("/proc/{pid}"), self.sysroot.join(format!("proc/{pid}")));
             text += &format!("{pid}\n");

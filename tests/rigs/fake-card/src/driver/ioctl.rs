@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 
-use super::{ALL_POWER_FLAGS, Driver, Handle, TENSIX_CLOCKS};
+use super::{ALL_POWER_FLAGS, Driver, Handle, PLAIN_VOTE};
 use crate::chip::BAR0_BYTES;
 use crate::log::{Action, Rule};
 
@@ -106,9 +106,6 @@ impl Driver {
         argument.put(16, 32, &[(8, window.id as u64), (8, uncached), (8, combining)])?;
         self.handles[handle].windows.push(window);
         self.note(caller, card, Action::Allocate);
-        let own = self.handles.iter().filter(|handle| (handle.caller.pid, handle.card) == (caller.pid, card));
-        let count: usize = own.map(|handle| handle.windows.len()).sum();
-        self.require(count <= 2, caller, card, Rule::TwoWindows, || format!("{count} windows"));
         Ok(())
     }
 
@@ -120,11 +117,13 @@ impl Driver {
 
     fn free(&mut self, handle: usize, argument: &Argument) -> Result<(), Errno> {
         let index = self.owned_window(handle, argument.get([4])?[0])?;
+        let Handle { caller, card, .. } = self.handles[handle];
         let Handle { windows, mappings, .. } = &mut self.handles[handle];
         if mappings.iter().any(|mapping| mapping.offset == Some(windows[index].offset)) {
             return Err(Errno::EBUSY);
         }
         windows.remove(index);
+        self.note(caller, card, Action::Free);
         Ok(())
     }
 
@@ -137,6 +136,11 @@ impl Driver {
             return Err(Errno::EINVAL);
         }
         let Handle { caller, card, .. } = self.handles[handle];
+        let own = self.handles.iter().filter(|handle| (handle.caller.pid, handle.card) == (caller.pid, card));
+        let count: usize = own.map(|handle| handle.windows.len()).sum();
+        self.require(count <= 2, caller, card, Rule::TwoWindows, || format!("{count} windows"));
+        let is_taken = self.uses_windows_by_number && self.chip.used_by_number.iter().any(|ids| ids.contains(&window.id));
+        self.require(!is_taken, caller, card, Rule::WorkloadsWindow, || format!("window {}", window.id));
         let is_plain = [start, multicast, linked, static_vc] == [0; 4] && ordering == STRICT_ORDERING && noc < 2;
         self.require(is_plain, caller, card, Rule::PlainWindow, || {
             format!("start {start:#x}, NOC {noc}, multicast {multicast}, ordering {ordering}, linked {linked}, static VC {static_vc}")
@@ -160,7 +164,7 @@ impl Driver {
         self.handles[handle].vote = vote;
         let Handle { caller, card, has_probed, .. } = self.handles[handle];
         self.note(caller, card, Action::Vote);
-        self.require(vote & !TENSIX_CLOCKS == 0 && has_probed, caller, card, Rule::PlainVote, || {
+        self.require([0, PLAIN_VOTE].contains(&vote) && has_probed, caller, card, Rule::PlainVote, || {
             format!("flags {vote:#x}; probed first: {has_probed}")
         });
         self.count_votes(card);

@@ -29,6 +29,8 @@ const RESET_TIME: Duration = Duration::from_secs(2);
 const STRIDE: Duration = Duration::from_millis(10);
 const TENSIX_CLOCKS: u16 = 1 << 2;
 const ALL_POWER_FLAGS: u16 = 0x7FFF;
+/// Without `O_APPEND`, a handle asks for everything but the fastest clock.
+const PLAIN_VOTE: u16 = ALL_POWER_FLAGS & !1;
 
 /// A traced process. The rules bind it unless it is trusted.
 #[derive(Clone, Copy)]
@@ -93,6 +95,10 @@ pub struct Driver {
     pub log: Vec<Entry>,
     pub violations: Vec<Violation>,
     pub version: [u8; 3],
+    /// The card behind each node of a container that renames them.
+    pub renamed_nodes: Option<Vec<usize>>,
+    /// The workload is of tt-metal 0.64 or older.
+    uses_windows_by_number: bool,
     pub sysroot: PathBuf,
     pub simulator: Simulator,
     card_files: PathBuf,
@@ -111,6 +117,8 @@ impl Driver {
             log: Vec::new(),
             violations: Vec::new(),
             version: [2, 10, 0],
+            renamed_nodes: None,
+            uses_windows_by_number: scenario.layout() < "0.65",
             simulator: Simulator::with_windows_in(scenario, &sysroot, &card_files).expect("the simulator starts"),
             sysroot,
             card_files,
@@ -241,8 +249,7 @@ impl Driver {
             opened_at: self.now,
             exclusive: flags & libc::O_EXCL != 0,
             windows: Vec::new(),
-            // Without `O_APPEND`, a handle asks for everything but the fastest clock.
-            vote: if flags & libc::O_APPEND == 0 { ALL_POWER_FLAGS & !1 } else { 0 },
+            vote: if flags & libc::O_APPEND == 0 { PLAIN_VOTE } else { 0 },
             has_probed: false,
         });
         self.note(caller, card, Action::Open);

@@ -5,11 +5,11 @@ use stallscope_model::waits::Story;
 
 use super::End;
 use super::phrases::place_in_code;
-use crate::tenstorrent::Kernel;
 use crate::tenstorrent::verdict::Case;
 use crate::tenstorrent::verdict::chain::Chain;
 use crate::tenstorrent::verdict::scene::{Actor, Scene};
 use crate::tenstorrent::verdict::stance::{Stance, Stop};
+use crate::tenstorrent::{Kernel, Tile};
 
 const OVERWRITTEN: &str = "Look for a write with a wrong L1 address or length, in this program or an earlier \
     one. The watcher checks NOC addresses.";
@@ -31,6 +31,7 @@ pub(super) fn tell(end: &End, stop: Stop) -> Finding {
                 "The line is in the kernel, or in a header that it includes.",
             );
         }
+        Stop::NoGo => return no_go(end),
         Stop::InReset => {
             let what = "is held in reset in the middle of its kernel".to_owned();
             return finding(
@@ -161,4 +162,35 @@ pub(super) fn overwritten_elsewhere<'a>(chain: &'a Chain) -> impl Iterator<Item 
             is_doubtful: false,
         })
     })
+}
+
+/// It is the tile's story, whichever of its cores tells it.
+fn no_go(end: &End) -> Finding {
+    let (tile, card) = (end.actor.tile, end.chain.scene.card_of(end.actor));
+    let last = |tile: &Tile, name: &str| tile.registers.track(name).map(|track| track.value);
+    let has_had_go = |other: &Tile| (other.owed && !other.lacks_go) || other.finished;
+    let (confidence, story, rest, advice) = match card.tiles.iter().find(|other| has_had_go(other)) {
+        Some(other) => (
+            Confidence::Likely,
+            "lost",
+            format!("which {} has had", other.id),
+            "The signal was lost or overwritten. Look for a stray write to the mailbox at the start of this tile's L1.",
+        ),
+        None => (
+            Confidence::Possible,
+            "unsent",
+            "and no worker is running".to_owned(),
+            "The dispatcher may be waiting for a kernel on an Ethernet tile, which is not recorded, or for a worker \
+             whose completion was lost.",
+        ),
+    };
+    let fields = ["go", "launch_index", "run_id"].map(|name| Some(format!("{name} {:#x}", last(tile, name)?)));
+    let summary = format!("{} holds a preloaded launch and waits for its go signal, {rest}.", tile.id);
+    Finding {
+        unit: Some(format!("{}/brisc", tile.id)),
+        evidence: vec![format!("its mailbox has {}", fields.into_iter().flatten().collect::<Vec<_>>().join(", "))],
+        advice: advice.to_owned(),
+        signature: format!("{} go {story}", Kind::DispatchStall.name()),
+        ..Finding::new(Kind::DispatchStall, confidence, summary)
+    }
 }

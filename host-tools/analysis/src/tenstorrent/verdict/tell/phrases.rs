@@ -110,6 +110,7 @@ pub fn need(need: &Need) -> String {
         Need::Stop(Stop::WatcherAssert { .. } | Stop::Trapped(_) | Stop::Parked(_)) => "has stopped itself".to_owned(),
         Need::Stop(Stop::Invalid(_) | Stop::Astray(_)) => "is at something that is not code".to_owned(),
         Need::Stop(Stop::Frozen(_) | Stop::InReset) => "does not execute".to_owned(),
+        Need::Stop(Stop::NoGo) => "waits for its go".to_owned(),
     }
 }
 

@@ -5,12 +5,13 @@ use stallscope_model::finding::{Confidence, Finding, Kind};
 
 use super::End;
 use super::phrases::{name_from, word_wait};
-use crate::tenstorrent::Card;
 use crate::tenstorrent::verdict::need::WordNeed;
 use crate::tenstorrent::verdict::releasers::{Prospect, Releaser};
 use crate::tenstorrent::verdict::senders::{link_trouble, near_misses};
 
 const SENDERS_LISTED: usize = 4;
+/// In every release, the print buffers and the watcher's pause flags lie below this.
+const MAILBOX_END: u32 = 0x34E0;
 
 pub(super) fn tell(end: &End, need: &WordNeed) -> Finding {
     let card = end.chain.scene.card_of(end.actor);
@@ -36,13 +37,17 @@ pub(super) fn tell(end: &End, need: &WordNeed) -> Finding {
             ),
         };
         of_kind(Kind::SpinLoop, confidence, "met", rest, advice)
-    } else if is_go_message(card, need.address) {
-        let advice =
-            "The tile was loaded and never started. Look at the dispatcher, and at the launch before this one.";
-        of_kind(Kind::DispatchStall, Confidence::Possible, "go", " That is the go signal.", advice)
+    } else if need.is_fabric_credit {
+        let rest = " That word is a fabric credit: the router has no room for another packet.";
+        let advice = "The router waits for the chip at the other end of its link. See what that chip is doing, and \
+            whether the link is up.";
+        of_kind(Kind::PeerWait, Confidence::Possible, "credit", rest, advice)
+    } else if is_in_firmware_memory && need.address >= Some(MAILBOX_END) {
+        let rest = " That word lies in the firmware's part of L1, and no captured kernel writes it.";
+        of_kind(Kind::SpinLoop, Confidence::Possible, "firmware", rest, "Look up its address in tt-metal's dev_mem_map.h.")
     } else if is_in_firmware_memory {
         let rest =
-            " That word lies in the firmware's part of L1, which the host serves, as it does a debug print buffer.";
+            " That word lies in the tile's mailbox, which the host serves, as it does a debug print buffer.";
         let advice = "If the kernel prints, check that the host's print server is running; if it pauses for the \
             watcher, release it.";
         of_kind(Kind::SpinLoop, Confidence::Possible, "host", rest, advice)
@@ -85,11 +90,6 @@ pub(super) fn tell(end: &End, need: &WordNeed) -> Finding {
         finding.evidence.extend(end.chain.scene.cards.iter().flat_map(link_trouble).take(SENDERS_LISTED));
     }
     finding
-}
-
-fn is_go_message(card: &Card, address: Option<u32>) -> bool {
-    let mut messages = (0..).map_while(|index| card.layout.as_ref()?.go_address(card.chip, index));
-    messages.any(|message| address.is_some_and(|address| address & !3 == message))
 }
 
 fn explain_silence(end: &End, need: &WordNeed, finding: &mut Finding) {

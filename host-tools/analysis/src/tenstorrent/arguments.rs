@@ -1,0 +1,40 @@
+//! Where a core's runtime arguments lie in L1.
+
+use std::ops::Range;
+
+use stallscope_protocol::tenstorrent::{CORES, names};
+
+use super::{Card, Tile};
+
+/// As in tt-metal.
+const MAX_ARGUMENTS: u32 = 341;
+/// From this release on, the watcher's asserts put the number of arguments before them.
+const COUNTED_FROM: u32 = 67;
+const NO_OFFSET: u32 = 0xFFFF;
+/// In the top half of the first word.
+const NO_ARGUMENTS: u32 = 0xBEEF;
+
+impl Card<'_> {
+    /// Without a count, they end where the next part of the config starts. `None` when there are none.
+    pub fn arguments(&self, tile: &Tile, core: usize) -> Option<Range<u32>> {
+        let launch = self.launch(tile)?;
+        let start = Some(launch.arguments_address(core)).filter(|at| at.wrapping_sub(launch.config_base()) != NO_OFFSET)?;
+        let of_cores = (0..CORES.len()).flat_map(|other| {
+            [launch.arguments_address(other), launch.common_arguments_address(other), launch.text_address(other)]
+        });
+        let buffers = (0..launch.layout.cb_count(self.chip)).filter_map(|cb| launch.cb_config_address(self.chip, cb));
+        let later = of_cores.chain(launch.semaphore_address(0)).chain(buffers).filter(|&address| address > start);
+        let end = later.fold(start.saturating_add(4 * (MAX_ARGUMENTS + 1)), u32::min);
+        match tile.word(start).filter(|_| launch.layout.is_from(COUNTED_FROM) && self.may_have_watcher_asserts()) {
+            Some(first) if first >> 16 == NO_ARGUMENTS => None,
+            Some(count) if count < (end - start) / 4 => Some(start + 4..start + 4 + 4 * count),
+            // No count would fit, so the asserts are off.
+            _ => Some(start..end),
+        }
+    }
+
+    /// The mailbox shows that the watcher is on, but not that its asserts are.
+    fn may_have_watcher_asserts(&self) -> bool {
+        self.has_watcher && self.timeline.texts.iter().all(|text| text.source != names::WATCHER_ASSERTS_OFF)
+    }
+}
