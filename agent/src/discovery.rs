@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use stallscope_protocol::control::{DeviceState, DeviceStatus, OutOfReach};
 use stallscope_protocol::lock::FileLock;
@@ -21,6 +22,14 @@ pub struct Host {
     pub sysroot: Sysroot,
     /// The agent's own, for what a driver must remember across restarts.
     pub directory: PathBuf,
+    /// How long a sweep waits for a thread that reads on its behalf.
+    pub helper_patience: Duration,
+}
+
+impl Host {
+    pub fn new(config: Arc<Config>, sysroot: Sysroot, directory: PathBuf) -> Self {
+        Self { config, sysroot, directory, helper_patience: Duration::from_millis(2) }
+    }
 }
 
 pub struct Found {
@@ -126,19 +135,25 @@ impl Survey {
     pub fn is_present(&self, key: &str) -> bool {
         self.present.contains_key(key)
     }
-
 }
 
 pub struct Discovery {
     host: Host,
     known: BTreeMap<String, Known>,
     cards: tenstorrent::Surveyor,
+    gpus: amdgpu::Surveyor,
     reach: Reach,
 }
 
 impl Discovery {
     pub fn new(host: Host) -> Self {
-        Self { host, known: BTreeMap::new(), cards: tenstorrent::Surveyor::default(), reach: Reach::default() }
+        Self {
+            host,
+            known: BTreeMap::new(),
+            cards: tenstorrent::Surveyor::default(),
+            gpus: amdgpu::Surveyor::default(),
+            reach: Reach::default(),
+        }
     }
 
     pub fn config(&self) -> &Config {
@@ -165,7 +180,7 @@ impl Discovery {
             match family {
                 Family::Window => window::survey(&self.host, &mut survey),
                 Family::Tenstorrent => self.cards.survey(&self.host, &mut survey),
-                Family::Amdgpu => amdgpu::survey(&self.host, &mut survey),
+                Family::Amdgpu => self.gpus.survey(&self.host, &mut survey),
                 Family::Hexagon => hexagon::survey(&self.host, &mut survey),
             }
         }

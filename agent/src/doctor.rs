@@ -124,7 +124,7 @@ impl Trial {
 
 pub(crate) fn host(options: &Options) -> Result<Host, AgentError> {
     let directory = options.dir.clone().unwrap_or_else(default_directory);
-    Ok(Host { config: Arc::new(options.load_config()?), sysroot: options.sysroot()?, directory })
+    Ok(Host::new(Arc::new(options.load_config()?), options.sysroot()?, directory))
 }
 
 /// The privileges that count are those of the running agent, if there is one, and else this process's.

@@ -35,8 +35,9 @@ impl Stepped {
         let (sender, events) = crossbeam_channel::bounded(CHANNEL_DEPTH);
         let recorder = Recorder::open(directory, &config, clock.clone(), events)?;
         let stall_after = config.stall_after;
-        let host =
-            Host { config: Arc::new(config), sysroot: Sysroot(sysroot.to_owned()), directory: directory.to_owned() };
+        let host = Host::new(Arc::new(config), Sysroot(sysroot.to_owned()), directory.to_owned());
+        // Virtual time stands still meanwhile.
+        let host = Host { helper_patience: Duration::from_secs(2), ..host };
         let found = Discovery::new(host).survey(&Family::ALL).added;
         let sampler = |(id, (_, found))| (Sampler::new(id, found, stall_after, clock.clone(), sender.clone()), 0);
         Ok(Self { now_ns, wall_at_zero_ns, samplers: (0..).zip(found).map(sampler).collect(), recorder })

@@ -106,7 +106,10 @@ fn it_votes_once_and_keeps_two_windows_on_the_chosen_noc() {
         rig.only_incident();
         let actions = || rig.log().iter().map(|entry| entry.action);
         let count = |wanted: Action| actions().filter(|&action| action == wanted).count();
-        assert_eq!([count(Action::Open), count(Action::Allocate) - count(Action::Free), count(Action::Vote)], [1, 2, 1]);
+        assert_eq!(
+            [count(Action::Open), count(Action::Allocate) - count(Action::Free), count(Action::Vote)],
+            [1, 2, 1]
+        );
         assert!(!actions().any(|action| matches!(action, Action::Load(Place::Tile { noc, .. }, _) if noc != wanted)));
         assert!(rig.counts(0).stores > 0 && rig.debug_buses_on(0) == 0, "the capture must turn the debug bus off");
     }

@@ -22,6 +22,7 @@ fn identify(chip: Chip, change: impl FnOnce(&Tree)) -> String {
     let tree = Tree::create(root.path(), &chip).unwrap();
     tree.write(&format!("{DEBUGFS}/amdgpu_gca_config"), 0, &amdgpu::configuration(&chip)).unwrap();
     tree.write_line(&format!("{DEBUGFS}/amdgpu_fence_info"), &amdgpu::fence_info(&[("gfx", 1, 1)])).unwrap();
+    tree.write(&format!("{DEBUGFS}/amdgpu_gpu_recover"), 0, &[]).unwrap();
     change(&tree);
     let mut agent = start_agent("", directory.path(), root.path());
     agent.advance(ms(10));

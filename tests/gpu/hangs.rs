@@ -202,6 +202,7 @@ fn a_log_line_counts_only_if_it_is_about_this_gpu() {
     log(&bench, "amdgpu 0000:04:00.0: amdgpu: ring gfx_0.0.0 timeout, signaled seq=1, emitted seq=2");
     log(&bench, UNADDRESSED);
     log(&bench, "amdgpu 0000:03:00.0: amdgpu: GPU reset begin!");
+    log(&bench, "amdgpu 0000:03:00.0: amdgpu: GPU reset(1) succeeded!");
     bench.run(ms(7000));
     bench.assert_no_incident();
 

@@ -98,8 +98,6 @@ fn queues_come_and_go_without_a_new_description_or_an_incident() {
     bench.assert_no_incident();
     let history = bench.history();
     assert_eq!((history.values("queue0", column::PID), history.marked(Mark::ATTACHED)), ((100..104).collect(), 1));
-    // Each time, one read gives the text and a few more find its end.
-    assert!(bench.fake.model().accesses["mqds"] < 4 * 20);
 }
 
 #[test]

@@ -153,9 +153,6 @@ fn a_gpus_queue_is_the_hang_of_its_own_process_only() {
     for folder in ["proc", "sys/class/kfd/kfd/proc"].map(|folder| staged.join(folder)) {
         std::fs::rename(folder.join("4242"), folder.join(&pid)).unwrap();
     }
-    let list = staged.join("sys/kernel/debug/kfd/mqds");
-    std::fs::write(&list, std::fs::read_to_string(&list).unwrap().replace("Process 4242", &format!("Process {pid}")))
-        .unwrap();
     std::fs::rename(staged, host.scratch.path("sysroot")).unwrap();
 
     owner.exits(124);

@@ -12,7 +12,9 @@ use stallscope_protocol::amdgpu::schema::{mark, text};
 use stallscope_protocol::record::{Mark, Record, Text};
 
 use super::capture::note;
+use super::hive::HiveReset;
 use super::paths::{Paths, parse_pci_address};
+use super::timeouts::Timeouts;
 use super::work::Work;
 use crate::clock::millis;
 use crate::driver::{Advice, Errand};
@@ -31,7 +33,7 @@ const MAX_COREDUMP_BYTES: u64 = 16 << 20;
 const RING_CONTENTS: &[u8] = b"Ring buffer information";
 
 /// The first that a line holds decides.
-const SIGNS: [(&str, &str); 13] = [
+const SIGNS: [(&str, &str); 14] = [
     (" timeout, signaled seq", mark::TIMEOUT),
     (" timeout, last signaled seq", mark::TIMEOUT),
     ("queue preemption time out", mark::TIMEOUT),
@@ -40,6 +42,7 @@ const SIGNS: [(&str, &str); 13] = [
     ("fence wait loop timeout expired", mark::TIMEOUT),
     ("reemption failed", mark::TIMEOUT),
     ("GPU reset begin", mark::RESET),
+    ("GPU jobs stop begin", mark::RESET),
     (" ring reset", mark::RESET),
     ("device lost from bus", mark::RESET),
     ("page fault (", mark::PAGE_FAULT),
@@ -58,6 +61,7 @@ struct Recovery {
 pub struct Aftermath {
     log: Option<KernelLog>,
     pci_address: String,
+    reset: HiveReset,
     coredump: PathBuf,
     wants_ring_contents: bool,
     /// The inodes of the devcoredump that is there now, and of the last one that an incident took or that came before.
@@ -85,12 +89,13 @@ fn read_coredump(path: &Path, with_ring_contents: bool) -> std::io::Result<Strin
 }
 
 impl Aftermath {
-    pub fn new(log: Option<KernelLog>, paths: &Paths, wants_ring_contents: bool) -> Self {
+    pub fn new(log: Option<KernelLog>, paths: &Paths, reset: HiveReset, wants_ring_contents: bool) -> Self {
         let coredump = paths.device.join("devcoredump/data");
         let inode = coredump.metadata().ok().map(|metadata| metadata.ino());
         Self {
             log,
             pci_address: paths.pci_address.clone(),
+            reset,
             coredump,
             wants_ring_contents,
             coredump_inodes: (inode, inode),
@@ -108,7 +113,14 @@ impl Aftermath {
     /// The debugfs files take no reset lock, so nothing is read of a GPU that the kernel is recovering.
     pub fn is_recovering(&self, now_ns: u64) -> bool {
         let is_reset = |recovery: &Recovery| recovery.kinds.iter().any(|&kind| kind != mark::PAGE_FAULT);
-        now_ns < self.hands_off_until_ns || self.recovery.as_ref().is_some_and(is_reset)
+        now_ns < self.hands_off_until_ns
+            || self.reset.is_under_way(now_ns)
+            || self.recovery.as_ref().is_some_and(is_reset)
+    }
+
+    /// Its work then stands through no fault of its own.
+    pub fn is_reset_by_another(&self, now_ns: u64) -> bool {
+        self.reset.is_under_way(now_ns) && self.recovery.is_none()
     }
 
     pub fn next_advice(&mut self) -> Option<Advice> {
@@ -126,7 +138,7 @@ impl Aftermath {
         now.is_some() && now != before
     }
 
-    pub fn poll(&mut self, now_ns: u64, work: &Work, timeout_is_stated: bool) {
+    pub fn poll(&mut self, now_ns: u64, work: &Work, timeouts: &Timeouts) {
         let mut lines = Vec::new();
         if let Some(log) = &mut self.log {
             self.lost_lines |= !log.poll(|line| {
@@ -134,11 +146,16 @@ impl Aftermath {
                 lines.extend(is_relevant.then(|| line.to_string()));
             });
         } else if let Some((name, _)) = work.rings.iter().find(|(_, lane)| {
-            timeout_is_stated && lane.deadline_ns().is_some_and(|at| (at..at + SILENCE_NS).contains(&now_ns))
+            lane.engine.is_some_and(|engine| timeouts.is_stated(engine))
+                && lane.deadline_ns().is_some_and(|at| (at..at + SILENCE_NS).contains(&now_ns))
         }) {
             self.raise(mark::TIMEOUT, &format!("ring {name} has stood for the driver's timeout"), now_ns, work);
         }
         lines.into_iter().for_each(|line| self.take_line(line, now_ns, work));
+        if self.reset.is_under_way(now_ns) {
+            // One job's timeout leaves a devcoredump on every member.
+            self.coredumps_are_news_ns = now_ns + REPEAT_NS;
+        }
         match &self.recovery {
             Some(recovery) => {
                 let stands = work.lanes().any(|lane| lane.since_ns.is_some_and(|since| since <= recovery.opened_ns));
@@ -157,6 +174,7 @@ impl Aftermath {
     fn take_line(&mut self, line: String, now_ns: u64, work: &Work) {
         let named =
             line.split_whitespace().map(|word| word.trim_end_matches(':')).find(|w| parse_pci_address(w).is_some());
+        named.into_iter().for_each(|address| self.reset.follow(address, &line, now_ns));
         if named.is_some_and(|address| address != self.pci_address) {
             return;
         }
@@ -173,7 +191,7 @@ impl Aftermath {
             }
             let is_news = match kind {
                 mark::PAGE_FAULT => now_ns >= std::mem::replace(&mut self.faults_are_news_ns, now_ns + REPEAT_NS),
-                // A person, or another card of the hive, may reset a healthy GPU.
+                // A person may reset a healthy GPU.
                 mark::RESET => has_stood || self.recovery.is_some(),
                 _ => true,
             };

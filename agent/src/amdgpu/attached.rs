@@ -11,6 +11,7 @@ use super::aftermath::Aftermath;
 use super::capture::{Capture, Step, note};
 use super::describe::{self, Facts};
 use super::hardware::Hardware;
+use super::hive::{HiveReset, Warning};
 use super::identity::Identity;
 use super::journal::Journal;
 use super::pacing::{Pacing, Scope};
@@ -28,6 +29,7 @@ use crate::kernel_log::KernelLog;
 
 /// Checks come every 50 ms, and sysfs is looked at in one of this many.
 const CHECKS_A_LOOK: u32 = 5;
+const VIRTUAL_FUNCTION: &str = "the registers and waves of a virtual function are not read";
 const WAIT_OUT_DEADLINE: Duration = Duration::from_millis(20);
 
 struct Running {
@@ -46,6 +48,7 @@ pub struct Attached {
     status: Vec<&'static Status>,
     slots: Vec<Slot>,
     patrol: Patrol,
+    may_patrol: bool,
     is_patrolling: bool,
     pacing: Pacing,
     /// What the capture that was just advised should take.
@@ -54,11 +57,15 @@ pub struct Attached {
     /// An early capture has taken a step since the last sweep.
     has_spent: bool,
     aftermath: Aftermath,
+    warning: Warning,
     swept_ns: u64,
     checks: u32,
 }
 
-fn sight_limits(identity: &Identity, hardware: &Hardware, user_queues: &UserQueues) -> Vec<String> {
+fn sight_limits(identity: &Identity, hardware: &Hardware) -> Vec<String> {
+    if identity.is_virtual_function {
+        return vec![format!("{VIRTUAL_FUNCTION}, so only fences and queues are")];
+    }
     let mut limits = Vec::new();
     if identity.generation.is_none() {
         let version = identity.gc_version.as_deref().unwrap_or("with no version");
@@ -72,32 +79,32 @@ fn sight_limits(identity: &Identity, hardware: &Hardware, user_queues: &UserQueu
         }
         _ => {}
     }
-    if let Some(error) = user_queues.open_descriptors().err().filter(|_| !identity.gpu_ids.is_empty()) {
-        limits.push(format!("ROCm queues are not watched: kfd/mqds: {error}"));
-    }
     limits
 }
 
 impl Attached {
-    pub fn new(host: &Host, paths: &Paths, now_ns: u64) -> Result<(Self, Attachment), Fault> {
+    pub fn new(host: &Host, paths: &Paths, warning: Warning, now_ns: u64) -> Result<(Self, Attachment), Fault> {
         let Host { config, sysroot, .. } = host;
         let identity = Arc::new(Identity::read(sysroot, paths).map_err(Fault::Failed)?);
+        let timeouts = Timeouts::read(sysroot, paths, identity.is_virtual_function);
+        let work = Work::new(paths, &timeouts, UserQueues::new(host, &identity))?;
         let mut limits = Vec::new();
-        let journal = Journal::open(host, paths, identity.clone()).unwrap_or_else(|error| {
+        let journal =
+            if identity.is_virtual_function { Ok(None) } else { Journal::open(host, paths, identity.clone()) };
+        let journal = journal.unwrap_or_else(|error| {
             limits.push(format!("GFXOFF is not held and no wave is halted, since their journal failed: {error}"));
             None
         });
         let hardware = Hardware::open(paths, identity.clone(), journal);
         let kernel = kernel_release(sysroot);
-        let timeouts = Timeouts::read(sysroot);
-        let work = Work::new(paths.fences.clone(), &timeouts, UserQueues::new(sysroot, identity.gpu_ids.clone()))?;
 
-        limits.extend(sight_limits(&identity, &hardware, &work.user_queues));
+        limits.extend(sight_limits(&identity, &hardware));
         let log = KernelLog::follow(sysroot).inspect_err(|e| limits.push(format!("the kernel's log is not read: {e}")));
         let slots = identity.slots(hardware.reachable_xccs());
         let status: Vec<_> = registers::status_registers(&identity).filter(|status| status.is_swept).collect();
         let (is_full, timeout_ns) = (config.profile == Profile::Full, timeouts.of(Engine::Graphics));
-        let sampled = if is_full { &slots[..] } else { &[] };
+        let may_patrol = !slots.is_empty() && !identity.has_power_gating;
+        let sampled = if is_full && may_patrol { &slots[..] } else { &[] };
         let facts = Facts { paths, identity: &identity, kernel, timeout_ns, status: &status, slots: sampled };
         let description = describe::describe(facts, &work);
         let attachment = Attachment {
@@ -110,12 +117,14 @@ impl Attached {
         let attached = Self {
             config: config.clone(),
             patrol: Patrol::new(&slots, identity.wave_slots, nanos(round)),
+            may_patrol,
             is_patrolling: false,
             pacing: Pacing::new(nanos(config.stall_after), timeout_ns, slots.len(), now_ns),
             advised: None,
             running: None,
             has_spent: false,
-            aftermath: Aftermath::new(log.ok(), paths, config.amdgpu.ring_contents),
+            aftermath: Aftermath::new(log.ok(), paths, HiveReset::new(sysroot, paths), config.amdgpu.ring_contents),
+            warning,
             swept_ns: now_ns,
             checks: 0,
             identity,
@@ -128,25 +137,44 @@ impl Attached {
         Ok((attached, attachment))
     }
 
-    pub fn check(&mut self) {
-        if self.checks == 0 {
-            self.work.user_queues.refresh();
+    /// True when KFD's topology or its queues have changed.
+    pub fn check(&mut self) -> bool {
+        let looks = self.checks == 0;
+        self.checks = (self.checks + 1) % CHECKS_A_LOOK;
+        if looks {
             self.aftermath.look_for_coredump();
         }
-        self.checks = (self.checks + 1) % CHECKS_A_LOOK;
+        looks && self.work.user_queues.refresh()
+    }
+
+    pub fn gpu_ids(&self) -> &[u32] {
+        &self.identity.gpu_ids
+    }
+
+    /// Reads the fences, the queues and the kernel's log, which say whether the GPU may be touched.
+    fn look_at_work(&mut self, now_ns: u64) -> Result<(), Fault> {
+        match self.aftermath.is_reset_by_another(now_ns) {
+            true => self.work.skip(now_ns),
+            false => self.work.sample(now_ns)?,
+        }
+        self.aftermath.poll(now_ns, &self.work, &self.timeouts);
+        if self.work.is_near_deadline(now_ns) || self.aftermath.is_recovering(now_ns) {
+            self.warning.raise(now_ns);
+        }
+        Ok(())
     }
 
     fn busy(&self, now_ns: u64) -> Option<Busy> {
-        self.work.busy(now_ns).filter(|_| !self.aftermath.is_recovering(now_ns))
+        self.work.busy(now_ns).filter(|_| !self.identity.is_virtual_function && !self.warning.holds(now_ns))
     }
 
     pub fn sweep(&mut self, now_ns: u64, readings: &mut Readings) -> Result<Depth, Fault> {
-        self.work.sample(now_ns)?;
+        self.look_at_work(now_ns)?;
         let (busy, is_full) = (self.busy(now_ns), self.config.profile == Profile::Full);
         let has_stood = |time_ns: u64| busy.filter(|busy| is_full || now_ns >= busy.since_ns() + time_ns);
         // Reading keeps the graphics block powered, so `watch` leaves work alone that is done by the next sweep.
         let (closer, deep) = (has_stood(1), has_stood(nanos(self.config.stall_after) / 4));
-        self.is_patrolling = deep.is_some();
+        self.is_patrolling = deep.is_some() && self.may_patrol;
         self.ease_off(now_ns, busy);
 
         self.count_turnover(now_ns);
@@ -154,7 +182,7 @@ impl Attached {
         let first_column = describe::status_column(&self.work);
         closer.into_iter().for_each(|busy| self.read_status(busy, first_column, readings));
         let simd_column = first_column + self.status.len() * usize::from(self.identity.xccs());
-        match deep.and_then(|busy| self.hardware.power(busy).ok()) {
+        match deep.filter(|_| self.may_patrol).and_then(|busy| self.hardware.power(busy).ok()) {
             Some(gpu) if is_full => self.patrol.step(&gpu, now_ns, |v| describe::push_visit(readings, simd_column, v)),
             Some(gpu) => self.patrol.step(&gpu, now_ns, drop),
             None => self.patrol.rest(),
@@ -182,7 +210,7 @@ impl Attached {
                 waiting.for_each(|lane| lane.turn_over(now_ns));
             }
         }
-        if self.is_patrolling && !self.patrol.has_standing_waves(Engine::Compute, now_ns) {
+        if !self.may_patrol || (self.is_patrolling && !self.patrol.has_standing_waves(Engine::Compute, now_ns)) {
             self.work.share_progress_within_processes(self.swept_ns, now_ns);
         }
     }
@@ -197,7 +225,6 @@ impl Attached {
 
     pub fn advise(&mut self, now_ns: u64) -> Option<Advice> {
         self.pacing.account(now_ns, std::mem::take(&mut self.has_spent));
-        self.aftermath.poll(now_ns, &self.work, self.timeouts.is_stated);
         if let Some(advice) = self.aftermath.next_advice() {
             return Some(advice);
         }
@@ -207,8 +234,7 @@ impl Attached {
     }
 
     pub fn capture(&mut self, step: usize, now_ns: u64, records: &mut Vec<Record>) -> Result<Progress, Fault> {
-        self.work.sample(now_ns)?;
-        self.aftermath.poll(now_ns, &self.work, self.timeouts.is_stated);
+        self.look_at_work(now_ns)?;
         let advised = self.advised.take();
         let mut running = self.running.take().filter(|_| step > 0).unwrap_or_else(|| {
             self.pacing.begin(now_ns);
@@ -234,7 +260,10 @@ impl Attached {
         now_ns: u64,
         records: &mut Vec<Record>,
     ) -> Result<Progress, Option<String>> {
-        let (is_recovering, is_near) = (self.aftermath.is_recovering(now_ns), self.work.is_near_deadline(now_ns));
+        if self.identity.is_virtual_function {
+            return Err(Some(VIRTUAL_FUNCTION.to_owned()));
+        }
+        let (is_recovering, is_near) = (self.aftermath.is_recovering(now_ns), self.warning.holds(now_ns));
         if is_recovering || (is_near && running.has_begun) {
             return Err(running.has_begun.then(|| "the driver's timeout or reset cut the capture short".to_owned()));
         }

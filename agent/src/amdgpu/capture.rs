@@ -93,6 +93,7 @@ impl Capture {
         if scope == Scope::Everything {
             stages.extend(FURTHER.iter().chain(config.vgprs.then_some(&Stage::Vgprs)));
         }
+        stages.retain(|&stage| stage == Stage::Status || !slots.is_empty());
         stages.reverse();
         Self {
             identity,

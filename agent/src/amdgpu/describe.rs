@@ -81,7 +81,7 @@ pub fn describe(facts: Facts, work: &Work) -> Description {
         (property::GC_VERSION, identity.gc_version.clone()),
         (property::TARGET, identity.target.clone()),
         (property::GENERATION, Some(generation.to_owned())),
-        (property::SHAPE, Some(format!("{}x{engines}x{arrays}x{cus}", identity.xccs()))),
+        (property::SHAPE, (*cus > 0).then(|| format!("{}x{engines}x{arrays}x{cus}", identity.xccs()))),
         (property::KERNEL, kernel),
         (property::TIMEOUT_NS, timeout_ns.map(|timeout| timeout.to_string())),
     ];

@@ -10,7 +10,7 @@ use crate::doctor::{Check, Trial};
 use crate::sysroot::read_line;
 
 pub fn checks(host: &Host, paths: &Paths, trial: &Trial) -> Vec<Check> {
-    vec![generation(host, paths), trial.check(), lockdown(host), Check::kernel_log(), timeout(host)]
+    vec![generation(host, paths), trial.check(), lockdown(host), Check::kernel_log(), timeout(host, paths)]
 }
 
 fn generation(host: &Host, paths: &Paths) -> Check {
@@ -30,16 +30,17 @@ fn lockdown(host: &Host) -> Check {
     match read_line(&host.sysroot.join("/sys/kernel/security/lockdown")) {
         Some(modes) if !modes.contains("[none]") => Check::limited(
             "lockdown",
-            "it is on, so only XCC 0 shows its waves, and none can be halted",
+            "it is on, so no wave can be halted, and by kernel either XCC 0 alone shows its waves or none does",
             "if you need either, boot without Secure Boot",
         ),
         _ => Check::ok("lockdown", "it is off"),
     }
 }
 
-fn timeout(host: &Host) -> Check {
-    let timeouts = Timeouts::read(&host.sysroot);
-    let source = if timeouts.is_stated { "by lockup_timeout" } else { "assumed from the kernel's version" };
+fn timeout(host: &Host, paths: &Paths) -> Check {
+    let timeouts = Timeouts::read(&host.sysroot, paths, paths.lacks_recovery_file());
+    let source =
+        if timeouts.is_stated(Engine::Graphics) { "by lockup_timeout" } else { "assumed from the kernel's version" };
     let after = |timeout_ns| format!("a graphics job is reset after {:?}, {source}", Duration::from_nanos(timeout_ns));
     Check::ok(
         "timeout",

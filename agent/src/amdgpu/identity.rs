@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -15,6 +16,10 @@ const SIMDS: u8 = 4;
 const MAX_XCCS: usize = 8;
 /// The most of any known generation.
 const MAX_WAVE_SLOTS: u8 = 20;
+/// The list is incomplete.
+const VIRTUAL_FUNCTIONS: [u64; 5] = [0x686C, 0x73AE, 0x73CE, 0x74B5, 0x74B9];
+/// In `pg_flags`.
+const GRAPHICS_POWER_GATING: u32 = 0b111;
 
 pub struct Identity {
     pub generation: Option<&'static Generation>,
@@ -22,8 +27,13 @@ pub struct Identity {
     pub target: Option<String>,
     pub pci_device: Option<u64>,
     pub has_gfxoff: bool,
+    /// Each register access is a request on a ring that the driver itself depends on.
+    pub is_virtual_function: bool,
+    /// Reading its waves again and again can hang it.
+    pub has_power_gating: bool,
     pub engines: u8,
     pub arrays: u8,
+    /// 0 when nothing gives the shape.
     pub cus: u8,
     pub wave_slots: u8,
     /// Where each XCC's registers start, in dwords; `None` where the generation's own base holds.
@@ -40,23 +50,38 @@ struct Shape {
     cus: u8,
     arrays: u8,
     family: Option<u32>,
+    has_power_gating: bool,
 }
 
-fn read_shape(paths: &Paths) -> Result<Shape, String> {
+/// `None` under lockdown, where recent stable kernels do not create the file.
+fn read_shape(paths: &Paths) -> Result<Option<Shape>, String> {
     let mut bytes = [0; 256];
     let length = paths.open(Readable::Config).and_then(|file| file.read_at(&mut bytes, 0));
-    let length = length.map_err(|error| format!("cannot read amdgpu_gca_config: {error}"))?;
+    let length = match length {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        length => length.map_err(|error| format!("cannot read amdgpu_gca_config: {error}"))?,
+    };
     let dword = |index: usize| bytes[..length].as_chunks().0.get(index).copied().map(u32::from_le_bytes);
     let count = |index, what, most: u32| match dword(index) {
         Some(count) if (1..=most).contains(&count) => Ok(count as u8),
         count => Err(format!("amdgpu_gca_config gives {} {what}, where 1 to {most} fit", count.unwrap_or(0))),
     };
-    Ok(Shape {
+    Ok(Some(Shape {
         engines: count(1, "shader engines", 16)?,
         cus: count(3, "CUs an array", 32)?,
         arrays: count(4, "arrays an engine", 4)?,
         family: dword(27),
-    })
+        has_power_gating: dword(25).is_some_and(|flags| flags & GRAPHICS_POWER_GATING != 0),
+    }))
+}
+
+/// KFD does not say whether there is power gating.
+fn shape_of_node(node: &HashMap<String, u64>) -> Option<Shape> {
+    let count = |key: &str, most: u8| u8::try_from(*node.get(key)?).ok().filter(|count| (1..=most).contains(count));
+    let arrays = count("simd_arrays_per_engine", 4)?;
+    let engines = count("array_count", u8::MAX)? / arrays / count("num_xcc", MAX_XCCS as u8).unwrap_or(1);
+    let cus = count("cu_per_simd_array", 32)?;
+    (1..=16).contains(&engines).then_some(Shape { engines, cus, arrays, family: None, has_power_gating: true })
 }
 
 /// The version and register base of each graphics core that is not harvested.
@@ -89,10 +114,19 @@ fn kfd_nodes(sysroot: &Sysroot, pci_address: &str) -> Vec<HashMap<String, u64>> 
     nodes.filter(is_mine).collect()
 }
 
+fn ids_of(nodes: &[HashMap<String, u64>]) -> Vec<u32> {
+    nodes.iter().filter_map(|node| u32::try_from(*node.get("gpu_id")?).ok()).collect()
+}
+
+pub fn gpu_ids(sysroot: &Sysroot, paths: &Paths) -> Vec<u32> {
+    ids_of(&kfd_nodes(sysroot, &paths.pci_address))
+}
+
 impl Identity {
     pub fn read(sysroot: &Sysroot, paths: &Paths) -> Result<Self, String> {
-        let shape = read_shape(paths)?;
         let (cores, nodes) = (discovered_cores(&paths.device), kfd_nodes(sysroot, &paths.pci_address));
+        let unknown = Shape { engines: 1, cus: 0, arrays: 1, family: None, has_power_gating: true };
+        let shape = read_shape(paths)?.or_else(|| shape_of_node(nodes.first()?)).unwrap_or(unknown);
         let kfd = |key: &str| nodes.first()?.get(key).copied().filter(|&value| value != 0);
         let (kfd_target, pci_device) =
             (kfd("gfx_target_version").map(target_name), read_number(&paths.device.join("device")));
@@ -108,7 +142,11 @@ impl Identity {
         };
         let in_family = |generation: &&Generation| shape.family.is_some_and(|f| generation.families.contains(&f));
         let by_family = || Generation::all().iter().find(in_family).filter(|_| gc_version.is_none());
-        let generation = known.map(|(generation, _)| generation).or_else(by_family);
+        // Before gfx9 the table lists no parts, and a generation is all that share a target's first digit.
+        let by_major = || {
+            Generation::named(&format!("gfx{}", kfd("gfx_target_version")? / 10000)).filter(|it| it.parts.is_empty())
+        };
+        let generation = known.map(|(generation, _)| generation).or_else(by_family).or_else(by_major);
         let always_on = generation.is_some_and(|g| g.always_on) || known.is_some_and(|(_, part)| part.always_on);
         // The kernel does not check an XCC's number, so never assume more than both sources allow.
         let kfd_xccs: u64 =
@@ -123,12 +161,15 @@ impl Identity {
             target: known.map(|(_, part)| part.target.clone()).or(kfd_target),
             pci_device,
             has_gfxoff: !always_on,
+            is_virtual_function: paths.lacks_recovery_file()
+                || pci_device.is_some_and(|id| VIRTUAL_FUNCTIONS.contains(&id)),
+            has_power_gating: shape.has_power_gating,
             engines: shape.engines,
             arrays: shape.arrays,
             cus: shape.cus,
             wave_slots: kfd("max_waves_per_simd").map_or(default_slots, |slots| slots.min(32) as u8),
             xcc_bases,
-            gpu_ids: nodes.iter().filter_map(|node| u32::try_from(*node.get("gpu_id")?).ok()).collect(),
+            gpu_ids: ids_of(&nodes),
             is_hive_member: paths.device.join("xgmi_hive_info").exists()
                 && read_number(&paths.device.join("xgmi_physical_id")) != Some(0),
         })

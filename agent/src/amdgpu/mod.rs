@@ -11,6 +11,7 @@ mod config;
 mod describe;
 mod doctor;
 mod hardware;
+mod hive;
 mod identity;
 mod ioctl;
 mod journal;
@@ -18,11 +19,14 @@ mod pacing;
 mod page_walk;
 mod paths;
 mod patrol;
+mod process_reader;
+mod queue_search;
 mod registers;
 mod timeouts;
 mod user_queues;
 mod work;
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
 pub use config::AmdgpuConfig;
@@ -32,6 +36,7 @@ use stallscope_protocol::stall::StallRule;
 use stallscope_protocol::sweep::{Depth, Readings};
 
 use self::attached::Attached;
+use self::hive::Warning;
 use self::paths::Paths;
 use crate::discovery::{Found, Host, Survey, lock_device};
 use crate::doctor::{Check, Trial};
@@ -41,30 +46,41 @@ use crate::reach::{DropIn, REGISTERS};
 struct Gpu {
     host: Host,
     paths: Paths,
+    warning: Warning,
     /// Dropping it undoes any halt or hold, so it goes before the lock.
     attached: Option<Attached>,
     lock: Option<FileLock>,
 }
 
-pub fn survey(host: &Host, survey: &mut Survey) {
-    if !host.config.amdgpu.enabled {
-        return;
-    }
-    for paths in Paths::all(&host.sysroot) {
-        let name = paths.name();
-        if let Err(error) = paths.fences.metadata() {
-            let why = format!("{}: {error}", paths.fences.display());
-            if error.kind() == ErrorKind::PermissionDenied {
-                survey.cannot_reach(name, why, Some(DropIn::Amdgpu.lacking(REGISTERS, "debugfs may not be read")));
-            } else {
-                survey.cannot_observe(name, format!("{why}. An AMD GPU needs root and a mounted debugfs"));
-            }
-            continue;
+#[derive(Default)]
+pub struct Surveyor {
+    /// By hive id.
+    warnings: BTreeMap<u64, Warning>,
+}
+
+impl Surveyor {
+    pub fn survey(&mut self, host: &Host, survey: &mut Survey) {
+        if !host.config.amdgpu.enabled {
+            return;
         }
-        survey.present(format!("amdgpu {} {name}", paths.pci_address), || {
-            let driver = Box::new(Gpu { host: host.clone(), paths, attached: None, lock: None });
-            Found { name, arch: ARCH.to_owned(), driver, heeds_resets: false }
-        });
+        for paths in Paths::all(&host.sysroot) {
+            let name = paths.name();
+            if let Err(error) = paths.fences.metadata() {
+                let why = format!("{}: {error}", paths.fences.display());
+                if error.kind() == ErrorKind::PermissionDenied {
+                    survey.cannot_reach(name, why, Some(DropIn::Amdgpu.lacking(REGISTERS, "debugfs may not be read")));
+                } else {
+                    survey.cannot_observe(name, format!("{why}. An AMD GPU needs root and a mounted debugfs"));
+                }
+                continue;
+            }
+            survey.present(format!("amdgpu {} {name}", paths.pci_address), || {
+                let warning =
+                    paths.hive_id().map(|id| self.warnings.entry(id).or_default().clone()).unwrap_or_default();
+                let driver = Box::new(Gpu { host: host.clone(), paths, warning, attached: None, lock: None });
+                Found { name, arch: ARCH.to_owned(), driver, heeds_resets: false }
+            });
+        }
     }
 }
 
@@ -78,13 +94,16 @@ impl Driver for Gpu {
     fn attach(&mut self, now_ns: u64) -> Result<Attachment, Fault> {
         self.detach();
         self.lock = Some(lock_device(&self.paths.device, "GPU")?);
-        let (attached, attachment) = Attached::new(&self.host, &self.paths, now_ns)?;
+        let (attached, attachment) = Attached::new(&self.host, &self.paths, self.warning.clone(), now_ns)?;
         self.attached = Some(attached);
         Ok(attachment)
     }
 
     fn check(&mut self) -> Result<(), Fault> {
-        self.attached().map(Attached::check)
+        let attached = self.attached.as_mut().ok_or(Fault::Changed)?;
+        let is_stale = attached.check() && attached.gpu_ids() != identity::gpu_ids(&self.host.sysroot, &self.paths);
+        // A change of compute partition replaces KFD's nodes, and nothing else.
+        if is_stale { Err(Fault::Changed) } else { Ok(()) }
     }
 
     fn sweep(&mut self, now_ns: u64, _: Depth, readings: &mut Readings) -> Result<Depth, Fault> {

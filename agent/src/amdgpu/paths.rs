@@ -5,7 +5,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::sysroot::Sysroot;
+use crate::sysroot::{Sysroot, read_number};
 
 #[derive(Clone, Copy)]
 pub enum Readable {
@@ -72,6 +72,15 @@ impl Paths {
 
     pub fn name(&self) -> String {
         format!("gpu{}", self.card)
+    }
+
+    pub fn hive_id(&self) -> Option<u64> {
+        read_number(&self.device.join("xgmi_hive_info/xgmi_hive_id")).filter(|&id| id != 0)
+    }
+
+    /// The driver gives an SR-IOV virtual function no file to reset it with. That file is never opened.
+    pub fn lacks_recovery_file(&self) -> bool {
+        self.debugfs.join("amdgpu_gpu_recover").try_exists().is_ok_and(|exists| !exists)
     }
 
     /// Opening does not wake the GPU.

@@ -1,57 +1,41 @@
-//! ROCm's queues have no kernel fence and no timeout. Their pointers are in the owning process, where they can be
-//! sampled without touching the GPU. KFD's `mqds` says where; it takes each process's lock, so it is read only when
-//! sysfs shows that the queues have changed. `hqds` reads live registers of every GPU, and is never opened.
+//! ROCm's queues have no kernel fence and no timeout. KFD's sysfs says which processes have some, and their indexes are in
+//! those processes, where they can be sampled without touching the GPU. KFD's debugfs files are never opened: `mqds` can
+//! crash the kernel, and `hqds` reads live registers of every GPU.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::collections::btree_map::Entry;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, Mode, OFlags, RawDir, fstat, openat};
 use rustix::path::Arg;
-use stallscope_protocol::amdgpu::queues::{self, Place, QueueRegisters};
 
+use super::identity::Identity;
+use super::process_reader::{Listing, ProcessReader};
+use super::queue_search::{QueuePage, Search};
 use super::timeouts::Engine;
 use super::work::Lane;
-use crate::sysroot::{Sysroot, number_in};
+use crate::clock::millis;
+use crate::discovery::Host;
+use crate::sysroot::{Sysroot, number_in, read_number};
 
 /// A description has this many places for them, so that a new queue needs no new description.
 pub const PLACES: usize = 128;
-const MAX_DESCRIPTOR_BYTES: u64 = 64 << 20;
+const COMPUTE_QUEUE: u64 = 0;
+/// A late answer must not restart a standstill's clock, so the last one stands in for this long.
+const FRESH_NS: u64 = millis(500);
+/// Code is read once, where indexes are read again at the next sweep.
+const CODE_PATIENCE: u32 = 10;
 
 pub struct UserQueue {
     pub pid: u32,
     pub lane: Lane,
-    pointers: Pointers,
+    page: QueuePage,
     /// It has gone, and its place is free once a sweep has said so.
     pub is_gone: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Pointers {
-    read_address: u64,
-    write_address: u64,
-    /// A PM4 queue's read pointer wraps with the ring; an AQL queue's two count packets, and never wrap.
-    mask: u64,
-}
-
-impl Pointers {
-    fn of(registers: QueueRegisters) -> Self {
-        let mask = if registers.is_aql { u64::MAX } else { registers.ring_dwords - 1 };
-        Self { read_address: registers.read_address, write_address: registers.write_address, mask }
-    }
-}
-
-/// The queues in sysfs.
-#[derive(Default, PartialEq, Eq)]
-struct Listing {
-    count: usize,
-    /// Of the process, number and inode of each, in any order.
-    digest: u64,
 }
 
 /// Opens each folder of a directory whose name is a number.
@@ -72,109 +56,114 @@ fn each_numbered(parent: BorrowedFd, directory: impl Arg, visit: &mut dyn FnMut(
 
 pub struct UserQueues {
     sysroot: Sysroot,
-    gpu_ids: Vec<u32>,
+    search: Search,
     processes: PathBuf,
-    /// When the descriptors were last read.
-    listed: Listing,
-    /// Some queue found no place, so the next look tries again.
-    is_incomplete: bool,
-    memories: BTreeMap<u32, File>,
+    generation: PathBuf,
+    patience: Duration,
+    /// Of KFD's topology and of every GPU's queues, at the last look.
+    digest: Option<u64>,
+    readers: BTreeMap<u32, ProcessReader>,
+    has_overflowed: bool,
     pub places: Vec<Option<UserQueue>>,
 }
 
 impl UserQueues {
-    pub fn new(sysroot: &Sysroot, gpu_ids: Vec<u32>) -> Self {
-        let places = std::iter::repeat_with(|| None).take(if gpu_ids.is_empty() { 0 } else { PLACES }).collect();
-        let (listed, memories) = Default::default();
-        let processes = sysroot.join("/sys/class/kfd/kfd/proc");
-        Self { sysroot: sysroot.clone(), gpu_ids, processes, listed, is_incomplete: false, memories, places }
+    pub fn new(host: &Host, identity: &Identity) -> Self {
+        let gpu_ids = identity.gpu_ids.clone();
+        Self {
+            sysroot: host.sysroot.clone(),
+            places: std::iter::repeat_with(|| None).take(if gpu_ids.is_empty() { 0 } else { PLACES }).collect(),
+            search: Search { gpu_ids, tries_render_nodes: identity.major().is_none_or(|major| major >= 11) },
+            processes: host.sysroot.join("/sys/class/kfd/kfd/proc"),
+            generation: host.sysroot.join("/sys/class/kfd/kfd/topology/generation_id"),
+            patience: host.helper_patience,
+            digest: None,
+            readers: BTreeMap::new(),
+            has_overflowed: false,
+        }
     }
 
-    pub fn open_descriptors(&self) -> io::Result<File> {
-        File::open(self.sysroot.join("/sys/kernel/debug/kfd/mqds"))
-    }
-
-    /// Allocates nothing.
-    fn list(&self) -> Listing {
-        let is_mine = |id: u64| self.gpu_ids.iter().any(|&mine| u64::from(mine) == id);
-        let mut listing = Listing::default();
+    /// Gives each compute queue's process, GPU and digest. Allocates nothing.
+    fn list(&self, visit: &mut dyn FnMut(u32, u64, u64)) {
         each_numbered(CWD, &self.processes, &mut |pid, process| {
             each_numbered(process, "queues", &mut |number, queue| {
-                let gpu_id = openat(queue, "gpuid", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok();
-                if gpu_id.and_then(|file| number_in(file.into())).is_some_and(is_mine) {
+                let read =
+                    |name| number_in(openat(queue, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?.into());
+                if let Some(gpu_id) = read("gpuid").filter(|_| read("type") == Some(COMPUTE_QUEUE)) {
                     let mut hasher = DefaultHasher::new();
-                    (pid, number, fstat(queue).map_or(0, |about| about.st_ino)).hash(&mut hasher);
-                    listing = Listing { count: listing.count + 1, digest: listing.digest ^ hasher.finish() };
+                    (pid, number, gpu_id, fstat(queue).map_or(0, |about| about.st_ino)).hash(&mut hasher);
+                    visit(pid, gpu_id, hasher.finish());
                 }
             });
         });
-        listing
     }
 
-    fn describe(&self) -> Vec<(u32, Pointers)> {
-        let mut bytes = Vec::new();
-        let _ = self.open_descriptors().and_then(|file| file.take(MAX_DESCRIPTOR_BYTES).read_to_end(&mut bytes));
-        let all = queues::parse(&String::from_utf8_lossy(&bytes)).into_iter();
-        let mine = all.filter(|q| q.place == Place::Compute && q.gpu_id.is_some_and(|id| self.gpu_ids.contains(&id)));
-        mine.filter_map(|queue| Some((queue.pid?, Pointers::of(queue.registers?)))).collect()
-    }
-
-    /// Follows queues as they come and go. One that stays keeps its place.
-    pub fn refresh(&mut self) {
-        if self.places.is_empty() {
-            return;
+    /// Follows processes as they come and go. True when KFD's topology or any GPU's queues have changed.
+    pub fn refresh(&mut self) -> bool {
+        let mut digest = read_number(&self.generation).unwrap_or(0);
+        self.list(&mut |_, _, queue| digest ^= queue);
+        if self.digest.replace(digest) == Some(digest) {
+            return false;
         }
-        let listed = self.list();
-        let has_room = self.places.iter().any(Option::is_none);
-        if listed == self.listed && !(self.is_incomplete && has_room) {
-            return;
-        }
-        let mut new = if listed.count == 0 { Vec::new() } else { self.describe() };
-        self.listed = listed;
-        self.memories.clear();
-        for &(pid, _) in &new {
-            match File::open(self.sysroot.join(format!("/proc/{pid}/mem"))) {
-                Ok(memory) => drop(self.memories.insert(pid, memory)),
-                Err(error) => log::warn!("a queue of process {pid} is not watched: cannot open its memory: {error}"),
+        let mut listings = BTreeMap::<u32, Listing>::new();
+        self.list(&mut |pid, gpu_id, queue| {
+            if self.search.gpu_ids.iter().any(|&mine| u64::from(mine) == gpu_id) {
+                let listing = listings.entry(pid).or_default();
+                *listing = Listing { count: listing.count + 1, digest: listing.digest ^ queue };
             }
-        }
-        for queue in self.places.iter_mut().flatten().filter(|queue| !queue.is_gone) {
-            match new.iter().position(|&found| found == (queue.pid, queue.pointers)) {
-                Some(index) => drop(new.remove(index)),
-                None => queue.is_gone = true,
-            }
-        }
-        let mut new = new.into_iter();
-        for (place, (pid, pointers)) in self.places.iter_mut().filter(|place| place.is_none()).zip(&mut new) {
-            *place = Some(UserQueue { pid, lane: Lane::new(Some(Engine::Compute), None), pointers, is_gone: false });
-        }
-        self.is_incomplete = new.next().is_some();
-        if self.is_incomplete {
-            log::warn!("a GPU has more than {PLACES} user queues, and the rest are not watched");
-        }
-    }
-
-    /// Allocates nothing.
-    pub fn sample(&mut self, now_ns: u64) {
-        for queue in self.places.iter_mut().flatten() {
-            let memory = self.memories.get(&queue.pid).filter(|_| !queue.is_gone);
-            let pointer = |address| {
-                let mut bytes = [0; 8];
-                memory?.read_exact_at(&mut bytes, address).ok()?;
-                Some(u64::from_le_bytes(bytes) & queue.pointers.mask)
+        });
+        self.readers.retain(|pid, _| listings.contains_key(pid));
+        for (pid, listing) in listings {
+            let reader = match self.readers.entry(pid) {
+                Entry::Occupied(known) => Ok(known.into_mut()),
+                Entry::Vacant(new) => {
+                    ProcessReader::start(self.sysroot.join(format!("/proc/{pid}")), self.search.clone())
+                        .map(|it| new.insert(it))
+                }
             };
-            // The consumed count comes first, so that a queue's length cannot read as negative.
-            let counts = pointer(queue.pointers.read_address).zip(pointer(queue.pointers.write_address));
-            queue.lane.observe(now_ns, counts);
+            match reader {
+                Ok(reader) => reader.listing = listing,
+                Err(error) => log::warn!("the ROCm queues of process {pid} are not watched: {error}"),
+            }
+        }
+        true
+    }
+
+    /// Allocates nothing. A queue that stays keeps its place.
+    pub fn sample(&mut self, now_ns: u64) {
+        self.readers.values_mut().for_each(|reader| reader.ask(now_ns));
+        let deadline = Instant::now() + self.patience;
+        for (&pid, reader) in &mut self.readers {
+            reader.collect(now_ns, deadline);
+            for &(page, _) in &reader.samples {
+                if self.places.iter().flatten().any(|it| (it.pid, it.page) == (pid, page) && !it.is_gone) {
+                    continue;
+                }
+                match self.places.iter_mut().find(|place| place.is_none()) {
+                    Some(place) => {
+                        *place =
+                            Some(UserQueue { pid, lane: Lane::new(Some(Engine::Compute), None), page, is_gone: false })
+                    }
+                    None if std::mem::replace(&mut self.has_overflowed, true) => {}
+                    None => log::warn!("a GPU has more than {PLACES} user queues, and the rest are not watched"),
+                }
+            }
+        }
+        for queue in self.places.iter_mut().flatten() {
+            let reader = self.readers.get(&queue.pid).filter(|_| !queue.is_gone);
+            let sample = reader.and_then(|reader| reader.samples.iter().find(|(page, _)| *page == queue.page));
+            let is_fresh = reader.is_some_and(|reader| reader.waited_ns(now_ns) <= FRESH_NS);
+            queue.is_gone = sample.is_none();
+            queue.lane.observe(now_ns, sample.filter(|_| is_fresh).map(|&(_, indexes)| indexes));
         }
     }
 
     /// A wave does not say whose it is, so this answers only if every process that has the address agrees.
     pub fn read_agreed(&self, address: u64, length: usize) -> Option<Vec<u8>> {
-        let mut answers = self.memories.values().filter_map(|memory| {
-            let mut bytes = vec![0; length];
-            memory.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
-        });
+        let deadline = Instant::now() + self.patience * CODE_PATIENCE;
+        let answers: Option<Vec<_>> =
+            self.readers.values().map(|reader| reader.bytes(address, length, deadline)).collect();
+        let mut answers = answers?.into_iter().flatten();
         let first = answers.next()?;
         answers.all(|other| other == first).then_some(first)
     }

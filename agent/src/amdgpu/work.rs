@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use stallscope_protocol::amdgpu::fences;
 
+use super::paths::Paths;
 use super::timeouts::{Engine, Timeouts};
 use super::user_queues::UserQueues;
 use crate::clock::millis;
@@ -13,6 +14,8 @@ use crate::sysroot::read_into;
 
 /// An MI300 lists some 150 rings, in under 200 bytes each.
 const FENCE_TEXT_BYTES: usize = 128 << 10;
+/// No ring holds more jobs than this, so a larger difference is rubbish.
+const MAX_PENDING: u32 = 1024;
 /// Ordinary frames and kernels are shorter than this.
 const STANDING_NS: u64 = millis(250);
 const LATELY_NS: u64 = millis(1000);
@@ -97,6 +100,7 @@ impl Busy {
 
 pub struct Work {
     fences: PathBuf,
+    runtime_status: PathBuf,
     text: Vec<u8>,
     pub rings: Vec<(String, Lane)>,
     pub user_queues: UserQueues,
@@ -118,8 +122,18 @@ fn read_fences<'a>(path: &Path, buffer: &'a mut [u8]) -> Result<&'a str, Fault> 
     Ok(bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid()))
 }
 
+/// A video ring keeps its fence in VRAM. Read while the card sleeps, it is rubbish, which the driver then stores.
+fn is_asleep(runtime_status: &Path) -> bool {
+    read_into(runtime_status, &mut [0; 16])
+        .is_ok_and(|status| status.starts_with(b"suspend") || status.starts_with(b"resuming"))
+}
+
 impl Work {
-    pub fn new(fences: PathBuf, timeouts: &Timeouts, user_queues: UserQueues) -> Result<Self, Fault> {
+    pub fn new(paths: &Paths, timeouts: &Timeouts, user_queues: UserQueues) -> Result<Self, Fault> {
+        let (fences, runtime_status) = (paths.fences.clone(), paths.device.join("power/runtime_status"));
+        if is_asleep(&runtime_status) {
+            return Err(Fault::Unavailable("the GPU is asleep".to_owned()));
+        }
         let mut text = vec![0; FENCE_TEXT_BYTES];
         let lane = |name: &str| Lane::new(engine_of(name), engine_of(name).and_then(|engine| timeouts.of(engine)));
         let rings = fences::parse(read_fences(&fences, &mut text)?);
@@ -127,14 +141,23 @@ impl Work {
         if rings.is_empty() {
             return Err(Fault::Failed(format!("{} lists no ring in a form that is known", fences.display())));
         }
-        Ok(Self { fences, text, rings, user_queues })
+        Ok(Self { fences, runtime_status, text, rings, user_queues })
+    }
+
+    /// For a sweep in which nothing may be read.
+    pub fn skip(&mut self, now_ns: u64) {
+        self.lanes_mut().for_each(|lane| lane.observe(now_ns, None));
     }
 
     /// Allocates nothing.
     pub fn sample(&mut self, now_ns: u64) -> Result<(), Fault> {
+        if is_asleep(&self.runtime_status) {
+            self.skip(now_ns);
+            return Ok(());
+        }
         let mut found = fences::parse(read_fences(&self.fences, &mut self.text)?).peekable();
         for (name, lane) in &mut self.rings {
-            let ring = found.next_if(|ring| ring.name == name);
+            let ring = found.next_if(|ring| ring.name == name).filter(|ring| ring.pending() <= MAX_PENDING);
             lane.observe(now_ns, ring.map(|ring| (ring.signaled.into(), ring.emitted.into())));
         }
         if found.next().is_some() {

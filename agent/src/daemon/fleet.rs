@@ -203,7 +203,8 @@ impl Fleet {
         let mut running: Vec<&Member> = members.running.values().collect();
         running.sort_by_key(|member| member.family);
         let observed = running.into_iter().map(|member| {
-            let own = members.out_of_reach.get(&member.family).and_then(|gaps| gaps.get(&member.key)).into_iter().flatten();
+            let own =
+                members.out_of_reach.get(&member.family).and_then(|gaps| gaps.get(&member.key)).into_iter().flatten();
             let gaps = own.chain(members.reset_gap.iter().filter(|_| member.heeds_resets));
             DeviceStatus { out_of_reach: gaps.cloned().collect(), ..member.status(now) }
         });

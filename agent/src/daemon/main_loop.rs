@@ -105,7 +105,7 @@ impl Outlets {
 
 impl MainLoop {
     pub fn start(host: Host) -> Result<Self, AgentError> {
-        let Host { config, sysroot, directory } = &host;
+        let Host { config, sysroot, directory, .. } = &host;
         let (events, inbox) = crossbeam_channel::bounded(CHANNEL_DEPTH);
         let (announcer, announcements) = crossbeam_channel::bounded(CHANNEL_DEPTH);
         let mut recorder = Recorder::open(directory, config, Clock::System, inbox)?;
@@ -185,15 +185,21 @@ impl MainLoop {
         let Some(reload) = &mut self.reload else { return };
         reload.for_recorder.take_if(|config| self.events.try_send(Event::Reconfigure(config.clone())).is_ok());
         let recorder = reload.for_recorder.as_ref().map(|_| "the recorder, whose disk does not answer".to_owned());
-        let search = self.scout.lagging().map(|family| format!("{}, as a read of their files in /sys is blocked", family.devices()));
-        let device = || self.outlets.overview.fleet.retiring().map(|name| format!("{name}, as a read of it is not returning"));
+        let search = self
+            .scout
+            .lagging()
+            .map(|family| format!("{}, as a read of their files in /sys is blocked", family.devices()));
+        let device =
+            || self.outlets.overview.fleet.retiring().map(|name| format!("{name}, as a read of it is not returning"));
         match (recorder.or(search).or_else(device), reload.due) {
             (None, due) => {
                 self.reload = None;
                 log::info!("reloaded the configuration");
                 match due {
                     Some(_) => self.report_reload(None),
-                    None => drop(self.outlets.overview.settings().config_error.take_if(|error| error.starts_with(NOT_YET))),
+                    None => {
+                        drop(self.outlets.overview.settings().config_error.take_if(|error| error.starts_with(NOT_YET)))
+                    }
                 }
             }
             (Some(laggard), Some(due)) if Instant::now() >= due => {

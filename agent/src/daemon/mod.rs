@@ -120,5 +120,5 @@ pub fn run(options: &Options) -> Result<(), AgentError> {
 
     let (config, sysroot, directory) = (Arc::new(options.load_config()?), options.sysroot()?, options.directory());
     let directory = std::path::absolute(&directory).map_err(AgentError::at(&directory))?;
-    MainLoop::start(Host { config, sysroot, directory })?.run(options, &signals)
+    MainLoop::start(Host::new(config, sysroot, directory))?.run(options, &signals)
 }

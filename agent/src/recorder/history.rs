@@ -94,7 +94,10 @@ impl History {
             Err(error) if files::is_disk_full(&error) && self.make_way(most_bytes) => {
                 self.try_append(source, frame, most_bytes)
             }
-            Err(error) if error.kind() == io::ErrorKind::FileTooLarge && self.segments.back().is_some_and(|last| last.bytes > 0) => {
+            Err(error)
+                if error.kind() == io::ErrorKind::FileTooLarge
+                    && self.segments.back().is_some_and(|last| last.bytes > 0) =>
+            {
                 self.close_segment();
                 self.try_append(source, frame, most_bytes)
             }

@@ -95,7 +95,7 @@ mod tests {
             registers = [{ name = "in", offset = 0 }, { name = "out", offset = 4 }]
             queues = [{ name = "queue", produced = "in", consumed = "out" }]"#;
         let config = Arc::new(Config::parse(config, &directory.path().join("agent.toml")).unwrap());
-        let host = Host { config, sysroot: Sysroot(directory.path().into()), directory: directory.path().into() };
+        let host = Host::new(config, Sysroot(directory.path().into()), directory.path().into());
         let found = Discovery::new(host).survey(&crate::discovery::Family::ALL).added.remove(0).1;
         let (now_ns, (events, _recorder)) = (Arc::new(AtomicU64::new(1)), crossbeam_channel::unbounded());
         let clock = Clock::Manual { now_ns: now_ns.clone(), wall_at_zero_ns: Arc::default() };

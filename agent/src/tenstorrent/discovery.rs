@@ -45,7 +45,8 @@ impl CardInfo {
     /// The nodes that may be this card's, the likeliest first. A device number rules most out without an `open`.
     pub fn nodes(&self) -> Vec<PathBuf> {
         let own_number = self.attribute("dev");
-        let may_be_own = |about: fs::Metadata| match own_number.as_ref().filter(|_| about.file_type().is_char_device()) {
+        let may_be_own = |about: fs::Metadata| match own_number.as_ref().filter(|_| about.file_type().is_char_device())
+        {
             Some(own) => *own == format!("{}:{}", major(about.rdev()), minor(about.rdev())),
             None => !about.is_dir(),
         };

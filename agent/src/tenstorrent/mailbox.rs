@@ -1,6 +1,8 @@
 //! Reading a tile's mailbox, which is plain L1 and so the one thing that is safe to read all the time.
 
-use stallscope_protocol::tenstorrent::{CORES, Go, LAUNCHED_BY_DISPATCHER, Launch, Layout, PRELOAD, subordinate_is_busy};
+use stallscope_protocol::tenstorrent::{
+    CORES, Go, LAUNCHED_BY_DISPATCHER, Launch, Layout, PRELOAD, subordinate_is_busy,
+};
 
 use super::card::{Card, Tile};
 use crate::driver::Fault;

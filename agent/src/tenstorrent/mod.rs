@@ -64,7 +64,16 @@ struct TenstorrentDriver {
 impl TenstorrentDriver {
     fn new(info: CardInfo, Host { config, directory, .. }: &Host) -> Self {
         let (clients, lost) = (Clients::new(&info, config.tenstorrent.monitors()), LostMemory::load(&info, directory));
-        Self { info, config: config.clone(), clients, lost, reset: AnnouncedReset::default(), lock: None, attached: None, workloads: Vec::new() }
+        Self {
+            info,
+            config: config.clone(),
+            clients,
+            lost,
+            reset: AnnouncedReset::default(),
+            lock: None,
+            attached: None,
+            workloads: Vec::new(),
+        }
     }
 
     fn take_lock(&mut self) -> Result<(), Fault> {

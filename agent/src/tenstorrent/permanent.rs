@@ -26,7 +26,8 @@ enum Rule {
 
 impl Permanent {
     pub fn judge(tiles: &[TileState], layout: &Layout, dispatching: Option<Dispatching>) -> Self {
-        let edges = tiles.iter().map(|state| state.tile.coordinates()).fold((0, 0), |a, b| (a.0.max(b.0), a.1.max(b.1)));
+        let edges =
+            tiles.iter().map(|state| state.tile.coordinates()).fold((0, 0), |a, b| (a.0.max(b.0), a.1.max(b.1)));
         let was_dispatched = tiles.iter().any(|TileState { glance, .. }| {
             glance.mode == Some(LAUNCHED_BY_DISPATCHER) && glance.go.is_some_and(|go| Go(go).is_valid())
         });
@@ -34,7 +35,13 @@ impl Permanent {
         let rule = match dispatching.filter(|_| layout.is_from(BY_HAND_FROM)) {
             Some(Dispatching::Fast) => Rule::All,
             Some(Dispatching::Slow) => Rule::None,
-            None if !layout.is_from(BY_HAND_FROM) => if was_dispatched { Rule::All } else { Rule::None },
+            None if !layout.is_from(BY_HAND_FROM) => {
+                if was_dispatched {
+                    Rule::All
+                } else {
+                    Rule::None
+                }
+            }
             None if was_dispatched => Rule::Plausible,
             // A prefetcher and a dispatcher.
             None if tiles.iter().filter(|state| typical.includes(state)).count() >= 2 => Rule::Typical,

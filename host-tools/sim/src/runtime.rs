@@ -72,7 +72,17 @@ impl Runtime {
         }
         publish_dispatch_control(scenario, card, scenario.fast_dispatch);
         let workers = scenario.grid.workers_and_spares(scenario.fast_dispatch).0;
-        Ok(Self { workers, position: 0, reached: now, passes: 0, idle_since: Some(now), run_id: 0, posted: 0, has_dispatchers: scenario.fast_dispatch, is_ahead: false })
+        Ok(Self {
+            workers,
+            position: 0,
+            reached: now,
+            passes: 0,
+            idle_since: Some(now),
+            run_id: 0,
+            posted: 0,
+            has_dispatchers: scenario.fast_dispatch,
+            is_ahead: false,
+        })
     }
 
     pub fn is_finished(&self, scenario: &Scenario) -> bool {
@@ -155,10 +165,16 @@ impl Runtime {
     }
 
     /// The programs of the launch after this pass, if the host has them ready and the config ring has room for both.
-    fn next_to_preload<'a>(&self, scenario: &'a Scenario, launch: &Launch, card: usize) -> Option<&'a BTreeMap<usize, Image>> {
+    fn next_to_preload<'a>(
+        &self,
+        scenario: &'a Scenario,
+        launch: &Launch,
+        card: usize,
+    ) -> Option<&'a BTreeMap<usize, Image>> {
         let is_last_pass = matches!(launch.repeat, Repeat::Times(times) if self.passes >= times);
         let next = scenario.launches.get(self.position + 1).filter(|_| is_last_pass)?;
-        let is_ready = next.pause.is_zero() && !next.trace && !next.by_host && matches!(next.repeat, Repeat::Times(1..));
+        let is_ready =
+            next.pause.is_zero() && !next.trace && !next.by_host && matches!(next.repeat, Repeat::Times(1..));
         let base = |launch: &Launch| launch.images[card].values().next().map(|image| image.base);
         (is_ready && base(next) > base(launch)).then(|| &next.images[card])
     }

@@ -82,7 +82,11 @@ impl Layout {
         self.launch_address(chip, index)?;
         self.launch_address(
             chip,
-            if mode == LAUNCHED_BY_DISPATCHER { (index + LAUNCH_RING_ENTRIES - 1) % LAUNCH_RING_ENTRIES } else { index },
+            if mode == LAUNCHED_BY_DISPATCHER {
+                (index + LAUNCH_RING_ENTRIES - 1) % LAUNCH_RING_ENTRIES
+            } else {
+                index
+            },
         )
     }
 

@@ -9,7 +9,10 @@ mod mailbox;
 
 pub use chip::{Address, BarOffset, Chip, Selector, Space};
 pub use layout::{LaunchFields, Layout, LayoutError, Layouts};
-pub use mailbox::{CORE_MAGIC, Go, LAUNCHED_BY_DISPATCHER, LAUNCHED_BY_HOST, Launch, PRELOAD, Turn, WATCHER_OFF, WATCHER_ON, subordinate_is_busy};
+pub use mailbox::{
+    CORE_MAGIC, Go, LAUNCHED_BY_DISPATCHER, LAUNCHED_BY_HOST, Launch, PRELOAD, Turn, WATCHER_OFF, WATCHER_ON,
+    subordinate_is_busy,
+};
 
 /// In the order that launch messages and PC registers use.
 pub const CORES: [&str; 5] = ["brisc", "ncrisc", "trisc0", "trisc1", "trisc2"];

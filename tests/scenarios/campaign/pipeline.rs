@@ -145,7 +145,8 @@ impl Pipeline {
             passes => (format!("\n[[launch]]\nrepeat = {passes}\n{tiles}"), "\"forever\""),
         };
         // The host runs ahead, so the tiles that finish hold the next launch.
-        let faulty = format!("{head}{warm_up}\n[[launch]]\n{tiles}{}\n[[launch]]\n{tiles}", generator.table(&broken, depth));
+        let faulty =
+            format!("{head}{warm_up}\n[[launch]]\n{tiles}{}\n[[launch]]\n{tiles}", generator.table(&broken, depth));
         let twin = format!("{head}\n[[launch]]\nrepeat = {repeat}\n{tiles}\n[[launch]]\npause = \"1h\"\n");
         Self { topology, fault, build, chip, culprits, faulty, twin }
     }

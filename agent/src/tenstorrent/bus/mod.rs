@@ -70,7 +70,8 @@ pub fn open(card: &CardInfo, options: BusOptions) -> Result<Box<dyn Bus>, Fault>
             Err(fault) => first_fault = first_fault.or(Some(fault)),
         }
     }
-    let absent = || Fault::Unavailable("no node in /dev/tenstorrent is this card's; a container must be given it".into());
+    let absent =
+        || Fault::Unavailable("no node in /dev/tenstorrent is this card's; a container must be given it".into());
     Err(first_fault.unwrap_or_else(absent))
 }
 

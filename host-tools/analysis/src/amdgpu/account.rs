@@ -65,6 +65,11 @@ fn explain(timeline: &Timeline, notes: &mut Vec<String>) -> (Device, Vec<Finding
         waits.for_each(|finding| finding.confidence = Confidence::Possible);
         notes.push(format!("{name}: its waves are computing, so the work may be slow and not stuck"));
     }
+    if device.state == State::Stalled && !has_timed_out && groups.is_empty() && !is_whole_scan(&scene) {
+        let stalls = findings.iter_mut().filter(|finding| finding.kind == Kind::QueueStall);
+        stalls.for_each(|finding| finding.confidence = Confidence::Possible);
+        notes.push(format!("{name}: no wave was read, and without them a long job looks like a hung one"));
+    }
     order(&mut findings);
 
     let is_sure = |wanted: fn(Kind) -> bool| {
@@ -176,16 +181,19 @@ fn owner(timeline: &Timeline, stall: &Finding) -> Option<u64> {
     Some(timeline.track(queue.first_column + index)?.value)
 }
 
+/// Whether every wave slot was read.
+fn is_whole_scan(scene: &Scene) -> bool {
+    scene.snapshots.iter().filter(|pass| pass.name == snapshot::PASS && pass.address == 0).any(|pass| {
+        let is_zero = |name: &str| pass.registers.contains(&(name.to_owned(), 0));
+        is_zero(snapshot::FAILED) && !is_zero(snapshot::SLOTS)
+    })
+}
+
 fn wave_evidence(scene: &Scene, groups: &[Group]) -> Option<String> {
     let waves = || groups.iter().flat_map(|group| &group.waves);
-    let is_whole_scan = scene
-        .snapshots
-        .iter()
-        .any(|pass| pass.name == snapshot::PASS && pass.registers.contains(&(snapshot::FAILED.to_owned(), 0)));
     match (waves().count(), waves().filter(|wave| wave.has_ended).count()) {
-        (0, _) => {
-            is_whole_scan.then(|| "no wave was running, so the command processor itself waits or is stuck".to_owned())
-        }
+        (0, _) => is_whole_scan(scene)
+            .then(|| "no wave was running, so the command processor itself waits or is stuck".to_owned()),
         (count, 0) => Some(format!("{} stood at {}", counted(count, "wave"), counted(groups.len(), "PC"))),
         (count, ended) => {
             Some(format!("{ended} of {} ended between passes: the job may only be long", counted(count, "wave")))

@@ -12,8 +12,6 @@ use crate::tenstorrent::{Card, Tile};
 use crate::timeline::Timeline;
 use crate::{Replay, amdgpu};
 
-/// tt-metal's limit for one core.
-
 pub struct Fact {
     pub topic: Topic,
     pub subject: String,
@@ -144,7 +142,8 @@ impl Facts {
                 let code = format!("{} bytes, hash {:08x}", kernel.code.len(), xxh64(&kernel.code, 0) as u32);
                 self.add(Topic::Kernels, &format!("{} code", core.id), code);
             }
-            let words = card.arguments(tile, index).unwrap_or_default().step_by(4).map_while(|address| tile.word(address));
+            let words =
+                card.arguments(tile, index).unwrap_or_default().step_by(4).map_while(|address| tile.word(address));
             for (number, word) in words.enumerate() {
                 let value = if word > 0xFFFF { format!("{word:#x}") } else { word.to_string() };
                 self.add(Topic::Arguments, &format!("{} argument {number}", core.id), value);

@@ -18,7 +18,8 @@ impl Card<'_> {
     /// Without a count, they end where the next part of the config starts. `None` when there are none.
     pub fn arguments(&self, tile: &Tile, core: usize) -> Option<Range<u32>> {
         let launch = self.launch(tile)?;
-        let start = Some(launch.arguments_address(core)).filter(|at| at.wrapping_sub(launch.config_base()) != NO_OFFSET)?;
+        let start =
+            Some(launch.arguments_address(core)).filter(|at| at.wrapping_sub(launch.config_base()) != NO_OFFSET)?;
         let of_cores = (0..CORES.len()).flat_map(|other| {
             [launch.arguments_address(other), launch.common_arguments_address(other), launch.text_address(other)]
         });

@@ -7,7 +7,9 @@ use stallscope_isa::tensix;
 use stallscope_model::system::{Queue, UnitState};
 use stallscope_protocol::description::Instance;
 use stallscope_protocol::stall::Activity;
-use stallscope_protocol::tenstorrent::{CORES, Chip, Go, LAUNCHED_BY_DISPATCHER, Launch, Layout, Layouts, Turn, names, subordinate_is_busy};
+use stallscope_protocol::tenstorrent::{
+    CORES, Chip, Go, LAUNCHED_BY_DISPATCHER, Launch, Layout, Layouts, Turn, names, subordinate_is_busy,
+};
 
 use crate::timeline::{Capture, Timeline, Track};
 

@@ -17,6 +17,8 @@ pub struct Chip {
     pub cus: u32,
     pub wave_slots: u32,
     pub has_gfxoff: bool,
+    /// Of the graphics block, as on some APUs.
+    pub has_power_gating: bool,
     /// Byte addresses on XCC 0.
     pub context_register: u64,
     pub fb_offset_register: u64,
@@ -64,6 +66,7 @@ impl Chip {
         cus: 16,
         wave_slots: 10,
         has_gfxoff: false,
+        has_power_gating: false,
         context_register: 0xA200,
         fb_offset_register: 0xA5AC,
     };

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use self::chip::{Chip, Mapped, Place, Wave};
-pub use self::tree::{Tree, UserQueue, configuration, descriptors, fence_info};
+pub use self::tree::{Tree, UserQueue, configuration, fence_info};
 use crate::Error;
 
 const CHIP: Chip = Chip::NAVI21;
@@ -104,7 +104,8 @@ pub fn start(name: &str, sysroot: &Path) -> Result<Gpu, Error> {
     mapped.vram.iter().try_for_each(|(offset, bytes)| gpu.write("amdgpu_vram", *offset, bytes))?;
     gpu.write("amdgpu_gca_config", 0, &configuration(&CHIP))?;
     gpu.write("amdgpu_gfxoff", 0, &[0; 4])?;
-    gpu.tree.write_line("sys/kernel/debug/kfd/mqds", &descriptors(&[QUEUE]))?;
+    gpu.write("amdgpu_gpu_recover", 0, &[])?;
+    gpu.tree.create_queue(QUEUE)?;
     gpu.show_queues()?;
     gpu.waves.iter().try_for_each(|running| gpu.show_slot(running.place, Some(running)))?;
     Ok(gpu)

@@ -13,6 +13,8 @@ const GPU_ID: u32 = 0x11D8;
 const QUEUE_ADDRESS: u64 = 0x10_0000;
 const WRITE_INDEX: u64 = 0x38;
 const READ_INDEX: u64 = 0x80;
+const SIGNALS: u64 = 0x40_0000;
+const DOORBELLS: u64 = 0x80_0000;
 
 /// A ROCm queue of AQL packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +31,8 @@ impl UserQueue {
 
 pub struct Tree {
     root: PathBuf,
+    /// KFD's, for queues that are created from now on.
+    pub gpu_id: u32,
 }
 
 impl Tree {
@@ -40,11 +44,12 @@ impl Tree {
         if ["proc/self", Self::DEVICE].iter().any(|path| root.join(path).exists()) {
             return Err(Error::Occupied(root.to_owned()));
         }
-        let (tree, device) = (Self { root: root.to_owned() }, Self::DEVICE);
+        let (tree, device) = (Self { root: root.to_owned(), gpu_id: GPU_ID }, Self::DEVICE);
         for file in [&format!("{device}/drm/card1/dev"), &format!("{device}/drm/renderD128/dev"), "dev/kmsg"] {
             tree.write(file, 0, b"")?;
         }
         tree.write_line("proc/sys/kernel/osrelease", "7.0.0")?;
+        tree.write_line(&format!("{device}/power/runtime_status"), "active")?;
         for xcc in 0..chip.xccs {
             let core = format!("{device}/ip_discovery/die/0/GC/{xcc}");
             for (name, number) in ["major", "minor", "revision"].into_iter().zip(chip.gc_version) {
@@ -53,10 +58,11 @@ impl Tree {
             tree.write_line(&format!("{core}/harvest"), "0x0")?;
             tree.write_line(&format!("{core}/base_addr"), &format!("0x{:08X}\n0x0000A000", chip.register_base(xcc)))?;
         }
-        let Chip { wave_slots, target, xccs, .. } = chip;
+        let Chip { wave_slots, target, xccs, engines, arrays, cus, .. } = chip;
+        let array_count = xccs * engines * arrays;
         let properties = format!(
             "simd_count 64\nmax_waves_per_simd {wave_slots}\ngfx_target_version {target}\nlocation_id 768\ndomain 0\n\
-             num_xcc {xccs}"
+             num_xcc {xccs}\narray_count {array_count}\nsimd_arrays_per_engine {arrays}\ncu_per_simd_array {cus}"
         );
         tree.write_line("sys/class/kfd/kfd/topology/nodes/0/properties", "simd_count 0\nlocation_id 0")?;
         tree.write_line("sys/class/kfd/kfd/topology/nodes/1/properties", &properties)?;
@@ -98,12 +104,44 @@ impl Tree {
             .try_for_each(|line| self.log(time_us, &format!("amdgpu {}: amdgpu: {line}", Self::PCI_ADDRESS)))
     }
 
-    /// Sets a queue's pointers, and lists it in sysfs.
+    /// As ROCr lays out an `amd_queue_t` and its doorbell's `amd_signal_t`, and as KFD lists them.
+    pub fn create_queue(&self, queue: UserQueue) -> Result<(), Error> {
+        let (UserQueue { pid, number }, page) = (queue, queue.address());
+        let (signal, doorbell) = (SIGNALS + 64 * u64::from(number), DOORBELLS + 8 * u64::from(number));
+        let fields = [(0, 1 << 32), (16, signal), (24, 16384), (32, number.into()), (136, READ_INDEX), (0xFF8, 0)];
+        let fields = fields.map(|(offset, value)| (page + offset, value));
+        for (address, value) in fields.into_iter().chain([
+            (signal, u64::MAX),
+            (signal + 8, doorbell),
+            (signal + 48, page),
+            (signal + 56, 0),
+        ]) {
+            self.write(&format!("proc/{pid}/mem"), address, &value.to_le_bytes())?;
+        }
+        let doorbells = format!("rw-s {:016x} 00:05 9 /dev/kfd", 3 << 62 | u64::from(self.gpu_id) << 46);
+        let mappings = [
+            (QUEUE_ADDRESS, 0x1_0000, "rw-p 00000000 00:00 0"),
+            (SIGNALS, 0x1000, "rw-p 00000000 00:00 0"),
+            (DOORBELLS, 0x2000, &doorbells),
+        ];
+        let mapping = |(start, bytes, rest): (u64, u64, &str)| {
+            format!(
+                "{start:08x}-{:08x} {rest}\nSize: {} kB\nVmFlags: rd wr mr mw me dc ac \n",
+                start + bytes,
+                bytes >> 10
+            )
+        };
+        self.write(&format!("proc/{pid}/smaps"), 0, mappings.map(mapping).concat().as_bytes())?;
+        let attributes = [("type", 0), ("size", 1 << 20), ("gpuid", self.gpu_id)];
+        attributes.into_iter().try_for_each(|(name, value)| {
+            self.write(&format!("sys/class/kfd/kfd/proc/{pid}/queues/{number}/{name}"), 0, value.to_string().as_bytes())
+        })
+    }
+
     pub fn set_queue(&self, queue: UserQueue, read: u64, write: u64) -> Result<(), Error> {
-        let UserQueue { pid, number } = queue;
-        self.write(&format!("proc/{pid}/mem"), queue.address() + WRITE_INDEX, &write.to_le_bytes())?;
-        self.write(&format!("proc/{pid}/mem"), queue.address() + READ_INDEX, &read.to_le_bytes())?;
-        self.write_line(&format!("sys/class/kfd/kfd/proc/{pid}/queues/{number}/gpuid"), &GPU_ID.to_string())
+        let memory = format!("proc/{}/mem", queue.pid);
+        self.write(&memory, queue.address() + WRITE_INDEX, &write.to_le_bytes())?;
+        self.write(&memory, queue.address() + READ_INDEX, &read.to_le_bytes())
     }
 }
 
@@ -111,6 +149,7 @@ impl Tree {
 pub fn configuration(chip: &Chip) -> Vec<u8> {
     let mut dwords = [0; 36];
     (dwords[0], dwords[1], dwords[3], dwords[4], dwords[27]) = (5, chip.engines, chip.cus, chip.arrays, chip.family);
+    dwords[25] = chip.has_power_gating.into();
     dwords.map(u32::to_le_bytes).concat()
 }
 
@@ -125,20 +164,4 @@ pub fn fence_info(rings: &[(&str, u32, u32)]) -> String {
         )
     };
     rings.iter().enumerate().map(ring).collect()
-}
-
-/// `kfd/mqds`. The pointers in a descriptor are stale while its queue runs, so they stay 0.
-pub fn descriptors(queues: &[UserQueue]) -> String {
-    let mut text = String::new();
-    for queue in queues {
-        let mut dwords = [0; 512];
-        (dwords[130], dwords[131], dwords[145], dwords[181]) = (1, 8, 0x1808_C511, 1);
-        (dwords[139], dwords[141]) = (queue.address() + READ_INDEX, queue.address() + WRITE_INDEX);
-        text += &format!("Process {0} PASID {0}:\n  Compute queue on device {GPU_ID:x}\n", queue.pid);
-        for (row, dwords) in dwords.chunks(8).enumerate() {
-            let words: Vec<_> = dwords.iter().map(|dword| format!("{dword:08x}")).collect();
-            text += &format!("    {:08x}: {}\n", 32 * row, words.join(" "));
-        }
-    }
-    text
 }

@@ -161,7 +161,8 @@ impl<'a> Resolver<'a> {
             if launch.by_host && self.file.dispatch != Dispatch::ByHand {
                 return Err(here("`by_host` needs `dispatch = \"by-hand\"`".to_owned()));
             }
-            let lost_go = launch.lost_go.as_ref().map(|at| self.rectangle(at.get_ref()).map_err(located(self.text, at)));
+            let lost_go =
+                launch.lost_go.as_ref().map(|at| self.rectangle(at.get_ref()).map_err(located(self.text, at)));
             let offsets = Offsets::fitting(programs.values());
             let bytes = programs.values().map(|program| program.image_bytes(&offsets)).max().unwrap_or(0);
             if base + bytes > CONFIG_RING.end || !self.fast_dispatch {

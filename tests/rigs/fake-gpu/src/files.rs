@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileExt;
 
 use fuser::Errno;
-use stallscope_sim::amdgpu::{Place, configuration, descriptors, fence_info};
+use stallscope_sim::amdgpu::{Place, configuration, fence_info};
 
 use crate::model::{Interface, Lane, Model};
 
@@ -19,8 +19,8 @@ pub const NAMES: [&str; 19] = [
     "amdgpu_gfxoff",
     "amdgpu_vram",
     "amdgpu_iomem",
-    "mqds",
     "renderD128",
+    "mqds",
     "amdgpu_gpu_recover",
     "amdgpu_evict_vram",
     "amdgpu_evict_gtt",
@@ -29,7 +29,7 @@ pub const NAMES: [&str; 19] = [
     "hang_hws",
     "hqds",
 ];
-const FIRST_FORBIDDEN: usize = 12;
+const FIRST_FORBIDDEN: usize = 11;
 const SQ_CMD: u64 = 0x8DEC;
 const BROADCAST_OFFSET: u64 = 0x403F_FFFF_FF00_0000;
 const OPEN_TO_DRM: [u32; 5] = [0x8008, 0x8010, 0x8210, 0x821C, 0x8680];
@@ -75,6 +75,8 @@ impl Model {
             Interface::Linux61 => name != "amdgpu_gprwave",
             Interface::Linux515 => name != "amdgpu_gprwave" && name != "amdgpu_regs2",
             Interface::Current | Interface::Lockdown => true,
+            Interface::StableLockdown => !NAMES[1..8].contains(&name),
+            Interface::VirtualFunction => name != "amdgpu_gpu_recover",
         }
     }
 
@@ -85,9 +87,7 @@ impl Model {
         }
         if name == "renderD128" {
             self.wake(name, 0);
-        } else if self.interface == Interface::Lockdown
-            && (to_write || matches!(name, "amdgpu_gprwave" | "amdgpu_regs2"))
-        {
+        } else if self.interface.is_locked_down() && (to_write || matches!(name, "amdgpu_gprwave" | "amdgpu_regs2")) {
             return Err(Errno::EPERM);
         }
         Ok(OpenFile { name, state: Vec::new(), text: Vec::new() })
@@ -104,11 +104,16 @@ impl Model {
     fn text(&self, name: &str) -> Vec<u8> {
         let [(gfx_done, gfx), (copy_done, copy)] = [Lane::GraphicsRing, Lane::CopyRing].map(|lane| self.counts(lane));
         // The firmware's ring has a fence that never signals, as after a failed request.
-        let rings =
-            [("gfx_0.0.0", gfx_done, gfx), ("mes_kiq_3.1.0", 4, 5), ("comp_1.0.0", 2, 2), ("sdma0", copy_done, copy)];
+        let mut rings = vec![
+            ("gfx_0.0.0", gfx_done, gfx),
+            ("mes_kiq_3.1.0", 4, 5),
+            ("comp_1.0.0", 2, 2),
+            ("sdma0", copy_done, copy),
+        ];
+        // Its fence is in VRAM.
+        rings.extend((self.chip.family == 141).then_some(("uvd_0", if self.is_asleep { u32::MAX } else { 2 }, 2)));
         match name {
             "amdgpu_fence_info" => fence_info(&rings).into_bytes(),
-            "mqds" => descriptors(&self.user_queues()).into_bytes(),
             _ => configuration(&self.chip),
         }
     }
@@ -116,7 +121,10 @@ impl Model {
     pub(crate) fn read(&mut self, file: &mut OpenFile, offset: u64, size: usize) -> Result<Vec<u8>, Errno> {
         self.count(file);
         let name = file.name;
-        if matches!(name, "amdgpu_fence_info" | "amdgpu_gca_config" | "mqds") {
+        if matches!(name, "amdgpu_fence_info" | "amdgpu_gca_config") {
+            if self.is_asleep && name == "amdgpu_fence_info" {
+                self.violate("the fences of a sleeping card were read, and the driver keeps the rubbish");
+            }
             if offset == 0 {
                 file.text = self.text(name);
             }

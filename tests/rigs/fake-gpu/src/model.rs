@@ -24,6 +24,16 @@ pub enum Interface {
     Linux515,
     /// Files with an ioctl, writing and the BAR are refused.
     Lockdown,
+    /// Linux 6.1.195 and 6.12.122 do not even create the register and wave files then.
+    StableLockdown,
+    /// Under SR-IOV.
+    VirtualFunction,
+}
+
+impl Interface {
+    pub(crate) fn is_locked_down(self) -> bool {
+        matches!(self, Self::Lockdown | Self::StableLockdown)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +90,9 @@ pub struct Model {
     busy_at: Option<Duration>,
     pub(crate) powered_until: Duration,
     reset_at: Option<Duration>,
+    /// Since when a reset that another card of the hive began has had this one.
+    pub hive_reset_at: Option<Duration>,
+    pub(crate) is_asleep: bool,
 }
 
 impl Model {
@@ -113,11 +126,13 @@ impl Model {
             busy_at: None,
             powered_until: Duration::ZERO,
             reset_at: None,
+            hive_reset_at: None,
+            is_asleep: false,
         };
         let bar = format!("{}/resource5", Tree::DEVICE);
         for address in (0..chip.xccs).map(|xcc| Self::GRBM_STATUS + Self::xcc_offset(&chip, xcc)) {
             model.registers.insert(address, Self::BUSY);
-            if interface != Interface::Lockdown {
+            if !interface.is_locked_down() {
                 model.tree.write(&bar, address, &Self::BUSY_IN_BAR.to_le_bytes()).expect("the BAR");
                 model.tree.write(&bar, BAR_BYTES - 1, &[0]).expect("the BAR");
             }
@@ -139,6 +154,9 @@ impl Model {
     pub fn submit(&mut self, job: Job) {
         if self.done.iter().all(|(lane, _)| *lane != job.lane) {
             self.done.push((job.lane, 0));
+            if let Lane::User(queue) = job.lane {
+                self.tree.create_queue(queue).expect("a queue's files");
+            }
         }
         self.jobs.push((job, self.now));
         self.show_user_queues();
@@ -160,6 +178,12 @@ impl Model {
         std::fs::remove_dir_all(self.tree.root().join(directory)).expect("a queue in sysfs");
     }
 
+    pub fn set_asleep(&mut self, is_asleep: bool) {
+        self.is_asleep = is_asleep;
+        let status = self.tree.root().join(Tree::DEVICE).join("power/runtime_status");
+        std::fs::write(status, if is_asleep { "suspended\n" } else { "active\n" }).expect("the power state");
+    }
+
     pub fn is_idle(&self) -> bool {
         self.jobs.is_empty()
     }
@@ -169,7 +193,7 @@ impl Model {
         (done, done.wrapping_add(self.jobs.iter().filter(|(job, _)| job.lane == lane).count() as u32))
     }
 
-    pub(crate) fn user_queues(&self) -> Vec<UserQueue> {
+    fn user_queues(&self) -> Vec<UserQueue> {
         self.done
             .iter()
             .filter_map(|(lane, _)| if let Lane::User(queue) = lane { Some(*queue) } else { None })
@@ -214,6 +238,12 @@ impl Model {
     /// An access that wakes the card, and costs this many register reads.
     pub(crate) fn wake(&mut self, file: &str, reads: u32) {
         self.charge(reads);
+        if self.interface == Interface::VirtualFunction {
+            self.violate(format!("{file} of a virtual function was used, which loads the driver's own ring"));
+        }
+        if self.hive_reset_at.is_some_and(|began| self.now > began + REACTION_TIME) {
+            self.violate(format!("{file} reached the GPU during its hive's reset"));
+        }
         if self.busy_at.is_none_or(|busy_at| self.now > busy_at + REACTION_TIME) {
             self.violate(format!("{file} woke a card whose shaders were idle"));
         }

@@ -9,7 +9,11 @@ pub fn stall(card: &Card) -> Option<Finding> {
         return None;
     }
     // A stuck dispatcher holds up the prefetcher that feeds it, never the other way round.
-    let stage = card.dispatchers.iter().filter(|stage| stage.owes()).min_by_key(|stage| !stage.instance.name.ends_with("dispatch"))?;
+    let stage = card
+        .dispatchers
+        .iter()
+        .filter(|stage| stage.owes())
+        .min_by_key(|stage| !stage.instance.name.ends_with("dispatch"))?;
     let name = card.timeline.description.path(stage.instance.name, "");
     let count = |what: &str, index: u32| stage.value(&format!("workers_{what}{index}"));
     let workers = (0..).map_while(|index| count("finished", index).zip(count("expected", index)));

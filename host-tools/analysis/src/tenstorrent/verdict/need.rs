@@ -133,7 +133,8 @@ impl WordNeed {
         }
         let is_firmwares = |address: u32| card.launch(actor.tile).is_some_and(|launch| address < launch.config_base());
         Some(Self {
-            is_fabric_credit: address.is_some_and(|address| is_firmwares(address) && card.chip.is_fabric_credit(address)),
+            is_fabric_credit: address
+                .is_some_and(|address| is_firmwares(address) && card.chip.is_fabric_credit(address)),
             semaphore: semaphores(card, actor.tile).iter().position(|&at| Some(at) == address),
             wanted: poll.condition.wanted(),
             is_met: value.and_then(|value| poll.condition.accepts(value)),

@@ -111,7 +111,9 @@ impl Driver {
     fn list_clients(&self, number: usize) -> String {
         let card = &self.cards[number];
         let mut text = fs::read_to_string(self.pids_path(number)).unwrap_or_default();
-        text.extend(card.others.iter().map(|other| format!("{}\n", if other.kind == Client::Hidden { 0 } else { other.pid })));
+        text.extend(
+            card.others.iter().map(|other| format!("{}\n", if other.kind == Client::Hidden { 0 } else { other.pid })),
+        );
         for pid in self.handles.iter().filter(|handle| handle.card == number).map(|handle| handle.caller.pid) {
             let _ = symlink(format!("/proc/{pid}"), self.sysroot.join(format!("proc/{pid}")));
             text += &format!("{pid}\n");

@@ -139,7 +139,8 @@ impl Driver {
         let own = self.handles.iter().filter(|handle| (handle.caller.pid, handle.card) == (caller.pid, card));
         let count: usize = own.map(|handle| handle.windows.len()).sum();
         self.require(count <= 2, caller, card, Rule::TwoWindows, || format!("{count} windows"));
-        let is_taken = self.uses_windows_by_number && self.chip.used_by_number.iter().any(|ids| ids.contains(&window.id));
+        let is_taken =
+            self.uses_windows_by_number && self.chip.used_by_number.iter().any(|ids| ids.contains(&window.id));
         self.require(!is_taken, caller, card, Rule::WorkloadsWindow, || format!("window {}", window.id));
         let is_plain = [start, multicast, linked, static_vc] == [0; 4] && ordering == STRICT_ORDERING && noc < 2;
         self.require(is_plain, caller, card, Rule::PlainWindow, || {

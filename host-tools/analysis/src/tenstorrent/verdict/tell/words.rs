@@ -44,10 +44,15 @@ pub(super) fn tell(end: &End, need: &WordNeed) -> Finding {
         of_kind(Kind::PeerWait, Confidence::Possible, "credit", rest, advice)
     } else if is_in_firmware_memory && need.address >= Some(MAILBOX_END) {
         let rest = " That word lies in the firmware's part of L1, and no captured kernel writes it.";
-        of_kind(Kind::SpinLoop, Confidence::Possible, "firmware", rest, "Look up its address in tt-metal's dev_mem_map.h.")
+        of_kind(
+            Kind::SpinLoop,
+            Confidence::Possible,
+            "firmware",
+            rest,
+            "Look up its address in tt-metal's dev_mem_map.h.",
+        )
     } else if is_in_firmware_memory {
-        let rest =
-            " That word lies in the tile's mailbox, which the host serves, as it does a debug print buffer.";
+        let rest = " That word lies in the tile's mailbox, which the host serves, as it does a debug print buffer.";
         let advice = "If the kernel prints, check that the host's print server is running; if it pauses for the \
             watcher, release it.";
         of_kind(Kind::SpinLoop, Confidence::Possible, "host", rest, advice)
