@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{File, Metadata, OpenOptions};
 use std::hash::Hasher;
+use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -30,6 +31,8 @@ struct WindowDriver {
     words: Vec<u32>,
     last_offset: u32,
     mapping: Option<Mapped>,
+    /// A file that never was there is a mistake in the configuration, and no lost device.
+    was_mapped: bool,
     trouble_since_ns: Option<u64>,
 }
 
@@ -80,12 +83,30 @@ impl WindowDriver {
             words: vec![0; config.registers.len()],
             last_offset: config.registers.iter().map(|register| register.offset).max().unwrap_or(0),
             mapping: None,
+            was_mapped: false,
             trouble_since_ns: None,
         }
     }
 
     fn failed(&self, cause: impl std::fmt::Display) -> Fault {
         Fault::Failed(format!("{}: {cause}", self.path.display()))
+    }
+
+    fn not_opened(&self, error: io::Error) -> Fault {
+        let is_gone = matches!(error.raw_os_error(), Some(nix::libc::ENOENT | nix::libc::ENODEV | nix::libc::ENXIO));
+        match is_gone && self.was_mapped {
+            true => Fault::Lost(format!("its file is gone: {}", self.path.display())),
+            false => self.failed(error),
+        }
+    }
+
+    /// A PCI read that nothing answers gives all ones, also in the bits that a narrow register leaves unused.
+    fn check_answers(&self, mapping: &mut Mapping) -> Result<(), Fault> {
+        let mut registers = self.config.registers.iter();
+        match registers.all(|register| mapping.load(register.offset as usize).is_ok_and(|word| word == u32::MAX)) {
+            true => Err(Fault::Lost(format!("every register reads as all ones: {}", self.path.display()))),
+            false => Ok(()),
+        }
     }
 
     fn check_length(&self, metadata: &Metadata) -> Result<(), Fault> {
@@ -115,7 +136,7 @@ impl WindowDriver {
             );
         }
         let file = OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(&self.path);
-        let (metadata, file) = file.and_then(|file| Ok((file.metadata()?, file))).map_err(|e| self.failed(e))?;
+        let (metadata, file) = file.and_then(|file| Ok((file.metadata()?, file))).map_err(|e| self.not_opened(e))?;
         if !metadata.is_file() && !metadata.file_type().is_char_device() {
             return Err(self.failed("it is neither a file nor a character device"));
         }
@@ -130,6 +151,9 @@ impl WindowDriver {
         let mut mapped = self.mapping.take().map_or_else(|| self.map(), Ok)?;
         let loaded = mapped.mapping.load_runs(&self.runs, &mut self.words);
         loaded.map_err(|error| self.failed(format_args!("{error}: it shrank or was removed")))?;
+        if self.runs.iter().all(|run| self.words[run.place as usize] == run.mask) {
+            self.check_answers(&mut mapped.mapping)?;
+        }
         readings.push_words(0, &self.words);
         // A file that is cut within a page gives zeros from there on, and no fault.
         if let Some(file) = &mapped.file {
@@ -172,7 +196,10 @@ impl WindowDriver {
 
 impl Driver for WindowDriver {
     fn attach(&mut self, _: u64) -> Result<Attachment, Fault> {
-        self.mapping = Some(self.map()?);
+        let mut mapped = self.map()?;
+        self.was_mapped = true;
+        self.check_answers(&mut mapped.mapping)?;
+        self.mapping = Some(mapped);
         let limits = if self.config.queues.is_empty() { "no queues are configured, so no stall is seen" } else { "" };
         Ok(Attachment {
             description: self.describe(),

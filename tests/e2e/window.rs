@@ -180,6 +180,42 @@ fn a_bad_window_fails_alone_and_is_retried() {
 }
 
 #[test]
+fn a_window_of_all_ones_or_without_its_file_is_a_lost_device() {
+    for cause in ["all ones", "its file is gone"] {
+        let scratch = Scratch::new();
+        let fpga = Fpga::new(&scratch, "fpga0");
+        let mut agent = scratch.stepped_agent(&fpga.config);
+        run(&mut agent, 1, |tick| fpga.set(&[tick + 1, tick]));
+        match cause {
+            "all ones" => fpga.set(&[u32::MAX; 5]),
+            _ => std::fs::remove_file(scratch.path("fpga0")).unwrap(),
+        }
+        run(&mut agent, 30, |_| {});
+        assert_eq!(agent.status().devices[0].state, DeviceState::Unreadable, "{cause}");
+        let [incident] = &scratch.recordings("incidents")[..] else { panic!("not one incident for {cause}") };
+        let finding = &explain(incident)["findings"][0];
+        assert!(finding["kind"] == "device-lost" && finding["evidence"].to_string().contains(cause), "{finding}");
+        assert_eq!(column(incident, "fpga0/completed").last(), Some(&99), "all ones are no values");
+
+        scratch.write("fpga0", [0; 20]);
+        run(&mut agent, 2, |_| {});
+        assert_eq!(agent.status().devices[0].state, DeviceState::Idle);
+    }
+}
+
+#[test]
+fn all_ones_are_a_loss_from_the_start_but_not_for_a_moment_or_in_narrow_registers_alone() {
+    let scratch = Scratch::new();
+    let [dead, alive] = ["dead", "alive"].map(|name| Fpga::new(&scratch, name));
+    dead.set(&[u32::MAX; 5]);
+    let mut agent = scratch.stepped_agent(&[dead.config.as_str(), &alive.config].concat());
+    run(&mut agent, 3, |tick| alive.set(&[if tick == 50 { u32::MAX } else { 0 }; 5]));
+    run(&mut agent, 15, |_| alive.set(&[u32::MAX, u32::MAX, 0xff, 0xff, u32::MAX]));
+    let states: Vec<_> = agent.status().devices.iter().map(|device| device.state).collect();
+    assert_eq!((states, scratch.recordings("incidents").len()), (vec![DeviceState::Unreadable, DeviceState::Idle], 1));
+}
+
+#[test]
 fn a_file_that_is_replaced_is_followed() {
     let scratch = Scratch::new();
     let fpga = Fpga::new(&scratch, "fpga0");

@@ -175,6 +175,26 @@ fn a_second_crash_is_a_second_incident_with_its_own_fault() {
 }
 
 #[test]
+fn a_dsp_with_a_numeric_name_has_its_sleep_counters() {
+    let board = Board::new();
+    board.set(ADSP, "name", "3700000.remoteproc");
+    board.set(ADSP, "firmware", "qcom/sm8450/adsp.mbn");
+    board.set(CDSP, "name", "a300000.remoteproc");
+    board.write("sys/devices/a300000.remoteproc/of_node/compatible", "qcom,sm8450-cdsp-pas\0");
+    for (name, count) in [("adsp", 4711), ("cdsp", 8150)] {
+        let counters = format!("Count: {count}\nLast Entered At: 1\nLast Exited At: 2\nAccumulated Duration: 1\n");
+        board.write(&format!("sys/kernel/debug/qcom_stats/{name}"), counters);
+    }
+    let mut agent = start(&board, "");
+    pass(&mut agent, 3);
+    drop(agent);
+    let table = stallscope!("export", board.path("recordings"), "--format", "csv").exits(0).stdout;
+    for (device, count) in [("3700000", ",4711"), ("a300000", ",8150")] {
+        assert!(table.lines().any(|row| row.contains(device) && row.contains(count)), "{table}");
+    }
+}
+
+#[test]
 fn nothing_else_is_a_crash() {
     let board = Board::new();
     board.dump(1, "remoteproc1", b"from before the agent");

@@ -68,8 +68,17 @@ impl Machine {
         });
         let machine = Self { init, _process: process, _cgroup: cgroup, scratch };
         machine.wait_until("systemctl is-active multi-user.target");
-        machine.run("dpkg --install /rig/stallscope.deb");
+        machine.install();
         machine
+    }
+
+    /// Gives what the installation printed.
+    pub fn install(&self) -> String {
+        self.run("dpkg --install /rig/stallscope.deb")
+    }
+
+    pub fn enabled_drop_ins(&self) -> String {
+        self.run(&format!("find {DROP_INS} -type l -printf '%f\\n'"))
     }
 
     /// The machine sees it under `/rig`.

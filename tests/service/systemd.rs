@@ -78,7 +78,7 @@ fn the_base_unit_captures_a_hung_card_and_a_drop_in_adds_the_kernels_name() {
 
 #[test]
 #[ignore = "needs root and a Debian to boot"]
-fn an_amd_gpu_is_out_of_reach_until_its_drop_in_gives_its_waves() {
+fn the_package_enables_the_drop_in_that_gives_an_amd_gpus_waves() {
     let machine = Machine::boot();
     amdgpu::start("amd-endless-loop", &machine.shared("host")).unwrap().advance(Duration::from_secs(1)).unwrap();
     machine.plug_in(&["sys/class", "sys/bus", "sys/kernel/debug"]);
@@ -89,8 +89,12 @@ fn an_amd_gpu_is_out_of_reach_until_its_drop_in_gives_its_waves() {
     machine.write(CONFIG, "stall_after = '1s'");
     machine.restart();
     assert_eq!(machine.wait_for_status("the GPU", |_| true)["devices"][0]["state"], "not-observed");
+    assert_eq!(machine.enabled_drop_ins(), "");
 
-    machine.enable_drop_in("amdgpu");
+    machine.run(&format!("systemctl stop {AGENT}; rm -r /var/lib/stallscope/*"));
+    let announcement = machine.install();
+    assert!(announcement.contains("an AMD GPU, so the drop-in amdgpu.conf is now enabled"), "{announcement}");
+    assert_eq!(machine.enabled_drop_ins(), "amdgpu.conf");
     let verdict = machine.explain_incident();
     let waves: u64 = verdict["groups"].as_array().unwrap().iter().map(|group| group["count"].as_u64().unwrap()).sum();
     assert_eq!((waves, verdict["findings"][0]["kind"].as_str()), (160, Some("spin-loop")), "{verdict}");
@@ -98,6 +102,10 @@ fn an_amd_gpu_is_out_of_reach_until_its_drop_in_gives_its_waves() {
     // The file began as 0, and 1 is what releases a hold.
     machine.run(&format!("systemctl stop {AGENT}"));
     assert_eq!(machine.run("od -An -td4 /sys/kernel/debug/dri/1/amdgpu_gfxoff"), "1");
+
+    machine.run(&format!("rm /etc/systemd/system/{AGENT}.service.d/amdgpu.conf"));
+    assert!(!machine.install().contains("drop-in") && machine.enabled_drop_ins().is_empty(), "the removal stands");
+    machine.enable_drop_in("amdgpu");
 }
 
 #[test]
@@ -122,6 +130,10 @@ fn the_base_unit_reads_the_kernels_log_and_a_drop_in_adds_roots_device_files() {
 
     machine.enable_drop_in("device-files");
     machine.wait_for_status("the window", |status| status["devices"][0]["state"] == "idle");
+
+    machine.run("dpkg --purge stallscope");
+    assert!(machine.install().contains("a Hexagon DSP"));
+    assert_eq!(machine.enabled_drop_ins(), "device-files.conf");
 }
 
 #[test]
@@ -160,7 +172,7 @@ fn the_agent_is_ready_confined_reloaded_and_restarted_when_frozen() {
     machine.wait_for_status("another agent", |status| status["pid"].as_u64() != pid.parse().ok());
     machine.wait_until("journalctl | grep \"stallscope-agent.service: Failed with result 'watchdog'\"");
 
-    machine.run("dpkg --install /rig/stallscope.deb");
+    machine.install();
     assert_eq!(machine.wait_for_status("the upgrade", |_| true)["profile"], "full");
     machine.run("dpkg --purge stallscope; test -d /var/lib/stallscope/history -a ! -e /etc/stallscope");
     assert_eq!(machine.attempt(&format!("systemctl is-active {AGENT}")).stdout, "inactive\n");

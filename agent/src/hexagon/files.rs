@@ -11,6 +11,22 @@ use crate::sysroot::{Sysroot, read_into, read_line};
 pub const MAX_TRACES: usize = 4;
 const MAX_TRACE_BYTES: u64 = 256 << 10;
 const SLEEP_KEYS: [&str; 4] = ["Count", "Last Entered At", "Last Exited At", "Accumulated Duration"];
+/// A word that marks a subsystem, and its file in `qcom_stats`. The first that fits counts.
+const SUBSYSTEMS: [(&str, &str); 13] = [
+    ("cdsp1", "cdsp1"),
+    ("cdsp", "cdsp"),
+    ("nsp0", "cdsp"),
+    ("gpdsp1", "gpdsp1"),
+    ("gpdsp", "gpdsp0"),
+    ("adsp", "adsp"),
+    ("slpi", "slpi"),
+    ("sdsp", "slpi"),
+    ("wpss", "wpss"),
+    ("mpss", "modem"),
+    ("mss", "modem"),
+    ("modem", "modem"),
+    ("mba", "modem"),
+];
 
 #[derive(Clone, Debug)]
 pub struct Remoteproc {
@@ -31,6 +47,15 @@ pub fn link_name(link: &Path) -> Option<String> {
     Some(fs::read_link(link).ok()?.file_name()?.to_string_lossy().into_owned())
 }
 
+/// The name of its sleep counters. The remoteproc's own name is `cdsp` with some drivers, but with others it is the
+/// device's, such as `32300000.remoteproc`. Then the device tree tells (`qcom,sm8450-cdsp-pas`), or the firmware's file.
+fn subsystem(name: &str, directory: &Path) -> Option<&'static str> {
+    let read = |file: &str| fs::read_to_string(directory.join(file)).unwrap_or_default();
+    let firmware = read("firmware");
+    let hints = [name, &read("device/of_node/compatible"), firmware.rsplit('/').next().unwrap_or_default()];
+    hints.iter().find_map(|hint| SUBSYSTEMS.iter().find(|(word, _)| hint.contains(word))).map(|&(_, name)| name)
+}
+
 impl Remoteproc {
     /// All but those whose driver shows that they are no Hexagon.
     pub fn all(sysroot: &Sysroot) -> Vec<Self> {
@@ -49,8 +74,7 @@ impl Remoteproc {
         let debug = sysroot.join("/sys/kernel/debug/remoteproc").join(&instance);
         let name = read_line(&directory.join("name")).or_else(|| read_line(&debug.join("name")));
         let name = name.filter(|name| !name.is_empty()).unwrap_or_else(|| instance.clone());
-        // A name is `cdsp`, or a device such as `32300000.remoteproc-cdsp`.
-        let subsystem = name.rsplit(['-', '/']).next().unwrap_or_default().replace("mpss", "modem");
+        let subsystem = subsystem(&name, &directory).unwrap_or(&name);
         Self {
             parent: link_name(&directory.join("device")),
             state: directory.join("state"),

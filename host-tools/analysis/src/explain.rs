@@ -171,7 +171,7 @@ fn device_lost(timeline: &Timeline, lost: &Mark) -> Finding {
     Finding {
         unit: Some(description.name.clone()),
         evidence: [lost.label.clone()].into_iter().chain(last_good).collect(),
-        advice: "Reset the card before anything reads it again. Only the history before this is evidence.".to_owned(),
+        advice: "Reset the device before anything reads it again. Only the history before this is evidence.".to_owned(),
         signature: format!("{} {}", description.arch, lost.label.split(':').next().unwrap_or_default()),
         ..Finding::new(Kind::DeviceLost, Confidence::Certain, format!("{} stopped answering", description.name))
     }
