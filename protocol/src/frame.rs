@@ -80,7 +80,7 @@ impl Header {
     }
 
     /// Gives the header at the start of `bytes`, and its length.
-    fn decode(bytes: &[u8]) -> Result<(Self, usize), Fault> {
+    pub fn decode(bytes: &[u8]) -> Result<(Self, usize), Fault> {
         if bytes.len() < HEADER_BYTES {
             let is_start = bytes.iter().zip(SKIPPABLE_MAGIC).all(|(&byte, magic)| byte == magic);
             return Err(if is_start { Fault::Cut } else { Fault::Header });

@@ -1,6 +1,7 @@
 //! Choosing by time, device and register, and reading files that are larger than one piece.
 
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use rand::rngs::StdRng;
 use rand::{RngCore, SeedableRng};
@@ -10,7 +11,7 @@ use stallscope_protocol::record::{Record, Snapshot};
 use stallscope_test_support::{run_with_input, stallscope};
 
 use crate::recordings::{Recording, SECOND, device, stalling};
-use crate::rigs::Scratch;
+use crate::rigs::{Fpga, Scratch, run};
 
 fn two_devices() -> Vec<u8> {
     let mut recording = Recording::new(1, &[device("a0", ""), device("b0", "")]);
@@ -145,4 +146,45 @@ fn reading_in_pieces_finds_what_reading_whole_does() {
         assert_eq!(in_pieces, serde_json::to_value(&whole.integrity).unwrap());
         assert_eq!(in_pieces["damaged_frames"], damaged);
     }
+}
+
+#[test]
+fn a_step_of_the_clock_hides_no_sweep() {
+    let (day, noon) = (Duration::from_secs(86_400), SystemTime::UNIX_EPOCH + Duration::from_secs(1_767_268_800));
+    for (stepped, restarts) in [(noon - day, false), (noon + day, false), (noon - day, true)] {
+        let scratch = Scratch::new();
+        let fpga = Fpga::new(&scratch, "fpga0");
+        let mut agent = scratch.stepped_agent(&fpga.config);
+        agent.set_wall_clock(noon);
+        run(&mut agent, 20, |tick| fpga.set(&[0, 0, 0, 0, tick]));
+        if restarts {
+            drop(agent);
+            agent = scratch.stepped_agent(&fpga.config);
+        }
+        agent.set_wall_clock(stepped);
+        run(&mut agent, 10, |tick| fpga.set(&[0, 0, 0, 0, 2000 + tick]));
+        drop(agent);
+        let ticks = |filters: &str| -> Vec<u64> {
+            let table = csv(&scratch.dir(), &format!("--register pc {filters}")).exits(0).stdout;
+            table.lines().skip(1).map(|row| row.rsplit(',').next().unwrap().parse().unwrap()).collect()
+        };
+        assert_eq!(ticks("--since 5s"), Vec::from_iter(2499..3000), "{stepped:?}");
+        assert_eq!(ticks("--since 1m"), Vec::from_iter(0..3000), "{stepped:?}");
+        let screen = stallscope!("top", scratch.dir(), "--json").exits(0).stdout;
+        assert!(screen.contains("2999") || screen.contains("0xbb7"), "{screen}");
+    }
+}
+
+#[test]
+fn a_time_is_found_where_the_clock_jumped_briefly() {
+    let mut recording = Recording::new(1, &[device("a0", "")]);
+    extend(&mut recording, 0..3, 400_000);
+    recording.epoch_ns -= 86_400 * SECOND;
+    extend(&mut recording, 3..4, 400_000);
+    recording.epoch_ns += 86_400 * SECOND;
+    extend(&mut recording, 4..8, 400_000);
+    let scratch = Scratch::new();
+    let path = scratch.write("jumped.stall", recording.bytes);
+    let table = csv(&path, "--since 2025-12-31T00:00:00Z --until 2025-12-31T12:00:00Z").exits(0).stdout;
+    assert_eq!(sweep_numbers(&table), Vec::from_iter(1800..2400));
 }

@@ -50,6 +50,8 @@ pub fn device(name: &str, stem: &str) -> Description {
 
 pub struct Recording {
     pub bytes: Vec<u8>,
+    /// The wall clock at monotonic time 0.
+    pub epoch_ns: u64,
     devices: Vec<Description>,
     writer: FrameWriter,
 }
@@ -57,21 +59,23 @@ pub struct Recording {
 impl Recording {
     pub fn new(stream: u8, devices: &[Description]) -> Self {
         let writer = FrameWriter::new(StreamId([stream; 16])).unwrap();
-        let mut recording = Self { bytes: Vec::new(), devices: devices.to_vec(), writer };
+        let mut recording = Self { bytes: Vec::new(), epoch_ns: EPOCH_NS, devices: devices.to_vec(), writer };
         recording.describe();
         recording
     }
 
     pub fn describe(&mut self) {
         for (number, device) in (0..).zip(&self.devices) {
-            self.bytes.extend(self.writer.describe(Origin::of(number, device).unwrap(), at(0), device).unwrap());
+            self.bytes.extend(
+                self.writer.describe(Origin::of(number, device).unwrap(), at(self.epoch_ns, 0), device).unwrap(),
+            );
         }
     }
 
     /// `device` is `None` for the host.
     pub fn write(&mut self, device: Option<usize>, record: Record) {
         let origin = device.map_or(Origin::HOST, |index| Origin::of(index as u32, &self.devices[index]).unwrap());
-        let now = at(record.time_range().unwrap().1);
+        let now = at(self.epoch_ns, record.time_range().unwrap().1);
         self.bytes.extend(self.writer.encode(origin, now, &[record]).unwrap().bytes);
     }
 
@@ -90,8 +94,8 @@ impl Recording {
     }
 }
 
-fn at(monotonic_ns: u64) -> Moment {
-    Moment { monotonic_ns, wall_ns: EPOCH_NS + monotonic_ns }
+fn at(epoch_ns: u64, monotonic_ns: u64) -> Moment {
+    Moment { monotonic_ns, wall_ns: epoch_ns + monotonic_ns }
 }
 
 /// A queue that holds three items throughout, and whose consumer stops at second 20.

@@ -39,9 +39,9 @@ impl Period {
         Self { from_ns: self.from_ns.min(other.from_ns), to_ns: self.to_ns.max(other.to_ns) }
     }
 
-    /// Drops the sweeps and records that lie outside.
-    pub fn trim(self, contents: &mut Contents) {
-        let holds = |time_ns: u64| self.contains(clock(&contents.header, time_ns));
+    /// Drops the sweeps and records that lie outside, by the clock of `header`.
+    pub fn trim(self, contents: &mut Contents, header: &Header) {
+        let holds = |time_ns: u64| self.contains(clock(header, time_ns));
         contents.sweeps.retain(|sweep| holds(sweep.start_ns));
         contents.records.retain(|record| record.time_range().is_none_or(|(start_ns, _)| holds(start_ns)));
     }

@@ -3,6 +3,7 @@
 mod scan;
 mod seek;
 mod source;
+mod steady;
 
 use std::path::{Path, PathBuf};
 
@@ -15,6 +16,7 @@ use stallscope_protocol::frame;
 use stallscope_protocol::reader::Contents;
 
 pub use self::source::{Dumps, Reading, Selection, Source};
+pub use self::steady::SteadyClock;
 use crate::io;
 
 /// The file itself, or every recording under a directory. The agent's names sort oldest first.
@@ -67,7 +69,7 @@ fn each_file(path: &Path, files: &[PathBuf], mut visit: impl FnMut(&str, &[u8]) 
 /// recording; in a directory, one that is not counts as damage.
 pub fn read(path: &Path, files: &[PathBuf], mut visit: impl FnMut(&Contents) -> Result<()>) -> Result<Integrity> {
     let source = if path.is_dir() { Source::listed(files) } else { Source::open(path, Dumps::Refused)? };
-    source.read(&Selection::ALL, |contents| visit(&contents))
+    source.read(&Selection::all(), |contents| visit(&contents))
 }
 
 /// Recordings and foreign dumps alike. An agent's directory stands for its newest incident.

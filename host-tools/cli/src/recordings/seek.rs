@@ -1,16 +1,17 @@
 //! Finding a time in a file from a few of its frame headers.
 //!
 //! An agent writes frames in nearly the order of their times. So what lies between two frames of one stream lies
-//! between their times too, give or take [`SLACK_NS`], and need not be read to be passed over.
+//! between their [steady](SteadyClock) times too, give or take [`SLACK_NS`], and need not be read to be passed over.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, BufReader, Read, Seek};
 use std::ops::Range;
 
 use stallscope_analysis::history::Period;
 use stallscope_protocol::frame::{self, HEADER_BYTES, Header};
 use stallscope_protocol::record::Record;
 
+use super::SteadyClock;
 use super::scan::read_range;
 
 /// Between two signposts. It is also the size of a segment of the history.
@@ -36,8 +37,7 @@ impl Signposts {
         let first = find(file, 0..length.min(STRIDE_BYTES), Direction::Forward, is_dated)?;
         // An incident opens with its mark, and the earlier sweeps of its lead-up follow.
         let first_sweeps = find(file, 0..length.min(STRIDE_BYTES), Direction::Forward, |it| it.holds(SWEEPS_KIND))?;
-        let earliest =
-            first.into_iter().chain(first_sweeps).map(|(_, header)| header).min_by_key(|it| Period::of(it).from_ns);
+        let earliest = first.into_iter().chain(first_sweeps).map(|(_, header)| header).min_by_key(|it| it.start_ns);
         let mut posts = vec![Signpost { offset: 0, header: earliest }];
         for start in (1..length / STRIDE_BYTES).map(|stride| stride * STRIDE_BYTES) {
             let found = find(file, start..start + STRIDE_BYTES, Direction::Forward, is_dated)?;
@@ -48,35 +48,66 @@ impl Signposts {
         Ok(Self(posts))
     }
 
+    pub fn headers(&self) -> impl Iterator<Item = Header> {
+        self.0.iter().filter_map(|post| post.header)
+    }
+
     /// The time that the file covers, as far as they show it.
-    pub fn period(&self) -> Option<Period> {
-        self.0.iter().filter_map(|post| post.header.as_ref()).map(Period::of).reduce(Period::join)
+    pub fn period(&self, clock: &SteadyClock) -> Option<Period> {
+        self.headers().map(|header| Period::of(&clock.date(&header))).reduce(Period::join)
     }
 
     /// When the last sweep of the file ended.
-    pub fn last_sweep_ns(&self, file: &File) -> io::Result<Option<u64>> {
+    pub fn last_sweep_ns(&self, file: &File, clock: &SteadyClock) -> io::Result<Option<u64>> {
         let (length, has_sweeps) = (self.0.last().map_or(0, |post| post.offset), |it: &Header| it.holds(SWEEPS_KIND));
         let last = find(file, 0..length, Direction::Backward, has_sweeps)?.map(|(_, header)| header);
-        let posted = self.0.iter().filter_map(|post| post.header).filter(has_sweeps);
-        Ok(posted.chain(last).map(|header| Period::of(&header).to_ns).max())
+        let posted = self.headers().filter(has_sweeps);
+        Ok(posted.chain(last).map(|header| Period::of(&clock.date(&header)).to_ns).max())
     }
 
     /// The parts of the file that may hold something of a period.
-    pub fn ranges(&self, period: Period) -> Vec<Range<u64>> {
+    pub fn ranges(&self, period: Period, clock: &SteadyClock) -> Vec<Range<u64>> {
         let wide =
             Period { from_ns: period.from_ns.saturating_sub(SLACK_NS), to_ns: period.to_ns.saturating_add(SLACK_NS) };
         let mut ranges: Vec<Range<u64>> = Vec::new();
         for pair in self.0.windows(2) {
             let is_in_order = |(a, b): &(Header, Header)| a.stream == b.stream && a.sequence <= b.sequence;
             let ends = pair[0].header.zip(pair[1].header).filter(is_in_order);
-            if ends.is_none_or(|(a, b)| Period::of(&a).join(Period::of(&b)).overlaps(wide)) {
-                match ranges.last_mut().filter(|last| last.end == pair[0].offset) {
-                    Some(last) => last.end = pair[1].offset,
-                    None => ranges.push(pair[0].offset..pair[1].offset),
-                }
+            if ends.is_none_or(|(a, b)| Period::of(&clock.date(&a)).join(Period::of(&clock.date(&b))).overlaps(wide)) {
+                add_range(&mut ranges, pair[0].offset..pair[1].offset, 0);
             }
         }
         ranges
+    }
+}
+
+/// The parts of a file that hold something of a period on the wall clock. That clock may have been set to any time at
+/// any frame, so every header is read.
+pub fn wall_ranges(file: &File, length: u64, period: Period) -> io::Result<Vec<Range<u64>>> {
+    let (mut reader, mut bytes, mut ranges) = (BufReader::new(file), [0; HEADER_BYTES], Vec::new());
+    let mut frame = 0..0;
+    reader.rewind()?;
+    while frame.end != length {
+        let is_read = frame.end < length && reader.read_exact(&mut bytes).is_ok();
+        let Some((header, header_bytes)) = Header::decode(&bytes).ok().filter(|_| is_read) else {
+            // Only a scan finds the frames after damage, which may have begun in the frame before.
+            add_range(&mut ranges, frame.start..length, STRIDE_BYTES);
+            break;
+        };
+        let frame_bytes = header_bytes as u64 + u64::from(header.body_bytes);
+        reader.seek_relative(frame_bytes as i64 - HEADER_BYTES as i64)?;
+        frame = frame.end..frame.end + frame_bytes;
+        if Period::of(&header).overlaps(period) {
+            add_range(&mut ranges, frame.start..frame.end.min(length), STRIDE_BYTES);
+        }
+    }
+    Ok(ranges)
+}
+
+fn add_range(ranges: &mut Vec<Range<u64>>, next: Range<u64>, max_gap: u64) {
+    match ranges.last_mut().filter(|last| last.end + max_gap >= next.start) {
+        Some(last) => last.end = next.end,
+        None => ranges.push(next),
     }
 }
 

@@ -11,25 +11,46 @@ use anyhow::{Context, Result, ensure};
 use stallscope_analysis::history::{Patterns, Period};
 use stallscope_analysis::import;
 use stallscope_analysis::integrity::{Integrity, check_readable};
-use stallscope_protocol::frame::{Damage, Fault, Frame, NO_DEVICE};
+use stallscope_protocol::frame::{Damage, Fault, Frame, Header, NO_DEVICE};
 use stallscope_protocol::reader::{Contents, Reader};
 use stallscope_protocol::record::Record;
 
+use super::SteadyClock;
 use super::scan::{Scan, read_range};
-use super::seek::Signposts;
+use super::seek::{Signposts, wall_ranges};
 
 /// Enough to know a sound recording by.
 const HEAD_BYTES: u64 = 64 << 10;
 const MAX_DEVICES_NAMED: usize = 64;
 
 pub struct Selection {
+    /// On `clock`.
     pub period: Period,
+    pub clock: SteadyClock,
+    /// On the wall clock, as each frame has it. A sweep must lie in both periods.
+    pub wall_period: Period,
     /// Frames about the host are always given.
     pub devices: Patterns,
 }
 
 impl Selection {
-    pub const ALL: Self = Self { period: Period::ALWAYS, devices: Patterns(Vec::new()) };
+    pub fn all() -> Self {
+        Self::during(Period::ALWAYS, SteadyClock::default())
+    }
+
+    pub fn during(period: Period, clock: SteadyClock) -> Self {
+        Self { period, clock, wall_period: Period::ALWAYS, devices: Patterns::default() }
+    }
+
+    fn overlaps(&self, header: &Header) -> bool {
+        Period::of(header).overlaps(self.wall_period) && Period::of(&self.clock.date(header)).overlaps(self.period)
+    }
+
+    fn trim(&self, contents: &mut Contents) {
+        let header = contents.header;
+        self.wall_period.trim(contents, &header);
+        self.period.trim(contents, &self.clock.date(&header));
+    }
 }
 
 /// What becomes of a file that is a foreign dump.
@@ -72,11 +93,15 @@ impl Part {
         Ok(self.signposts.get())
     }
 
-    fn ranges(&self, period: Period) -> Result<Vec<Range<u64>>> {
-        match period {
-            Period::ALWAYS => Ok(std::iter::once(0..self.length).collect()),
-            _ => Ok(self.signposts()?.map(|signposts| signposts.ranges(period)).unwrap_or_default()),
-        }
+    fn ranges(&self, selection: &Selection) -> Result<Vec<Range<u64>>> {
+        let ranges = match (selection.period, selection.wall_period) {
+            (Period::ALWAYS, Period::ALWAYS) => Some(std::iter::once(0..self.length).collect()),
+            (period, Period::ALWAYS) => self.signposts()?.map(|signposts| signposts.ranges(period, &selection.clock)),
+            (_, period) => {
+                self.with_file(|file| wall_ranges(file, self.length, period).with_context(|| self.cannot_read()))?
+            }
+        };
+        Ok(ranges.unwrap_or_default())
     }
 }
 
@@ -120,23 +145,33 @@ impl Source {
         Self(files.iter().map(part).collect())
     }
 
-    /// How much has to be read for a period.
-    pub fn bytes(&self, period: Period) -> Result<u64> {
-        let of_part = |part: &Part| Ok(part.ranges(period)?.iter().map(|range| range.end - range.start).sum::<u64>());
+    /// How much has to be read for a selection.
+    pub fn bytes(&self, selection: &Selection) -> Result<u64> {
+        let of_part =
+            |part: &Part| Ok(part.ranges(selection)?.iter().map(|range| range.end - range.start).sum::<u64>());
         self.0.iter().map(of_part).sum()
     }
 
+    pub fn clock(&self) -> Result<SteadyClock> {
+        let mut headers = Vec::new();
+        for part in &self.0 {
+            headers.extend(part.signposts()?.into_iter().flat_map(Signposts::headers).map(|it| (&*part.path, it)));
+        }
+        Ok(SteadyClock::of(&headers))
+    }
+
     /// From the first frame to the last sweep. Without sweeps, to the last frame.
-    pub fn period(&self) -> Result<Option<Period>> {
+    pub fn period(&self, clock: &SteadyClock) -> Result<Option<Period>> {
         let mut dated = Vec::new();
         for part in &self.0 {
-            dated.extend(part.signposts()?.and_then(|signposts| Some((signposts.period()?, signposts, part))));
+            dated.extend(part.signposts()?.and_then(|signposts| Some((signposts.period(clock)?, signposts, part))));
         }
         dated.sort_by_key(|(period, ..)| std::cmp::Reverse(period.to_ns));
         let mut last_sweep_ns = None;
         for (period, signposts, part) in &dated {
             if last_sweep_ns < Some(period.to_ns) {
-                let found = part.with_file(|file| signposts.last_sweep_ns(file).with_context(|| part.cannot_read()))?;
+                let found =
+                    part.with_file(|file| signposts.last_sweep_ns(file, clock).with_context(|| part.cannot_read()))?;
                 last_sweep_ns = last_sweep_ns.max(found.flatten());
             }
         }
@@ -183,7 +218,7 @@ impl Reading {
         for part in &source.0 {
             let ranges = match known.get(&part.path) {
                 Some(&offset) => Vec::from_iter((offset < part.length).then_some(offset..part.length)),
-                None => part.ranges(selection.period)?,
+                None => part.ranges(selection)?,
             };
             self.offsets.insert(part.path.clone(), part.length);
             if !ranges.is_empty() {
@@ -244,7 +279,7 @@ impl Reading {
     ) -> std::io::Result<Option<Result<Contents, Damage>>> {
         let header = &frame.header;
         self.reader.learn(frame);
-        let mut is_wanted = Period::of(header).overlaps(selection.period);
+        let mut is_wanted = selection.overlaps(header);
         let needs_description = is_wanted && header.device != NO_DEVICE && !header.holds(Record::DESCRIPTION_KIND);
         while needs_description && self.reader.description(header).is_none() {
             let Some(items) = search.next_piece()? else { break };
@@ -263,7 +298,7 @@ impl Reading {
         }
         let mut opened = self.reader.open(frame);
         if let Some(Ok(contents)) = &mut opened {
-            selection.period.trim(contents);
+            selection.trim(contents);
             self.integrity.count(contents);
         }
         Ok(opened)
@@ -272,7 +307,7 @@ impl Reading {
     fn count_damage(&mut self, part: &Part, damage: &Damage, selection: &Selection) {
         if self.expects_growth && damage.fault == Fault::Cut {
             self.offsets.insert(part.path.clone(), damage.offset as u64);
-        } else if damage.header.is_none_or(|header| Period::of(&header).overlaps(selection.period)) {
+        } else if damage.header.is_none_or(|header| selection.overlaps(&header)) {
             self.integrity.count_damage(&part.name, damage);
         }
     }

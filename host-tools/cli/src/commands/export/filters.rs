@@ -7,7 +7,7 @@ use stallscope_analysis::history::{Patterns, Period};
 use stallscope_protocol::user_input::parse_duration;
 
 use crate::commands::UsageError;
-use crate::recordings::{Selection, Source};
+use crate::recordings::{Selection, Source, SteadyClock};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
@@ -36,14 +36,22 @@ impl Filters {
     }
 
     pub fn selection(&self, source: &Source) -> Result<Selection> {
-        let end_ns = if self.has_period() { source.period()?.map_or(0, |period| period.to_ns) } else { 0 };
+        let has_duration = [self.since, self.until].iter().any(|time| matches!(time, Some(Time::BeforeEnd(_))));
+        let clock = if has_duration { source.clock()? } else { SteadyClock::default() };
+        let end_ns = if has_duration { source.period(&clock)?.map_or(0, |period| period.to_ns) } else { 0 };
         let [since, until] = [self.since, self.until].map(|time| time.map(|time| time.resolve(end_ns)));
         if since.zip(until).is_some_and(|(since, until)| since > until) {
             bail!(UsageError("--since is later than --until; a duration counts back from the last sweep".to_owned()));
         }
-        // A time is printed to the microsecond, and means all of that microsecond.
-        let to_ns = until.map_or(u64::MAX, |until| until.saturating_add(999));
-        Ok(Selection { period: Period { from_ns: since.unwrap_or(0), to_ns }, devices: Patterns(self.device.clone()) })
+        let mut selection = Selection { devices: Patterns(self.device.clone()), clock, ..Selection::all() };
+        if let Some(time) = self.since {
+            time.period(&mut selection).from_ns = time.resolve(end_ns);
+        }
+        if let Some(time) = self.until {
+            // A time is printed to the microsecond, and means all of that microsecond.
+            time.period(&mut selection).to_ns = time.resolve(end_ns).saturating_add(999);
+        }
+        Ok(selection)
     }
 }
 
@@ -61,6 +69,14 @@ impl Time {
             Some(Self::At(nanoseconds(timestamp(text.trim())?.duration_since(SystemTime::UNIX_EPOCH).ok()?)))
         });
         parsed.ok_or_else(|| "write a time like 2026-12-25T12:00:00Z, or a duration like 90s or 5m".to_owned())
+    }
+
+    /// The one that it bounds.
+    fn period(self, selection: &mut Selection) -> &mut Period {
+        match self {
+            Self::At(_) => &mut selection.wall_period,
+            Self::BeforeEnd(_) => &mut selection.period,
+        }
     }
 
     pub fn resolve(self, end_ns: u64) -> u64 {

@@ -84,7 +84,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     let path = if is_one_story { story_at(&args.path, &args.filters) } else { args.path.clone() };
     let source = Source::open(&path, if is_one_story { Dumps::Imported } else { Dumps::Refused })?;
     let selection = args.filters.selection(&source)?;
-    let is_explained = source.bytes(selection.period)? <= MAX_EXPLAINED_BYTES;
+    let is_explained = source.bytes(&selection)? <= MAX_EXPLAINED_BYTES;
     let passes = Passes::new(&source, &selection, if format == Format::Csv { 2 } else { 1 }, is_to_stdout)?;
     let mut export = Export { passes, filters: &args.filters, values: 0 };
     let integrity = match format {

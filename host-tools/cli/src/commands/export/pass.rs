@@ -23,10 +23,9 @@ pub struct Passes<'a> {
 impl<'a> Passes<'a> {
     /// The bar keeps off a terminal that the export itself goes to.
     pub fn new(source: &'a Source, selection: &'a Selection, count: u64, is_to_stdout: bool) -> Result<Self> {
-        let bar =
-            ProgressBar::with_draw_target(Some(count * source.bytes(selection.period)?), ProgressDrawTarget::hidden())
-                .with_style(ProgressStyle::with_template("exporting {wide_bar} {percent:>3}%, {eta} left")?)
-                .with_finish(ProgressFinish::AndClear);
+        let bar = ProgressBar::with_draw_target(Some(count * source.bytes(selection)?), ProgressDrawTarget::hidden())
+            .with_style(ProgressStyle::with_template("exporting {wide_bar} {percent:>3}%, {eta} left")?)
+            .with_finish(ProgressFinish::AndClear);
         Ok(Self { source, selection, bar, may_draw: !(is_to_stdout && std::io::stdout().is_terminal()) })
     }
 

@@ -8,11 +8,12 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::SigSet;
 use stallscope_analysis::history::{History, Period, View};
 use stallscope_protocol::control::{HISTORY_DIRECTORY, Request, Response, Status};
+use stallscope_protocol::reader::Contents;
 use stallscope_protocol::stall::Activity;
 use stallscope_report::top::{SPAN_NS, Scene, Subject};
 
 use crate::commands::export::Time;
-use crate::recordings::{self, Dumps, Reading, Selection, Source};
+use crate::recordings::{self, Dumps, Reading, Selection, Source, SteadyClock};
 
 /// How much is replayed to find how the devices stand at one time.
 const LEAD_UP_NS: u64 = 2 * SPAN_NS;
@@ -40,6 +41,8 @@ pub struct Feed {
     name: String,
     origin: Origin,
     subject: Subject,
+    /// Every time on the screen is on it, so that a step of the wall clock tears no chart.
+    clock: SteadyClock,
     history: History,
     gaps: Vec<String>,
     loaded: Instant,
@@ -53,6 +56,7 @@ impl Feed {
             name,
             origin,
             subject,
+            clock: SteadyClock::default(),
             history: History::rolling(SPAN_NS),
             gaps: Vec::new(),
             loaded: Instant::now(),
@@ -73,10 +77,11 @@ impl Feed {
     pub fn recording(path: &Path, at: Option<Time>) -> Result<Self> {
         let history = path.join(HISTORY_DIRECTORY);
         let source = Source::open(if history.is_dir() { &history } else { path }, Dumps::Imported)?;
-        let period = source.period()?.unwrap_or(Period { from_ns: 0, to_ns: 0 });
+        let clock = source.clock()?;
+        let period = source.period(&clock)?.unwrap_or(Period { from_ns: 0, to_ns: 0 });
         let at_ns = at.map_or(period.to_ns, |at| at.resolve(period.to_ns).clamp(period.from_ns, period.to_ns));
-        let mut feed =
-            Self::new(path, Origin::Recording(source), Subject::Recording { period, at_ns, is_playing: false });
+        let subject = Subject::Recording { period, at_ns, is_playing: false };
+        let mut feed = Self { clock, ..Self::new(path, Origin::Recording(source), subject) };
         feed.load()?;
         if at.is_none() {
             recordings::check_devices_read(feed.history.replay(), &feed.gaps).with_context(|| feed.name.clone())?;
@@ -133,7 +138,11 @@ impl Feed {
         let (at_ns, to_ns) = match self.subject {
             // At the end, what followed the last sweep counts too.
             Subject::Recording { period, at_ns, .. } => (at_ns, if at_ns == period.to_ns { u64::MAX } else { at_ns }),
-            Subject::Live(_) => (segments(&self.path)?.period()?.map_or(0, |period| period.to_ns), u64::MAX),
+            Subject::Live(_) => {
+                let segments = segments(&self.path)?;
+                self.clock = segments.clock()?;
+                (segments.period(&self.clock)?.map_or(0, |period| period.to_ns), u64::MAX)
+            }
         };
         let period = Period { from_ns: at_ns.saturating_sub(LEAD_UP_NS), to_ns };
         self.restart();
@@ -162,10 +171,10 @@ impl Feed {
         };
         self.restart();
         let before =
-            Selection { period: Period { from_ns: 0, to_ns: lead_up.from_ns.saturating_sub(1) }, ..Selection::ALL };
+            Selection::during(Period { from_ns: 0, to_ns: lead_up.from_ns.saturating_sub(1) }, self.clock.clone());
         Source::listed(&[incident]).read(&before, |contents| {
             if wanted.contains(&(contents.header.stream, contents.header.description_hash)) {
-                self.history.add_frame(contents);
+                self.history.add_frame(Contents { header: self.clock.date(&contents.header), ..contents });
             }
             Ok(())
         })?;
@@ -174,9 +183,9 @@ impl Feed {
 
     /// Live, it goes on from where it was.
     fn read(&mut self, period: Period) -> Result<()> {
-        let selection = Selection { period, ..Selection::ALL };
-        let add = |contents| {
-            self.history.add_frame(contents);
+        let selection = Selection::during(period, self.clock.clone());
+        let add = |contents: Contents| {
+            self.history.add_frame(Contents { header: self.clock.date(&contents.header), ..contents });
             Ok(())
         };
         self.gaps = match &mut self.origin {
