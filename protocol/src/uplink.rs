@@ -16,6 +16,8 @@ pub const MAX_ENVELOPE_BYTES: usize = 512 << 10;
 /// The most that the frames of one request may hold once decompressed.
 pub const MAX_BATCH_RAW_BYTES: u64 = 256 << 20;
 pub const MAX_NAME_BYTES: usize = 255;
+pub const MIN_PART_BYTES: usize = 16 << 10;
+pub const MAX_PARTS: u32 = (MAX_BODY_BYTES / MIN_PART_BYTES) as u32;
 pub const MAX_DEVICES: usize = 1024;
 
 /// How the agent's link to its analyzer is doing.
@@ -41,6 +43,18 @@ pub struct Envelope {
     pub pulse: Option<Pulse>,
     /// The store that has the frames before these. Any other leaves them out, so that no file has a gap.
     pub store: Option<String>,
+    /// What follows is only a piece of the frames, since a proxy takes no more at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<Part>,
+}
+
+/// Parts are sent in order, and only the answer to the last acknowledges the frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    /// Random, and the same for the parts of one whole.
+    pub of: u32,
+    pub index: u32,
+    pub count: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -120,13 +134,15 @@ pub enum BatchError {
     TooManyDevices,
     #[error("frames follow an envelope that names no file")]
     NoFile,
+    #[error("a part's index must be below its count, and that at most {MAX_PARTS}")]
+    Part,
     #[error("{offset} bytes after the envelope: {fault}")]
     Damaged { offset: usize, fault: Fault },
     #[error("the frames expand beyond {MAX_RAW_BYTES} bytes each, or {MAX_BATCH_RAW_BYTES} in all")]
     Expands,
 }
 
-/// A request whose frames all pass their checksums. Nothing in it has been decompressed.
+/// A request whose frames all pass their checksums, unless it is a part. Nothing in it has been decompressed.
 #[derive(Debug)]
 pub struct Batch<'a> {
     pub envelope: Envelope,
@@ -147,13 +163,10 @@ impl<'a> Batch<'a> {
         if envelope.file.is_none() && !frames.is_empty() {
             return Err(BatchError::NoFile);
         }
-        let mut raw_bytes = 0;
-        for frame in frame::frames(frames) {
-            let frame = frame.map_err(|damage| BatchError::Damaged { offset: damage.offset, fault: damage.fault })?;
-            raw_bytes += u64::from(frame.header.raw_bytes);
-            if frame.header.raw_bytes as usize > MAX_RAW_BYTES || raw_bytes > MAX_BATCH_RAW_BYTES {
-                return Err(BatchError::Expands);
-            }
+        match envelope.part {
+            Some(part) if part.index >= part.count || part.count > MAX_PARTS => return Err(BatchError::Part),
+            Some(_) => {}
+            None => check_frames(frames)?,
         }
         Ok(Self { envelope, frames })
     }
@@ -162,6 +175,18 @@ impl<'a> Batch<'a> {
         // Nothing in an envelope can fail to serialise.
         [&serde_json::to_vec(&self.envelope).unwrap_or_default()[..], b"\n", self.frames].concat()
     }
+}
+
+pub fn check_frames(frames: &[u8]) -> Result<(), BatchError> {
+    let mut raw_bytes = 0;
+    for frame in frame::frames(frames) {
+        let frame = frame.map_err(|damage| BatchError::Damaged { offset: damage.offset, fault: damage.fault })?;
+        raw_bytes += u64::from(frame.header.raw_bytes);
+        if frame.header.raw_bytes as usize > MAX_RAW_BYTES || raw_bytes > MAX_BATCH_RAW_BYTES {
+            return Err(BatchError::Expands);
+        }
+    }
+    Ok(())
 }
 
 /// The bytes of a frame, header included, in the buffer that it was found in.

@@ -5,15 +5,13 @@ use std::net::TcpListener;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use stallscope_protocol::frame::StreamId;
-use stallscope_protocol::record::{Code, Record};
-use stallscope_protocol::writer::{FrameWriter, Moment, Origin};
-use stallscope_test_support::{Process, wait_for};
+use stallscope_test_support::{Process, stallscope, wait_for};
 
 use crate::alerts::Receiver;
 use crate::kills::{wait_for_delivery, with_busy_host};
 use crate::link::{Link, Stage};
-use crate::rig::{Analyzer, Planted, recordings_in, send_the_rest, wait_for_copy};
+use crate::proxies::Nginx;
+use crate::rig::{Analyzer, Planted, noise, recordings_in, send_the_rest, uplink, wait_for_copy};
 use crate::rigs::Scratch;
 
 struct Cluster {
@@ -21,6 +19,7 @@ struct Cluster {
     /// Of each node: for clients, for its peers, and for monitoring.
     ports: Vec<[u16; 3]>,
     scratch: Scratch,
+    arguments: Vec<&'static str>,
 }
 
 impl Cluster {
@@ -29,7 +28,7 @@ impl Cluster {
             (0..count).map(|_| [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap())).collect();
         let ports =
             listeners.into_iter().map(|three| three.map(|listener| listener.local_addr().unwrap().port())).collect();
-        let mut cluster = Self { nodes: Vec::new(), ports, scratch: Scratch::new() };
+        let mut cluster = Self { nodes: Vec::new(), ports, scratch: Scratch::new(), arguments: Vec::new() };
         cluster.nodes = (0..count).map(|node| cluster.launch(node)).collect();
         for node in 0..count {
             wait_for("JetStream to be ready", || cluster.monitor(node, "healthz"));
@@ -53,7 +52,15 @@ impl Cluster {
                 &self.urls(1),
             ]);
         }
-        Process::spawn(command.stderr(File::create(self.scratch.path(&format!("{name}.log"))).unwrap()))
+        Process::spawn(
+            command.args(&self.arguments).stderr(File::create(self.scratch.path(&format!("{name}.log"))).unwrap()),
+        )
+    }
+
+    /// Of a cluster of one.
+    fn start_again(&mut self) {
+        self.nodes = vec![self.launch(0)];
+        wait_for("JetStream to be ready", || self.monitor(0, "healthz"));
     }
 
     fn urls(&self, which: usize) -> String {
@@ -81,6 +88,12 @@ impl Cluster {
     fn analyzer(&self, config: &str) -> Analyzer {
         Analyzer::start_in(Scratch::new(), &format!("{config}\n[nats]\nsize = '64MiB'"), &["--nats", &self.urls(0)])
     }
+}
+
+/// Repeats it until NATS takes it, as an agent would.
+fn deliver(analyzer: &Analyzer, host: &str, file: &[u8]) -> Value {
+    wait_for("NATS", || Some(analyzer.send_part(host, "incident", file, file)).filter(|answer| answer.status == 200))
+        .json()
 }
 
 #[test]
@@ -160,11 +173,7 @@ fn analyzers_share_the_explaining_and_send_one_webhook_between_them() {
 fn a_frame_larger_than_a_message_is_kept_once_and_nothing_is_acknowledged_without_nats() {
     let mut cluster = Cluster::start(1);
     let analyzer = cluster.analyzer("");
-    let mut bytes = vec![0; 3 << 20];
-    rand::RngCore::fill_bytes(&mut <rand::rngs::StdRng as rand::SeedableRng>::seed_from_u64(1), &mut bytes);
-    let records = [Record::Code(Code { bytes, ..Code::default() })];
-    let frame =
-        FrameWriter::new(StreamId([9; 16])).unwrap().encode(Origin::HOST, Moment::default(), &records).unwrap().bytes;
+    let frame = noise(9, 3 << 20);
     let [store, _] = [(); 2].map(|()| analyzer.send_part("node1", "history", &frame, &frame).json()["store"].clone());
     assert_eq!(cluster.stream("stallscope-history")["state"]["messages"], 4);
     let copy = || std::fs::read(recordings_in(&analyzer.dir().join("hosts/node1/history")).first()?).ok();
@@ -183,4 +192,86 @@ fn a_frame_larger_than_a_message_is_kept_once_and_nothing_is_acknowledged_withou
         (answer.json()["store"] != store).then_some(())
     });
     analyzer.wait_for_incidents(1);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn incidents_that_take_the_numbers_of_lost_messages_are_not_skipped() {
+    for analyzer_dies_too in [true, false] {
+        let mut cluster = Cluster::start(1);
+        let mut analyzer = cluster.analyzer("");
+        let [store, synced] = ["n0", "synced"].map(|name| cluster.scratch.path(name));
+        let send = |analyzer: &Analyzer, host| deliver(analyzer, host, &Planted::default().file())["store"].clone();
+        send(&analyzer, "kept");
+        analyzer.wait_for_incidents(1);
+        assert!(Command::new("cp").arg("-a").args([&store, &synced]).status().unwrap().success());
+        let before = ["lost1", "lost2"].map(|host| send(&analyzer, host));
+        analyzer.wait_for_incidents(3);
+        if analyzer_dies_too {
+            assert!(analyzer.process.terminate().success());
+        } else {
+            analyzer.signal(nix::sys::signal::Signal::SIGSTOP);
+        }
+
+        cluster.nodes.clear();
+        std::fs::remove_dir_all(&store).and_then(|()| std::fs::rename(&synced, &store)).unwrap();
+        cluster.start_again();
+        let other = cluster.analyzer("");
+        ["new1", "new2", "new3"].into_iter().for_each(|host| drop(send(&other, host)));
+        if analyzer_dies_too {
+            analyzer.start_again();
+        } else {
+            analyzer.signal(nix::sys::signal::Signal::SIGCONT);
+        }
+        analyzer.wait_for_incidents(6);
+        // So agents send again what the other analyzer never got.
+        wait_for("a new store", || {
+            (other.ingest(&json!({"host": "new1"}), b"").json()["store"] != before[0]).then_some(())
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn nats_may_start_after_the_analyzer() {
+    let mut cluster = Cluster::start(1);
+    cluster.nodes.clear();
+    let (analyzer, file) = (cluster.analyzer(""), Planted::default().file());
+    analyzer.send_part("node1", "incident", &file, &file).is_refusal(503, "no connection to NATS");
+    cluster.start_again();
+    deliver(&analyzer, "node1", &file);
+    analyzer.wait_for_incidents(1);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn credentials_are_percent_decoded_and_wrong_ones_stop_the_start() {
+    let mut cluster = Cluster::start(1);
+    for (arguments, written) in [
+        (&["--user", "a@b", "--pass", "p@ss/w:rd%"][..], "a%40b:p%40ss%2Fw%3Ard%25"),
+        (&["--auth", "to@ken"], "to%40ken"),
+    ] {
+        (cluster.arguments, cluster.nodes) = (arguments.to_vec(), Vec::new());
+        cluster.start_again();
+        let url = |credentials: &str| cluster.urls(0).replace("//", &format!("//{credentials}@"));
+        let analyzer = Analyzer::start_in(Scratch::new(), "[nats]\nsize = '64MiB'", &["--nats", &url(written)]);
+        analyzer.pulse("node1", "idle", json!({}));
+        let directory = cluster.scratch.path("refused");
+        let refused =
+            stallscope!("serve", "--listen", "127.0.0.1:0", "--dir", directory, "--nats", url("a:secret")).exits(1);
+        assert!(refused.stderr.contains("authorization") && !refused.stderr.contains("secret"), "{refused:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server and nginx"]
+fn the_parts_of_a_frame_may_each_reach_another_analyzer() {
+    let (cluster, scratch) = (Cluster::start(1), Scratch::new());
+    let analyzers = [cluster.analyzer(""), cluster.analyzer("")];
+    let nginx = Nginx::before(&analyzers.each_ref(), "");
+    scratch.write("agent/history/00000001.stall", noise(9, 3 << 20));
+    let _agent = scratch.start_agent(&uplink(&[&nginx.url]));
+    for analyzer in &analyzers {
+        assert_eq!(wait_for_copy(&scratch.dir(), analyzer, "node1"), 1);
+    }
 }

@@ -14,6 +14,7 @@ mod guards;
 mod kills;
 mod link;
 mod pages;
+mod proxies;
 mod rig;
 mod storage;
 mod uplink;

@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use serde_json::{Value, json};
 use stallscope_protocol::description::{Block, Description, Kind, Queue, Register, Role};
 use stallscope_protocol::frame::{self, StreamId};
-use stallscope_protocol::record::{Mark, Record};
+use stallscope_protocol::record::{Code, Mark, Record};
 use stallscope_protocol::sweep::{Depth, Reading, Sweep};
 use stallscope_protocol::writer::{FrameWriter, Moment, Origin};
 use stallscope_protocol::{codec::Packer, uplink::frame_bytes};
@@ -66,8 +66,15 @@ impl Analyzer {
     pub fn start_in(scratch: Scratch, config: &str, arguments: &[&str]) -> Self {
         scratch.write("analyzer.toml", config);
         let arguments: Vec<String> = arguments.iter().map(|&argument| argument.to_owned()).collect();
-        let (process, url) = launch(&scratch, "127.0.0.1:0", &arguments).expect("the analyzer starts");
+        let (process, url) = launch(&[], &scratch, "127.0.0.1:0", &arguments).expect("the analyzer starts");
         Self { process, url, token: None, scratch, arguments }
+    }
+
+    /// `wrapper` is a command that ends by executing its further arguments.
+    pub fn start_under(wrapper: &[&str], scratch: Scratch) -> Self {
+        scratch.write("analyzer.toml", "");
+        let (process, url) = launch(wrapper, &scratch, "127.0.0.1:0", &[]).expect("the analyzer starts");
+        Self { process, url, token: None, scratch, arguments: Vec::new() }
     }
 
     pub fn kill(&mut self) {
@@ -78,7 +85,8 @@ impl Analyzer {
     /// On the same port, which another connection may have borrowed for a moment.
     pub fn start_again(&mut self) {
         let address = self.address().to_owned();
-        self.process = wait_for("the analyzer to start again", || launch(&self.scratch, &address, &self.arguments)).0;
+        self.process =
+            wait_for("the analyzer to start again", || launch(&[], &self.scratch, &address, &self.arguments)).0;
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -163,8 +171,9 @@ impl Analyzer {
     }
 }
 
-fn launch(scratch: &Scratch, address: &str, arguments: &[String]) -> Option<(Process, String)> {
-    let mut command = Command::new(binary("stallscope"));
+fn launch(wrapper: &[&str], scratch: &Scratch, address: &str, arguments: &[String]) -> Option<(Process, String)> {
+    let mut command = Command::new("env");
+    command.args(wrapper).arg(binary("stallscope"));
     command.args(["serve", "--listen", address, "--dir", "analyzer", "--config", "analyzer.toml"]).args(arguments);
     let mut process =
         Process::spawn(command.current_dir(scratch.path("")).stderr(File::create(scratch.path("log")).unwrap()));
@@ -251,6 +260,14 @@ impl Planted<'_> {
     pub fn minutes_ago(self, minutes: u64) -> Self {
         Self { stops_ns: now_ns() - minutes * 60 * SECOND_NS, ..self }
     }
+}
+
+/// A frame that does not compress.
+pub fn noise(stream: u8, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    rand::RngCore::fill_bytes(&mut <rand::rngs::StdRng as rand::SeedableRng>::seed_from_u64(1), &mut bytes);
+    let records = [Record::Code(Code { bytes, ..Code::default() })];
+    FrameWriter::new(StreamId([stream; 16])).unwrap().encode(Origin::HOST, Moment::default(), &records).unwrap().bytes
 }
 
 pub fn recordings_in(directory: &Path) -> Vec<PathBuf> {

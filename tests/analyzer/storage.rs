@@ -1,12 +1,14 @@
 //! The analyzer's directory: what an acknowledgement means, retention, and what it recovers from.
 
 use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::process::{Command, Stdio};
 
 use serde_json::json;
 use stallscope_test_support::{Process, repository, stallscope, wait_for};
 
-use crate::rig::{Analyzer, Planted, recordings_in};
+use crate::alerts::Receiver;
+use crate::rig::{Analyzer, Planted, noise, recordings_in};
 use crate::rigs::Scratch;
 
 #[test]
@@ -103,6 +105,86 @@ fn a_damaged_index_is_made_again_and_a_second_analyzer_is_refused() {
     analyzer.start_again();
     let after = analyzer.wait_for_incidents(1).remove(0);
     assert_eq!((&after["id"], &after["fingerprint"]), (&before["id"], &before["fingerprint"]));
+}
+
+#[test]
+fn whichever_page_of_the_index_is_zeroed_incidents_are_listed_and_alerts_go_out_once() {
+    let receiver = Receiver::start(0);
+    let mut analyzer = Analyzer::start(&format!("[webhook]\nurl = '{}'\nafter = '0s'", receiver.url));
+    let hang = |analyzer: &Analyzer, number: usize| {
+        let host = format!("node{number}");
+        analyzer.pulse(&host, "standstill", json!({}));
+        analyzer.send_incident(&host, &Planted::default().minutes_ago(number as u64).file());
+        analyzer.wait_for_incidents(number);
+        assert_eq!(receiver.wait_for(number).len(), number);
+    };
+    hang(&analyzer, 1);
+    let index = analyzer.dir().join("index.sqlite");
+    for page in 0..10 {
+        assert!(analyzer.process.terminate().success());
+        assert!(index.metadata().unwrap().len() > 4096 * page);
+        std::fs::File::options().write(true).open(&index).unwrap().write_all_at(&[0; 4096], 4096 * page).unwrap();
+        analyzer.start_again();
+        hang(&analyzer, page as usize + 2);
+        assert_eq!(analyzer.get("/healthz").status, 200);
+    }
+}
+
+#[test]
+fn an_index_that_is_damaged_in_use_fails_the_health_check_until_it_is_mended() {
+    let mut analyzer = Analyzer::start("");
+    analyzer.pulse("node1", "standstill", json!({"pod": "rack1"}));
+    analyzer.send_incident("node1", &Planted::default().file());
+    analyzer.send_incident("node1", &Planted::default().minutes_ago(5).file());
+    analyzer.wait_for_incidents(2);
+    assert!(analyzer.process.terminate().success());
+    analyzer.start_again();
+    // A directory in the new index's place keeps it from being made.
+    let obstacle = analyzer.dir().join("index.new");
+    std::fs::create_dir(&obstacle).unwrap();
+    let index = rusqlite::Connection::open(analyzer.dir().join("index.sqlite")).unwrap();
+    index.execute("UPDATE incidents SET json = '{' WHERE rowid = 1", []).unwrap();
+    drop(index);
+    analyzer.get("/api/incidents").is_refusal(500, "index");
+    analyzer.get("/healthz").is_refusal(503, "index");
+    std::fs::remove_dir(obstacle).unwrap();
+    wait_for("the mending", || (analyzer.get("/healthz").status == 200).then_some(()));
+    assert!(analyzer.wait_for_incidents(2).iter().all(|incident| incident["pod"] == "rack1"));
+}
+
+#[test]
+fn a_host_outlives_its_name_file() {
+    let mut analyzer = Analyzer::start("");
+    ["node1", "node/2"].iter().for_each(|host| analyzer.send_incident(host, &Planted::default().file()));
+    analyzer.wait_for_incidents(2);
+    let directories = analyzer.dir().join("hosts").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let names: Vec<_> = directories.filter(|path| path.is_dir()).map(|path| path.join("name")).collect();
+    let mut restart_without = |files: &[std::path::PathBuf]| {
+        assert!(analyzer.process.terminate().success());
+        files.iter().for_each(|file| std::fs::remove_file(file).unwrap());
+        analyzer.start_again();
+        (analyzer.list("/api/incidents").len(), analyzer.log(), analyzer.dir())
+    };
+    let (listed, _, directory) = restart_without(&names);
+    assert_eq!(listed, 2);
+    // Without the index too, only a plain name can be known.
+    let (_, log, _) = restart_without(&[&names[..], &[directory.join("index.sqlite")]].concat());
+    assert!(log.contains("left out until its name is written in") && log.contains("node_2+"), "{log}");
+    assert_eq!(analyzer.wait_for_incidents(1)[0]["host"], "node1");
+}
+
+#[test]
+#[ignore = "needs a mount namespace"]
+fn a_full_disk_keeps_the_file_that_is_arriving() {
+    let scratch = Scratch::new();
+    let script = "mkdir -p analyzer/hosts; mount -t tmpfs -o size=1m none analyzer/hosts; exec \"$@\"";
+    let analyzer =
+        Analyzer::start_under(&["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "sh"], scratch);
+    let (start, large) = (Planted::default().file(), noise(9, 2 << 20));
+    analyzer.send_part("node1", "history", &start, &start).json();
+    analyzer.send_part("node1", "history", &start, &large).is_refusal(507, "full");
+    analyzer.send_part("node1", "history", &large, &large).is_refusal(507, "full");
+    assert!(analyzer.get("/api/history?host=node1&last=1h").body == start);
 }
 
 #[test]

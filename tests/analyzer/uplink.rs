@@ -3,11 +3,12 @@
 use std::net::TcpListener;
 use std::process::Command;
 
+use serde_json::Value;
 use stallscope_protocol::frame::StreamId;
 use stallscope_protocol::reader::Reader;
 use stallscope_protocol::record::{Record, Snapshot};
 use stallscope_protocol::writer::{FrameWriter, Moment, Origin};
-use stallscope_test_support::{stallscope, wait_for};
+use stallscope_test_support::{Process, binary, stallscope, wait_for};
 
 use crate::link::Link;
 use crate::rig::{
@@ -135,6 +136,28 @@ fn a_file_that_retention_took_before_it_was_sent_is_counted() {
     std::fs::remove_file(file).unwrap();
     analyzer.start_again();
     analyzer.wait_for_list("/api/hosts", |hosts| hosts.first().is_some_and(|host| host["lost_files"] == 1));
+}
+
+#[test]
+#[ignore = "needs a UTS namespace"]
+fn a_host_that_is_named_late_is_known_by_that_name_with_its_whole_history() {
+    let (scratch, analyzer) = (Scratch::new(), Analyzer::start(""));
+    let fpga = Fpga::new(&scratch, "fpga0");
+    scratch.write("agent.toml", format!("[uplink]\nurl = '{}'\n{}", analyzer.url, fpga.config));
+    let script = "hostname localhost; (until [ -e named ]; do sleep 0.1; done; hostname node7) &
+        exec $0 agent --config agent.toml --dir agent --sysroot sysroot";
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--uts", "sh", "-c", script]).arg(binary("stallscope"));
+    let _agent = Process::spawn(command.current_dir(scratch.path("")));
+    wait_for("some history", || recordings_in(&analyzer.dir().join("hosts/localhost/history")).pop());
+    scratch.write("named", "");
+    let hosts = analyzer.wait_for_list("/api/hosts", |hosts| hosts.len() == 2);
+    assert_eq!([&hosts[0]["state"], &hosts[1]["name"]], ["stopped", "node7"]);
+    let copy = wait_for("its history", || recordings_in(&analyzer.dir().join("hosts/node7/history")).pop());
+    wait_for("sweeps", || {
+        (stallscope!("verify", "--json", &copy).stdout.parse::<Value>().ok()?["sweeps"].as_u64() > Some(0))
+            .then_some(())
+    });
 }
 
 #[test]

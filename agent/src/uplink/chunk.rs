@@ -18,6 +18,17 @@ pub struct Position {
     pub offset: u64,
     /// The offset and the sequence number of the last frame before it.
     last: Option<(u64, u64)>,
+    /// A checksum of the host name that it was sent under.
+    #[serde(default)]
+    host: Option<u32>,
+}
+
+impl Position {
+    /// The analyzer keeps each name's files apart, and a file without its start cannot be read.
+    pub fn for_host(self, name: &str) -> Self {
+        let host = Some(crc32fast::hash(name.as_bytes()));
+        Self { host, ..if self.host.is_none() || self.host == host { self } else { Self::default() } }
+    }
 }
 
 pub struct Chunk {
@@ -30,7 +41,11 @@ pub struct Chunk {
 pub fn read(file: &File, length: u64, from: Position, with_user_data: bool) -> io::Result<Chunk> {
     // The recorder takes back a write that failed half way, and what was sent of it says nothing of what replaces it.
     let is_there = |(offset, sequence)| header_at(file, offset).is_some_and(|header| header.sequence == sequence);
-    let from = if from.offset <= length && from.last.is_none_or(is_there) { from } else { Position::default() };
+    let from = if from.offset <= length && from.last.is_none_or(is_there) {
+        from
+    } else {
+        Position { host: from.host, ..Position::default() }
+    };
     let first = header_at(file, from.offset).map_or(0, |header| HEADER_BYTES + header.body_bytes as usize);
     let wanted = first.clamp(CHUNK_BYTES, MAX_BODY_BYTES) as u64;
     let mut buffer = vec![0; wanted.min(length - from.offset) as usize];
@@ -49,7 +64,7 @@ pub fn read(file: &File, length: u64, from: Position, with_user_data: bool) -> i
                 let cleaned = if with_user_data { None } else { user_data::withhold(&frame)? };
                 chunk.frames.extend_from_slice(cleaned.as_deref().unwrap_or(bytes));
                 chunk.next =
-                    Position { offset: start + bytes.len() as u64, last: Some((start, frame.header.sequence)) };
+                    Position { offset: start + bytes.len() as u64, last: Some((start, frame.header.sequence)), ..from };
             }
             // The rest of it may be on its way.
             Err(damage) if reaches_end && damage.fault == Fault::Cut => break,

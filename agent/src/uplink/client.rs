@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use stallscope_protocol::uplink::{Acknowledgement, Batch, CONTENT_TYPE, INGEST_ROUTE, Refusal, parse_token};
-use ureq::http::Uri;
+use ureq::http::{StatusCode, Uri, header};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::UplinkConfig;
@@ -19,13 +19,14 @@ const BUFFER_BYTES: usize = 16 << 10;
 
 pub struct Failure {
     pub message: String,
-    /// The analyzer answered, and it may be this request alone that it cannot take.
-    pub is_about_request: bool,
+    /// For a proxy. What the analyzer itself finds too large is no smaller in parts.
+    pub is_too_large: bool,
+    pub retry_after: Option<Duration>,
 }
 
 impl From<String> for Failure {
     fn from(message: String) -> Self {
-        Self { message, is_about_request: false }
+        Self { message, is_too_large: false, retry_after: None }
     }
 }
 
@@ -82,8 +83,12 @@ impl Client {
         }
         let refusal = answer.ok().and_then(|answer| serde_json::from_slice::<Refusal>(&answer).ok());
         Err(Failure {
+            is_too_large: status == StatusCode::PAYLOAD_TOO_LARGE && refusal.is_none(),
+            retry_after: response
+                .headers()
+                .get(header::RETRY_AFTER)
+                .and_then(|value| retry_after(value.to_str().ok()?)),
             message: refusal.map_or(status.to_string(), |refusal| format!("{status}: {}", refusal.error)),
-            is_about_request: matches!(status.as_u16(), 400 | 408 | 413 | 422 | 500),
         })
     }
 
@@ -130,6 +135,12 @@ impl Client {
 }
 
 /// At each request, so that a token is changed without a restart.
+/// Whole seconds, or a date.
+fn retry_after(text: &str) -> Option<Duration> {
+    let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    text.trim().parse().ok().map(Duration::from_secs).or_else(until)
+}
+
 fn read_token(path: &Path) -> Result<String, String> {
     let file = std::fs::read(path).map_err(|error| error.to_string());
     let token = file.and_then(|file| parse_token(&file).map_err(str::to_owned));

@@ -14,7 +14,7 @@ pub struct UplinkConfig {
     pub(super) other_urls: Vec<String>,
     pub(super) token_file: Option<PathBuf>,
     pub(super) ca_file: Option<PathBuf>,
-    pub(super) host: Option<String>,
+    host: Option<String>,
     pub(super) pod: Option<String>,
     pub(super) send_user_data: bool,
 }
@@ -37,6 +37,12 @@ impl UplinkConfig {
             true => Ok(()),
             false => Err(format!("uplink.host and uplink.pod must be 1 to {MAX_NAME_BYTES} bytes long")),
         }
+    }
+
+    pub(super) fn host_name(&self) -> String {
+        self.host
+            .clone()
+            .unwrap_or_else(|| nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned())
     }
 }
 

@@ -71,6 +71,8 @@ pub struct Spool {
     /// From an earlier start, until the first scan has matched them to files.
     inherited: Vec<(FileId, Position)>,
     entries: BTreeMap<Key, Entry>,
+    /// Of the last parcel, if that was refused.
+    refused: Option<FileKind>,
     pub lost_files: u64,
 }
 
@@ -84,6 +86,7 @@ impl Spool {
             store,
             inherited,
             entries: BTreeMap::new(),
+            refused: None,
             lost_files: 0,
         }
     }
@@ -133,22 +136,31 @@ impl Spool {
             .find_map(|entry| Some(format!("{}: {}", entry.path.display(), entry.set_aside.as_ref()?.why)))
     }
 
+    /// When each file that is set aside may be tried again.
+    pub fn retries(&self) -> impl Iterator<Item = Instant> {
+        self.entries.values().filter_map(|entry| entry.set_aside.as_ref()).map(|aside| aside.since + aside.time)
+    }
+
     /// Incidents, oldest first. Then the newest history, which matters most if the host dies, then the rest of it,
-    /// before retention takes it.
+    /// before retention takes it. After a refusal the other kind has its turn, and files that were refused wait longest.
     fn next_key(&self) -> Option<Key> {
         let newest = self.entries.keys().next_back();
         let is_ready = |entry: &Entry| {
             entry.examined != entry.length
-                && entry.set_aside.as_ref().is_none_or(|aside| aside.since.elapsed() > aside.time)
+                && entry.set_aside.as_ref().is_none_or(|aside| aside.since.elapsed() >= aside.time)
         };
-        let ready = self.entries.iter().filter(|(_, entry)| is_ready(entry)).map(|(key, _)| key);
-        ready.min_by_key(|&key| (key.0, key.0 == FileKind::History && Some(key) != newest)).cloned()
+        let turn = |&(key, entry): &(&Key, &Entry)| {
+            let after_refusal =
+                self.refused.map(|kind| (key.0 == kind, entry.set_aside.as_ref().map(|aside| aside.since)));
+            (after_refusal, key.0, key.0 == FileKind::History && Some(key) != newest)
+        };
+        self.entries.iter().filter(|(_, entry)| is_ready(entry)).min_by_key(turn).map(|(key, _)| key.clone())
     }
 
-    pub fn next(&mut self) -> Option<Parcel> {
+    pub fn next(&mut self, host: &str) -> Option<Parcel> {
         loop {
             let key = self.next_key()?;
-            match self.read(&key) {
+            match self.read(&key, host) {
                 Ok(parcel) if parcel.chunk.frames.is_empty() => self.advance(&parcel),
                 Ok(parcel) => return Some(parcel),
                 Err(error) => self.entries.get_mut(&key)?.set_aside(error.to_string()),
@@ -156,9 +168,14 @@ impl Spool {
         }
     }
 
-    fn read(&self, key: &Key) -> io::Result<Parcel> {
+    fn read(&self, key: &Key, host: &str) -> io::Result<Parcel> {
         let entry = &self.entries[key];
-        let chunk = chunk::read(&File::open(&entry.path)?, entry.length, entry.acknowledged, self.with_user_data)?;
+        let chunk = chunk::read(
+            &File::open(&entry.path)?,
+            entry.length,
+            entry.acknowledged.for_host(host),
+            self.with_user_data,
+        )?;
         Ok(Parcel { file: entry.id, chunk, key: key.clone(), length: entry.length })
     }
 
@@ -171,6 +188,7 @@ impl Spool {
     }
 
     pub fn set_aside(&mut self, parcel: &Parcel, why: &str) {
+        self.refused = Some(parcel.file.kind);
         if let Some(entry) = self.entries.get_mut(&parcel.key) {
             entry.set_aside(why.to_owned());
         }
@@ -183,6 +201,7 @@ impl Spool {
             log::info!("the analyzer has a new store, so everything on disk is sent again");
             self.entries.values_mut().for_each(|entry| (entry.acknowledged, entry.examined) = (Position::default(), 0));
         } else if let Some(parcel) = parcel {
+            self.refused = None;
             self.advance(parcel);
         } else {
             return;

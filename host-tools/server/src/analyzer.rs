@@ -49,6 +49,7 @@ impl Analyzer {
         let listener = runtime.block_on(async { http::listen(address) });
         let listener = listener.map_err(|cause| ServerError::Listen { address: address.to_string(), cause })?;
         let hosts = index.hosts().map_err(ServerError::in_file(&options.dir))?;
+        archive.restore_names(&index.host_names().map_err(ServerError::in_file(&options.dir))?);
         let core = Arc::new(Core {
             settings: Mutex::new(Arc::new(settings)),
             archive,

@@ -12,6 +12,7 @@ use crate::counters::Counters;
 use crate::examiner::Backlog;
 use crate::fleet::hangs::Hang;
 use crate::fleet::hosts::Roster;
+use crate::housekeeping;
 use crate::index::Index;
 use crate::nats::Bus;
 use crate::settings::Settings;
@@ -47,7 +48,11 @@ impl Core {
     /// Durable on return.
     pub fn store(&self, host: &str, file: &FileId, frames: &[u8]) -> io::Result<()> {
         let limit = if file.kind == FileKind::Incident { MAX_INCIDENT_FILE_BYTES } else { MAX_HISTORY_FILE_BYTES };
-        let appended = self.archive.append(host, file, frames, limit)?;
+        let appended = self.archive.append(host, file, frames, limit).inspect_err(|error| {
+            if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+                housekeeping::make_room(self);
+            }
+        })?;
         self.counters.frames.add(appended.frames);
         self.counters.repeats.add(appended.repeats);
         self.counters.bytes.add(appended.bytes);

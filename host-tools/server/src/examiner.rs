@@ -148,7 +148,11 @@ fn examine(core: &Core, (host, file): &Case) -> io::Result<Option<Duration>> {
     }
     let incident =
         Incident { id, host: host.clone(), verdict, explained: now, file: file.clone(), bytes, ..Incident::default() };
-    record(core, incident, modified < core.index.created).map(|()| None).map_err(io::Error::other)
+    core.index
+        .created()
+        .and_then(|created| record(core, incident, modified < created))
+        .map(|()| None)
+        .map_err(io::Error::other)
 }
 
 fn record(core: &Core, mut incident: Incident, is_old_news: bool) -> rusqlite::Result<()> {

@@ -6,6 +6,7 @@ use stallscope_protocol::uplink::FileKind;
 
 use crate::archive::{StoredFile, names, retention};
 use crate::core::{Core, locked};
+use crate::examiner;
 use crate::time::Time;
 
 const ROUND: Duration = Duration::from_millis(250);
@@ -17,6 +18,7 @@ const SWEEP_SHARE: u64 = 16;
 
 pub fn work(core: &Core) {
     let (mut saved, mut swept, mut last_round) = (Instant::now(), None::<Instant>, Time::now());
+    let mut mended = None::<Instant>;
     loop {
         let goes_on = core.stop.sleep(ROUND);
         let (settings, now) = (core.settings(), Time::now());
@@ -42,6 +44,10 @@ pub fn work(core: &Core) {
         if !goes_on {
             return;
         }
+        if core.index.is_damaged() && mended.is_none_or(|at| at.elapsed() > SAVE_PERIOD) {
+            mended = Some(Instant::now());
+            mend_index(core).unwrap_or_else(|error| log::error!("cannot make the index again: {error}"));
+        }
         let has_grown =
             core.counters.unswept_bytes.get() > retention.history_size.min(retention.incidents_size) / SWEEP_SHARE;
         if has_grown || swept.is_none_or(|swept| swept.elapsed() > SWEEP_PERIOD.min(retention.history_age)) {
@@ -50,6 +56,13 @@ pub fn work(core: &Core) {
         }
         core.counters.rounds.add(1);
     }
+}
+
+fn mend_index(core: &Core) -> Result<(), Box<dyn std::error::Error>> {
+    core.index.mend()?;
+    let hosts = Vec::from_iter(locked(&core.roster).hosts().cloned());
+    core.index.put_hosts(&hosts)?;
+    Ok(examiner::catch_up(core)?)
 }
 
 /// On a full disk, what is arriving is worth more than the oldest history.

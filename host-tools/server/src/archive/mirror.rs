@@ -84,7 +84,9 @@ impl Mirror {
             let file = OpenOptions::new().write(true).open(&self.path)?;
             // After a failed sync the pages may pass for clean, so they must not stay to be taken for stored.
             let written = file.write_all_at(&fresh, self.length).and_then(|()| file.sync_data());
-            written.inspect_err(|_| drop(file.set_len(self.length)))?;
+            let take_back =
+                || if self.length == 0 { std::fs::remove_file(&self.path) } else { file.set_len(self.length) };
+            written.inspect_err(|_| drop(take_back()))?;
             appended.bytes = fresh.len() as u64;
             self.length += appended.bytes;
         }

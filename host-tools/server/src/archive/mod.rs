@@ -104,9 +104,32 @@ impl Archive {
 
     /// Of every host.
     pub fn list(&self, kind: FileKind) -> Vec<StoredFile> {
-        let directories = fs::read_dir(&self.root).into_iter().flatten().flatten();
-        let hosts = directories.filter_map(|entry| fs::read_to_string(entry.path().join(HOST_NAME_FILE)).ok());
+        let hosts = self.host_directories().filter_map(|directory| self.host_of(&directory));
         hosts.flat_map(|host| self.list_host(&host, kind)).collect()
+    }
+
+    fn host_directories(&self) -> impl Iterator<Item = String> + use<> {
+        let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
+        entries.filter(|entry| entry.path().is_dir()).filter_map(|entry| entry.file_name().into_string().ok())
+    }
+
+    /// A plain name is that of the directory too, so it needs no file.
+    fn host_of(&self, directory: &str) -> Option<String> {
+        let written = fs::read_to_string(self.root.join(directory).join(HOST_NAME_FILE)).ok();
+        written.into_iter().chain([directory.to_owned()]).find(|host| names::host_directory(host) == directory)
+    }
+
+    /// Writes each name again that is missing or damaged, from the names that are `known`.
+    pub fn restore_names(&self, known: &[String]) {
+        for directory in self.host_directories() {
+            let recalled = || known.iter().find(|host| names::host_directory(host) == directory).cloned();
+            let file = self.root.join(&directory).join(HOST_NAME_FILE);
+            match self.host_of(&directory).or_else(recalled).map(|host| self.prepare(&host)) {
+                Some(Ok(())) => {}
+                Some(Err(error)) => log::error!("cannot write {}: {error}", file.display()),
+                None => log::error!("a host's recordings are left out until its name is written in {}", file.display()),
+            }
+        }
     }
 
     /// Oldest first.

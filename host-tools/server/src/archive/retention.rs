@@ -6,7 +6,11 @@ use std::time::Duration;
 use super::StoredFile;
 use crate::time::Time;
 
+/// Longer than an agent waits before it tries a file again.
+const ARRIVING_WITHIN: Duration = Duration::from_secs(600);
+
 /// History goes from whichever host has most, so that busy hosts do not push out the last minutes of one that died.
+/// A file that may still be arriving stays, since the rest of it cannot be read without its start.
 pub fn surplus_history(files: Vec<StoredFile>, size: u64, age: Duration, now: Time) -> Vec<StoredFile> {
     let (mut surplus, kept, mut total) = by_age(files, age, now);
     let mut hosts: HashMap<String, VecDeque<StoredFile>> = HashMap::new();
@@ -14,7 +18,13 @@ pub fn surplus_history(files: Vec<StoredFile>, size: u64, age: Duration, now: Ti
     let mut hosts: Vec<VecDeque<StoredFile>> = hosts.into_values().collect();
     let mut largest: BinaryHeap<(u64, usize)> = hosts.iter().map(bytes_of).zip(0..).collect();
     while let Some((bytes, host)) = largest.pop().filter(|_| total > size) {
-        if let Some(file) = hosts[host].pop_front() {
+        // The agent sends its newest file as it grows, and one older file beside it.
+        let newest = hosts[host].iter().map(|file| &file.name).max().cloned();
+        let is_older = |file: &StoredFile| Some(&file.name) != newest.as_ref();
+        let last_older = hosts[host].iter().rposition(is_older);
+        let oldest = hosts[host].iter().position(is_older);
+        let may_go = |&at: &usize| Some(at) != last_older || now.since(hosts[host][at].modified) > ARRIVING_WITHIN;
+        if let Some(file) = oldest.filter(may_go).and_then(|at| hosts[host].remove(at)) {
             total -= file.bytes;
             largest.push((bytes - file.bytes, host));
             surplus.push(file);
@@ -89,6 +99,12 @@ mod tests {
     fn a_busy_host_does_not_push_out_a_dead_one() {
         assert_eq!(names(surplus_history(files("dbbbbb"), 30, HOUR, Time(9000))), ["b1", "b2", "b3"]);
         assert_eq!(names(surplus_history(files("dbb"), 30, Duration::from_millis(8500), Time(9000))), ["d0"]);
+    }
+
+    #[test]
+    fn what_may_still_be_arriving_stays() {
+        assert_eq!(names(surplus_history(files("abbb"), 0, HOUR, Time(9000))), ["b1"]);
+        assert_eq!(names(surplus_history(files("abbb"), 0, HOUR, Time(900_000))), ["b1", "b2"]);
     }
 
     #[test]

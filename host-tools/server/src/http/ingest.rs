@@ -6,12 +6,11 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, header};
 use futures_util::StreamExt;
-use stallscope_protocol::uplink::{Acknowledgement, Batch, BatchError, CONTENT_TYPE, MAX_BODY_BYTES};
+use stallscope_protocol::uplink::{Acknowledgement, Batch, CONTENT_TYPE, MAX_BODY_BYTES, check_frames};
 use tokio::sync::SemaphorePermit;
 
 use super::{App, Problem, Shared};
 use crate::core::locked;
-use crate::housekeeping;
 use crate::time::Time;
 
 pub async fn ingest(app: App, headers: HeaderMap, body: Body) -> Result<Json<Acknowledgement>, Problem> {
@@ -28,10 +27,7 @@ pub async fn ingest(app: App, headers: HeaderMap, body: Body) -> Result<Json<Ack
         ));
     }
     let (body, _room) = receive(&app, body, limits.idle).await?;
-    let mut batch = Batch::parse(&body).map_err(|error| match error {
-        BatchError::Expands => Problem::new(StatusCode::PAYLOAD_TOO_LARGE, error),
-        _ => Problem::new(StatusCode::BAD_REQUEST, error),
-    })?;
+    let mut batch = Batch::parse(&body)?;
     let (host, pulse) = (batch.envelope.host.clone(), batch.envelope.pulse.take());
     if !locked(&core.roster).admit(&host, limits.hosts, heard) {
         return Err(Problem::new(
@@ -39,7 +35,10 @@ pub async fn ingest(app: App, headers: HeaderMap, body: Body) -> Result<Json<Ack
             format!("the analyzer has its limit of {} hosts", limits.hosts),
         ));
     }
-    let store = core.bus.as_ref().map_or_else(|| core.archive.id.clone(), |bus| bus.store_id());
+    let store = match &core.bus {
+        Some(bus) => bus.store_id().map_err(Problem::busy)?,
+        None => core.archive.id.clone(),
+    };
     let continues = batch.envelope.store.as_ref().is_none_or(|known| *known == store);
     let file = batch.envelope.file.filter(|_| continues && !batch.frames.is_empty());
     if let Some(bus) = &core.bus {
@@ -55,17 +54,16 @@ pub async fn ingest(app: App, headers: HeaderMap, body: Body) -> Result<Json<Ack
         })?;
     } else {
         pulse.into_iter().for_each(|pulse| core.hear(&host, pulse, heard));
-        if let Some(file) = file {
-            let start = body.len() - batch.frames.len();
-            let stored = move || {
-                let is_full = |error: &std::io::Error| error.kind() == std::io::ErrorKind::StorageFull;
-                core.store(&host, &file, &body[start..]).inspect_err(|error| {
-                    if is_full(error) {
-                        housekeeping::make_room(&core);
-                    }
-                })
-            };
-            tokio::task::spawn_blocking(stored).await??;
+        let start = body.len() - batch.frames.len();
+        let whole = match batch.envelope.part.filter(|_| file.is_some()) {
+            Some(part) => {
+                let joined = locked(&app.parts).add(&host, part, batch.frames)?;
+                joined.map(|frames| check_frames(&frames).map(|()| (frames, 0))).transpose()?
+            }
+            None => Some((body, start)),
+        };
+        if let Some((file, (bytes, start))) = file.zip(whole) {
+            tokio::task::spawn_blocking(move || core.store(&host, &file, &bytes[start..])).await??;
         }
     }
     app.core.counters.batches.add(1);

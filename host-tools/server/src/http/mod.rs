@@ -6,21 +6,23 @@ mod guard;
 mod ingest;
 mod metrics;
 mod pages;
+mod parts;
 mod problem;
 mod recordings;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use axum::Router;
 use axum::extract::{FromRequestParts, Query};
 use axum::http::StatusCode;
-use axum::http::request::Parts;
+use axum::http::request;
 use axum::routing::{get, post};
 use serde::de::DeserializeOwned;
 use stallscope_protocol::uplink::INGEST_ROUTE;
 use tokio::sync::Semaphore;
 
 pub use self::connections::{listen, serve};
+use self::parts::Parts;
 use self::problem::Problem;
 use crate::core::Core;
 
@@ -33,6 +35,7 @@ const QUESTIONS_AT_ONCE: usize = 2;
 struct Shared {
     core: Arc<Core>,
     body_bytes: Semaphore,
+    parts: Mutex<Parts>,
     questions: Arc<Semaphore>,
 }
 
@@ -55,18 +58,28 @@ struct Parameters<T>(T);
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+    async fn from_request_parts(parts: &mut request::Parts, _: &S) -> Result<Self, Problem> {
         let query =
             Query::try_from_uri(&parts.uri).map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.body_text()));
         query.map(|Query(parameters)| Self(parameters))
     }
 }
 
+/// It needs no token, so it says no more than what is wrong.
+async fn health(app: App) -> Result<&'static str, Problem> {
+    if app.core.index.is_failing() {
+        Err(Problem::busy("the analyzer cannot use its index; see its log"))
+    } else {
+        Ok("ok\n")
+    }
+}
+
 fn router(core: Arc<Core>) -> Router {
     let questions = Arc::new(Semaphore::new(QUESTIONS_AT_ONCE));
-    let shared = Arc::new(Shared { core, body_bytes: Semaphore::new(BODY_BUDGET_BYTES), questions });
+    let shared =
+        Arc::new(Shared { core, body_bytes: Semaphore::new(BODY_BUDGET_BYTES), parts: Mutex::default(), questions });
     Router::new()
-        .route(HEALTH_ROUTE, get("ok\n"))
+        .route(HEALTH_ROUTE, get(health))
         .route(INGEST_ROUTE, post(ingest::ingest))
         .route("/api/incidents", get(api::incidents))
         .route("/api/incidents/{id}", get(api::incident))

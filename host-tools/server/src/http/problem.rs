@@ -5,7 +5,7 @@ use std::io;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use stallscope_protocol::uplink::Refusal;
+use stallscope_protocol::uplink::{BatchError, Refusal};
 
 #[derive(Debug)]
 pub struct Problem {
@@ -46,6 +46,15 @@ impl From<io::Error> for Problem {
                 Self::new(StatusCode::INSUFFICIENT_STORAGE, "the analyzer's disk is full")
             }
             _ => Self::internal(format!("the analyzer cannot use its directory: {error}")),
+        }
+    }
+}
+
+impl From<BatchError> for Problem {
+    fn from(error: BatchError) -> Self {
+        match error {
+            BatchError::Expands => Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),
+            _ => Self::new(StatusCode::BAD_REQUEST, error),
         }
     }
 }

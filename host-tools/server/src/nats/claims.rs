@@ -21,13 +21,14 @@ impl Bus {
     pub fn share(&self, case: &str, explain: impl FnOnce() -> Option<Verdict>) -> (Option<Verdict>, bool) {
         // Releases may differ in what they find.
         let key = format!("verdict.{}.{case}", env!("CARGO_PKG_VERSION"));
+        let Ok(store) = self.store() else { return (explain(), false) };
         let borrowed = async {
-            if self.claims.update(&key, Bytes::new(), 0).await.is_ok() {
+            if store.claims.update(&key, Bytes::new(), 0).await.is_ok() {
                 return None;
             }
             let began = Instant::now();
             while began.elapsed() < PATIENCE {
-                if let Some(json) = self.claims.get(&key).await.ok()?.filter(|json| !json.is_empty()) {
+                if let Some(json) = store.claims.get(&key).await.ok()?.filter(|json| !json.is_empty()) {
                     return serde_json::from_slice(&json).ok();
                 }
                 tokio::time::sleep(POLL_PERIOD).await;
@@ -38,17 +39,18 @@ impl Bus {
             return (verdict, true);
         }
         let verdict = explain();
-        let (claims, json) = (self.claims.clone(), serde_json::to_vec(&verdict).unwrap_or_default());
-        self.runtime.spawn(async move { claims.put(key, json.into()).await });
+        let json = serde_json::to_vec(&verdict).unwrap_or_default();
+        self.runtime.spawn(async move { store.claims.put(key, json.into()).await });
         (verdict, false)
     }
 
     /// Takes or renews the right to send webhooks, for [`LIFE`].
     pub fn take_lease(&self) -> bool {
+        let Ok(store) = self.store() else { return false };
         let revision = self.runtime.block_on(async {
             let held = self.lease_revision.load(Relaxed);
-            match self.claims.update(LEASE, Bytes::new(), held).await {
-                Err(_) if held != 0 => self.claims.update(LEASE, Bytes::new(), 0).await,
+            match store.claims.update(LEASE, Bytes::new(), held).await {
+                Err(_) if held != 0 => store.claims.update(LEASE, Bytes::new(), 0).await,
                 renewed => renewed,
             }
         });
@@ -59,7 +61,7 @@ impl Bus {
     /// By incident, since two analyzers may name a hang after different ones.
     pub fn is_any_alerted(&self, incidents: &[String]) -> Result<bool, Error> {
         for incident in incidents {
-            if self.runtime.block_on(self.alerts.get(incident))?.is_some() {
+            if self.runtime.block_on(self.store()?.alerts.get(incident))?.is_some() {
                 return Ok(true);
             }
         }
@@ -67,6 +69,6 @@ impl Bus {
     }
 
     pub fn set_alerted(&self, incident: &str) -> Result<(), Error> {
-        Ok(self.runtime.block_on(self.alerts.put(incident, Bytes::from_static(b"sent"))).map(drop)?)
+        Ok(self.runtime.block_on(self.store()?.alerts.put(incident, Bytes::from_static(b"sent"))).map(drop)?)
     }
 }

@@ -6,7 +6,8 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
 use async_nats::jetstream::{self, stream};
@@ -18,13 +19,13 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use super::parts::Assembler;
-use super::{Bus, Error, HeardPulse, Topic};
+use super::place::Place;
+use super::{Bus, Error, HeardPulse, Topic, streams};
 use crate::core::{Core, locked};
-use crate::housekeeping;
 use crate::time::Time;
 
 const BATCH_MESSAGES: usize = 64;
-/// After this long with no message, the stream is asked whether there should have been one.
+/// This often, the stream is asked whether it is still the same, and whether a message should have come.
 const DOUBT_AFTER: Duration = Duration::from_secs(2);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
@@ -32,7 +33,10 @@ pub async fn follow(core: Arc<Core>, topic: Topic) {
     let Some(bus) = &core.bus else { return };
     let mut last_error = String::new();
     loop {
-        let Err(error) = read(&core, bus, topic).await;
+        let Err(error) = match bus.mend(&core.settings().config).await {
+            Ok(()) => read(&core, bus, topic).await,
+            Err(error) => Err(error),
+        };
         if last_error != error.to_string() {
             last_error = error.to_string();
             log::warn!("the stream of {} is opened again: {error}", topic.name());
@@ -41,8 +45,6 @@ pub async fn follow(core: Arc<Core>, topic: Topic) {
             locked(&core.roster).excuse(Time::now());
         }
         sleep(RETRY_AFTER).await;
-        // If this fails, so does the next read, which says why.
-        let _ = bus.mend(&core.settings().config).await;
     }
 }
 
@@ -52,8 +54,13 @@ async fn read(core: &Arc<Core>, bus: &Bus, topic: Topic) -> Result<std::convert:
     // A place means nothing in a stream that was made again, or for an archive that was emptied.
     let note =
         format!("nats {} {} {}", config.name, config.description.as_deref().unwrap_or_default(), core.archive.id);
-    let mut last: u64 =
-        core.index.note(&note)?.and_then(|place| place.parse().ok()).unwrap_or(0).min(state.last_sequence);
+    let mut place = core.index.note(&note)?.as_deref().map(Place::parse).unwrap_or_default();
+    if place.is_lost(&stream, state).await? {
+        log::error!("NATS has lost {} that it had acknowledged, so agents send theirs again", topic.name());
+        streams::renew(&bus.jetstream, config).await?;
+        return Err("it has lost its end".into());
+    }
+    let mut last = place.resume_after;
     let consumer = pull::Config {
         deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: last + 1 },
         ack_policy: AckPolicy::None,
@@ -66,18 +73,26 @@ async fn read(core: &Arc<Core>, bus: &Bus, topic: Topic) -> Result<std::convert:
     let mut messages =
         consumer.stream().max_messages_per_batch(BATCH_MESSAGES).expires(DOUBT_AFTER * 5).messages().await?;
     let (mut assembler, mut delivered, mut known_to_exist) = (Assembler::default(), 0, 0);
+    let (mut asked, connections) = (Instant::now(), bus.client.statistics().connects.load(Relaxed));
     loop {
-        let Ok(first) = timeout(DOUBT_AFTER, messages.next()).await else {
-            if known_to_exist > last {
-                return Err("its messages have stopped coming".into());
-            }
+        let first = timeout(DOUBT_AFTER, messages.next()).await;
+        if bus.client.statistics().connects.load(Relaxed) != connections {
+            return Err("the connection to NATS was lost".into());
+        }
+        if first.is_err() && known_to_exist > last {
+            return Err("its messages have stopped coming".into());
+        }
+        if asked.elapsed() >= DOUBT_AFTER {
             let stream::Info { config: now, state, .. } = stream.get_info().await?;
             if now.description != config.description {
                 return Err("it has been replaced".into());
             }
-            known_to_exist = if state.messages > 0 { state.last_sequence } else { 0 };
-            continue;
-        };
+            if state.last_sequence < last {
+                return Err("it has lost its end".into());
+            }
+            (known_to_exist, asked) = (if state.messages > 0 { state.last_sequence } else { 0 }, Instant::now());
+        }
+        let Ok(first) = first else { continue };
         let ready = std::iter::from_fn(|| messages.next().now_or_never().flatten()).take(BATCH_MESSAGES);
         let arrived: Vec<jetstream::Message> =
             [first.ok_or("it has ended")?].into_iter().chain(ready).collect::<Result<_, _>>()?;
@@ -97,6 +112,7 @@ async fn read(core: &Arc<Core>, bus: &Bus, topic: Topic) -> Result<std::convert:
                 core.counters.missed_messages.add(missed);
             }
             last = info.stream_sequence;
+            place.last_published_ns = Some(info.published.unix_timestamp_nanos());
             if topic == Topic::Pulses {
                 if let Ok(HeardPulse { host, at, pulse }) = serde_json::from_slice(&message.payload) {
                     core.hear(&host, pulse, at);
@@ -110,9 +126,9 @@ async fn read(core: &Arc<Core>, bus: &Bus, topic: Topic) -> Result<std::convert:
         }
         if topic != Topic::Pulses {
             store(core, &requests).await?;
-            let place = assembler.first_unfinished().map_or(last, |first| first - 1);
+            (place.resume_after, place.last) = (assembler.first_unfinished().map_or(last, |first| first - 1), last);
             let (core, note) = (core.clone(), note.clone());
-            spawn_blocking(move || core.index.set_note(&note, &place.to_string())).await??;
+            spawn_blocking(move || core.index.set_note(&note, &place.note())).await??;
         }
     }
 }
@@ -137,10 +153,6 @@ async fn store(core: &Arc<Core>, requests: &[Bytes]) -> Result<(), Error> {
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
                 log::error!("frames of {host:?} stay in NATS only: {error}");
                 Ok(())
-            }
-            Err(error) if error.kind() == io::ErrorKind::StorageFull => {
-                housekeeping::make_room(&core);
-                Err(error)
             }
             stored => stored,
         })

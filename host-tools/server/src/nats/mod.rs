@@ -6,14 +6,16 @@
 mod claims;
 mod follow;
 mod parts;
+mod place;
 mod streams;
 
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use async_nats::connection::State;
 use async_nats::jetstream::{self, kv};
-use async_nats::{Client, ConnectOptions, HeaderMap, ServerAddr};
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, HeaderMap, ServerAddr};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use stallscope_protocol::uplink::{Batch, Envelope, FileKind, Pulse};
@@ -28,8 +30,6 @@ use crate::time::Time;
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(4);
-/// A cluster that has just started takes a few seconds to elect its leaders.
-const SET_UP_ATTEMPTS: u32 = 10;
 const HEADER_ROOM: usize = 1024;
 const MAX_PART_BYTES: usize = 1 << 20;
 
@@ -61,66 +61,88 @@ struct HeardPulse {
     pulse: Pulse,
 }
 
+/// What the analyzers keep in JetStream.
+struct Store {
+    /// The same for every analyzer, and new if the cluster has lost data.
+    id: String,
+    /// Entries here expire, so an analyzer that dies holds nothing for long.
+    claims: kv::Store,
+    alerts: kv::Store,
+}
+
 pub struct Bus {
-    /// The same for every analyzer, and new if the cluster has lost its data.
-    store_id: Mutex<String>,
+    /// Until it has first been opened, why it has not.
+    store: Mutex<Result<Arc<Store>, String>>,
     name: String,
     client: Client,
     jetstream: jetstream::Context,
     runtime: Handle,
-    /// Entries here expire, so an analyzer that dies holds nothing for long.
-    claims: kv::Store,
-    alerts: kv::Store,
     lease_revision: AtomicU64,
 }
 
 impl Bus {
+    /// A server that refuses is an error. One that is not there yet is waited for, in the background.
     pub async fn connect(urls: &str, config: &Config) -> Result<Self, Error> {
         let servers: Vec<ServerAddr> = urls.split(',').map(|url| url.trim().parse()).collect::<Result<_, _>>()?;
-        let mut options = ConnectOptions::new().name("stallscope").ping_interval(Duration::from_secs(3));
-        options = match servers.iter().find_map(|server| Some((server.username()?, server.password()))) {
-            Some((user, Some(password))) => options.user_and_password(user.to_owned(), password.to_owned()),
-            Some((token, None)) => options.token(token.to_owned()),
-            None => options,
-        };
-        if let Some(path) = &config.nats.ca_file {
-            options = options.add_root_certificates(path.clone()).require_tls(true);
-        }
-        let places = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect::<Vec<_>>();
-        let client = options.connect(servers).await.map_err(|error| format!("{}: {error}", places.join(", ")))?;
-        if !client.server_info().jetstream {
-            return Err("the server has no JetStream; start it with -js".into());
-        }
-        let mut attempt = 1;
-        loop {
-            match Self::set_up(client.clone(), config).await {
-                Err(error) if attempt < SET_UP_ATTEMPTS => log::info!("waiting for JetStream: {error}"),
-                bus => return bus,
+        let places =
+            Vec::from_iter(servers.iter().map(|server| format!("{}:{}", server.host(), server.port()))).join(", ");
+        let client = match options(&servers, config)?.connect(&servers).await {
+            Ok(client) if client.server_info().jetstream => client,
+            Ok(_) => return Err("the server has no JetStream; start it with -js".into()),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ConnectErrorKind::Io | ConnectErrorKind::TimedOut | ConnectErrorKind::Dns
+                ) =>
+            {
+                log::warn!("waiting for NATS at {places}, while agents keep their recordings: {error}");
+                options(&servers, config)?.retry_on_initial_connect().connect(&servers).await?
             }
-            attempt += 1;
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    }
-
-    async fn set_up(client: Client, config: &Config) -> Result<Self, Error> {
-        let (name, mut jetstream) = (config.nats.name.clone(), jetstream::new(client.clone()));
+            Err(error) => return Err(format!("{places}: {error}").into()),
+        };
+        let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(ANSWER_WITHIN);
-        let store_id = Mutex::new(streams::ensure(&client, &jetstream, config).await?);
-        let claims = jetstream.get_key_value(format!("{name}-{}", streams::CLAIMS)).await?;
-        let alerts = jetstream.get_key_value(format!("{name}-{}", streams::ALERTS)).await?;
-        let (runtime, lease_revision) = (Handle::current(), AtomicU64::new(0));
-        Ok(Self { store_id, name, client, jetstream, runtime, claims, alerts, lease_revision })
+        let (name, runtime) = (config.nats.name.clone(), Handle::current());
+        let bus = Self {
+            store: Mutex::new(Err(String::new())),
+            name,
+            client,
+            jetstream,
+            runtime,
+            lease_revision: AtomicU64::new(0),
+        };
+        // If this fails, the followers try again, and say why.
+        let _ = bus.mend(config).await;
+        Ok(bus)
     }
 
-    /// Makes again what the cluster has lost, or learns that another analyzer has.
+    /// Makes what the cluster lacks or has lost, or learns that another analyzer has.
     async fn mend(&self, config: &Config) -> Result<(), Error> {
-        let store_id = streams::ensure(&self.client, &self.jetstream, config).await?;
-        *locked(&self.store_id) = store_id;
-        Ok(())
+        let opened = self.open_store(config).await.map(Arc::new).map_err(|error| error.to_string());
+        let mut store = locked(&self.store);
+        if opened.is_ok() || store.is_err() {
+            store.clone_from(&opened);
+        }
+        Ok(opened.map(drop)?)
     }
 
-    pub fn store_id(&self) -> String {
-        locked(&self.store_id).clone()
+    async fn open_store(&self, config: &Config) -> Result<Store, Error> {
+        // Only a server can say whether it is one of a cluster, which decides the number of replicas.
+        if self.client.connection_state() != State::Connected {
+            return Err("there is no connection to NATS".into());
+        }
+        let id = streams::ensure(&self.client, &self.jetstream, config).await?;
+        let claims = self.jetstream.get_key_value(format!("{}-{}", self.name, streams::CLAIMS)).await?;
+        let alerts = self.jetstream.get_key_value(format!("{}-{}", self.name, streams::ALERTS)).await?;
+        Ok(Store { id, claims, alerts })
+    }
+
+    fn store(&self) -> Result<Arc<Store>, Error> {
+        Ok(locked(&self.store).clone().map_err(|cause| format!("NATS is not ready: {cause}"))?)
+    }
+
+    pub fn store_id(&self) -> Result<String, Error> {
+        Ok(self.store()?.id.clone())
     }
 
     fn subject(&self, topic: Topic, host: &str) -> String {
@@ -136,17 +158,39 @@ impl Bus {
     /// A majority of the replicas has the frames on return.
     pub async fn publish_frames(&self, batch: &Batch<'_>) -> Result<(), Error> {
         // Without the pulse a repeat has the same bytes, and JetStream drops it.
-        let Envelope { host, file, .. } = &batch.envelope;
+        let Envelope { host, file, part, .. } = &batch.envelope;
         let envelope = Envelope { host: host.clone(), file: *file, ..Envelope::default() };
-        let whole = Bytes::from(Batch { envelope, frames: batch.frames }.encode());
+        let bytes = Bytes::from(match part {
+            Some(part) if part.index > 0 => batch.frames.to_vec(),
+            _ => Batch { envelope, frames: batch.frames }.encode(),
+        });
         let is_incident = file.is_some_and(|file| file.kind == FileKind::Incident);
         let subject = self.subject(if is_incident { Topic::Incidents } else { Topic::History }, host);
         let size = self.client.server_info().max_payload.min(MAX_PART_BYTES).saturating_sub(HEADER_ROOM).max(1);
-        for (label, bytes) in parts::split(&whole, size) {
+        // The parts of an agent may each reach another analyzer, so they are joined only by the followers.
+        let messages = match part {
+            Some(part) => vec![(parts::label_of(host, *part), bytes)],
+            None => parts::split(&bytes, size).collect(),
+        };
+        for (label, bytes) in messages {
             let mut headers = HeaderMap::new();
             headers.insert(async_nats::header::NATS_MESSAGE_ID, label);
             self.jetstream.publish_with_headers(subject.clone(), headers, bytes).await?.await?;
         }
         Ok(())
     }
+}
+
+fn options(servers: &[ServerAddr], config: &Config) -> Result<ConnectOptions, Error> {
+    let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8().map(String::from);
+    let mut options = ConnectOptions::new().name("stallscope").ping_interval(Duration::from_secs(3));
+    options = match servers.iter().find_map(|server| Some((server.username()?, server.password()))) {
+        Some((user, Some(password))) => options.user_and_password(decoded(user)?, decoded(password)?),
+        Some((token, None)) => options.token(decoded(token)?),
+        None => options,
+    };
+    if let Some(path) = &config.nats.ca_file {
+        options = options.add_root_certificates(path.clone()).require_tls(true);
+    }
+    Ok(options)
 }

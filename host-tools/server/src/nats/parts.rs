@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use bytes::Bytes;
+use stallscope_protocol::uplink::Part;
 
 use crate::archive::names;
 use crate::time::Time;
@@ -18,6 +19,11 @@ pub fn split(whole: &Bytes, size: usize) -> impl Iterator<Item = (String, Bytes)
         .chunks(size)
         .enumerate()
         .map(move |(index, part)| (format!("{digest}.{index}.{count}"), whole.slice_ref(part)))
+}
+
+/// For a part that an agent has cut.
+pub fn label_of(host: &str, part: Part) -> String {
+    format!("{}.{}.{}", names::digest(&[host.as_bytes(), &part.of.to_le_bytes()], 32), part.index, part.count)
 }
 
 struct Unfinished {

@@ -10,6 +10,12 @@ use crate::settings::Config;
 pub const CLAIMS: &str = "claims";
 pub const ALERTS: &str = "alerts";
 
+/// Gives the store a new id, so that agents send all that they still have, and analyzers read the stream from its start.
+pub async fn renew(jetstream: &Context, config: &stream::Config) -> Result<(), Error> {
+    jetstream.update_stream(stream::Config { description: Some(random_id()?), ..config.clone() }).await?;
+    Ok(())
+}
+
 /// Makes what is missing, and gives the id of the store. What exists is left as it is, so an operator may tune it, and
 /// an analyzer may start while a node is down.
 pub async fn ensure(client: &Client, jetstream: &Context, config: &Config) -> Result<String, Error> {

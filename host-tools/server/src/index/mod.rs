@@ -1,11 +1,14 @@
 //! What has been worked out from the archive, in SQLite. Users' text reaches it only as bound parameters.
 
+mod file;
+
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use rusqlite::types::Type;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Result, Row, params};
+use rusqlite::{Connection, Params, Result, Row, params};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -16,17 +19,10 @@ use crate::fleet::hosts::Host;
 use crate::time::Time;
 use crate::verdict::Verdict;
 
-const VERSION: u32 = 1;
-const SCHEMA: &str = "
-    CREATE TABLE incidents (
-        id TEXT PRIMARY KEY, host TEXT NOT NULL, fingerprint TEXT NOT NULL, hang TEXT NOT NULL, began INTEGER NOT NULL,
-        bytes INTEGER NOT NULL, alert_due INTEGER, alerted INTEGER NOT NULL, json TEXT NOT NULL);
-    CREATE INDEX by_began ON incidents (began);
-    CREATE INDEX by_hang ON incidents (hang);
-    CREATE INDEX by_alert ON incidents (alert_due) WHERE alert_due IS NOT NULL AND NOT alerted;
-    CREATE TABLE hosts (name TEXT PRIMARY KEY, json TEXT NOT NULL);
-    CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL);";
-const CREATED: &str = "created";
+/// The examiners try again sooner than this, so a lasting failure shows without a gap.
+const FAILING_FOR: Duration = Duration::from_secs(15);
+/// An incident that was being filed when damage was found may have been stored this much earlier.
+const FILED_WITHIN_MS: i64 = 60_000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -58,46 +54,69 @@ pub struct Filter {
 }
 
 pub struct Index {
+    path: PathBuf,
     connection: Mutex<Connection>,
-    /// A recording older than this was here before the index was, and has had its alert.
-    pub created: Time,
+    health: Mutex<Health>,
+}
+
+#[derive(Default)]
+struct Health {
+    last_failure: Option<Instant>,
+    damage_found: Option<Time>,
 }
 
 impl Index {
     /// One that is damaged is put aside and made again.
     pub fn open(directory: &Path) -> Result<Self, ServerError> {
         let path = directory.join("index.sqlite");
-        let is_damaged = |error: &rusqlite::Error| {
-            matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
-        };
-        let connected = match connect(&path) {
-            Err(error) if is_damaged(&error) => {
-                log::warn!("{}: {error}; it is made again from the recordings", path.display());
-                std::fs::rename(&path, path.with_extension("damaged")).map_err(ServerError::in_file(&path))?;
-                connect(&path)
+        let connection = file::open(&path).map_err(ServerError::in_file(&path))?;
+        Ok(Self { path, connection: Mutex::new(connection), health: Mutex::default() })
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        locked(&self.health).damage_found.is_some()
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.is_damaged() || locked(&self.health).last_failure.is_some_and(|at| at.elapsed() < FAILING_FOR)
+    }
+
+    /// Makes it again from the rows that can still be read.
+    pub fn mend(&self) -> Result<(), file::Error> {
+        let mut connection = locked(&self.connection);
+        let found = locked(&self.health).damage_found.unwrap_or_else(Time::now);
+        file::rebuild(&self.path, &mut connection, Time(found.0 - FILED_WITHIN_MS))?;
+        *locked(&self.health) = Health::default();
+        Ok(())
+    }
+
+    fn using<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+        let mut connection = locked(&self.connection);
+        work(&mut connection).inspect_err(|error| {
+            let mut health = locked(&self.health);
+            health.last_failure = Some(Instant::now());
+            if file::is_damage(error) && health.damage_found.is_none() {
+                log::error!("{} is damaged, and is made again: {error}", self.path.display());
+                health.damage_found = Some(Time::now());
             }
-            connected => connected,
-        };
-        let (connection, version) = connected.map_err(ServerError::in_file(&path))?;
-        if version > VERSION {
-            return Err(ServerError::in_file(&path)("it is from a later release; upgrade Stallscope"));
-        }
-        let mut index = Self { connection: Mutex::new(connection), created: Time::default() };
-        let created = index.note(CREATED).map_err(ServerError::in_file(&path))?;
-        index.created = Time(created.and_then(|text| text.parse().ok()).unwrap_or_default());
-        Ok(index)
+        })
     }
 
     fn rows<T>(&self, sql: &str, params: impl Params, read: impl FnMut(&Row) -> Result<T>) -> Result<Vec<T>> {
-        locked(&self.connection).prepare_cached(sql)?.query_map(params, read)?.collect()
+        self.using(|connection| connection.prepare_cached(sql)?.query_map(params, read)?.collect())
     }
 
     fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
-        locked(&self.connection).prepare_cached(sql)?.execute(params).map(drop)
+        self.using(|connection| connection.prepare_cached(sql)?.execute(params).map(drop))
+    }
+
+    /// A recording older than this was here before the index was, and has had its alert.
+    pub fn created(&self) -> Result<Time> {
+        Ok(Time(self.note(file::CREATED)?.and_then(|text| text.parse().ok()).unwrap_or_default()))
     }
 
     pub fn note(&self, key: &str) -> Result<Option<String>> {
-        locked(&self.connection).query_row("SELECT value FROM notes WHERE key = ?", [key], |row| row.get(0)).optional()
+        Ok(self.rows("SELECT value FROM notes WHERE key = ?", [key], |row| row.get(0))?.pop())
     }
 
     pub fn set_note(&self, key: &str, value: &str) -> Result<()> {
@@ -140,7 +159,7 @@ impl Index {
     }
 
     pub fn count(&self) -> Result<u64> {
-        locked(&self.connection).query_row("SELECT count(*) FROM incidents", [], |row| row.get(0))
+        self.using(|connection| connection.query_row("SELECT count(*) FROM incidents", [], |row| row.get(0)))
     }
 
     /// An incident that has had its alert never has another.
@@ -184,38 +203,33 @@ impl Index {
 
     /// Other changes can be worked out again after a power cut, and this one cannot.
     pub fn sync(&self) -> Result<()> {
-        locked(&self.connection).query_row("PRAGMA wal_checkpoint(FULL)", [], |_| Ok(()))
+        self.using(|connection| connection.query_row("PRAGMA wal_checkpoint(FULL)", [], |_| Ok(())))
     }
 
     pub fn hosts(&self) -> Result<Vec<Host>> {
         self.rows("SELECT json FROM hosts", [], from_json)
     }
 
+    /// Also of hosts that have only incidents left.
+    pub fn host_names(&self) -> Result<Vec<String>> {
+        self.rows("SELECT name FROM hosts UNION SELECT host FROM incidents", [], |row| row.get(0))
+    }
+
     pub fn put_hosts(&self, hosts: &[Host]) -> Result<()> {
-        let mut connection = locked(&self.connection);
-        let transaction = connection.transaction()?;
-        for host in hosts {
-            transaction.prepare_cached("REPLACE INTO hosts VALUES (?, ?)")?.execute([&host.name, &to_json(host)?])?;
-        }
-        transaction.commit()
+        self.using(|connection| {
+            let transaction = connection.transaction()?;
+            for host in hosts {
+                transaction
+                    .prepare_cached("REPLACE INTO hosts VALUES (?, ?)")?
+                    .execute([&host.name, &to_json(host)?])?;
+            }
+            transaction.commit()
+        })
     }
 
     pub fn remove_host(&self, name: &str) -> Result<()> {
         self.execute("DELETE FROM hosts WHERE name = ?", [name])
     }
-}
-
-fn connect(path: &Path) -> Result<(Connection, u32)> {
-    let connection = Connection::open(path)?;
-    connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY")?;
-    let version = connection.query_row("PRAGMA user_version", [], |row| row.get(0))?;
-    if version == 0 {
-        let created = format!("INSERT INTO notes VALUES ('{CREATED}', '{}')", Time::now().0);
-        connection.execute_batch(&format!("BEGIN; {SCHEMA} {created}; PRAGMA user_version = {VERSION}; COMMIT"))?;
-    }
-    // Reading every incident once finds damage now, while it can still be mended unasked.
-    connection.query_row("SELECT sum(length(json)) FROM incidents", [], |_| Ok(()))?;
-    Ok((connection, version))
 }
 
 fn from_json<T: DeserializeOwned>(row: &Row) -> Result<T> {
