@@ -125,6 +125,7 @@ impl<'a> Host<'a> {
         let envelope = Envelope {
             host: format!("host{}", self.index),
             file: Some(FileId { kind, number, stream: Default::default(), opened_ns: 0 }),
+            part: None,
             pulse: Some(Pulse {
                 sent_ns,
                 round_trip_ns: 1_000_000,
