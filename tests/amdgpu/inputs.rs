@@ -196,3 +196,56 @@ fn umr_dumps_read_as_umr_read_them() {
         assert!(!report["unchecked"].as_array().unwrap().is_empty());
     }
 }
+
+#[test]
+fn a_listing_is_read_through_a_stray_byte_or_any_prefix() {
+    let plain: fn(usize, u32) -> String = |address, word| format!("{address:08x}: {word:08x}");
+    let objdump = |address, word| format!("\tv_nop // {address:012X}: {word:08X}");
+    let mesa = |_, word| format!("    v_nop ; {word:08x}");
+    let prefixes: [fn(usize) -> String; 7] = [
+        |number| if number == 2 { "\x07".into() } else { String::new() },
+        |number| format!("{:6}\t", number + 1),
+        |number| format!("{}:", 4 * number),
+        |_| "Mar 04 05:06:07 box sh[412]: ".into(),
+        |_| "Dec 04 05:06:07 box sh[412]: ".into(),
+        |number| format!("[{:5}.000100] ", 99_998 + number),
+        |_| "2026-03-04T05:06:07.1234567Z ".into(),
+    ];
+    let expected = run("disasm --json --arch gfx900", bytes_of(&SHORT_WAIT)).exits(0).json();
+    for (form, prefix) in [plain, objdump, mesa].into_iter().flat_map(|form| prefixes.map(|prefix| (form, prefix))) {
+        let line = |(number, word)| format!("{}{}\n", prefix(number), form(4 * number, word));
+        let listing = String::from_iter(SHORT_WAIT.into_iter().enumerate().map(line));
+        assert_eq!(run("disasm --json --arch gfx900", &listing).exits(0).json(), expected, "{listing}");
+        assert!(run("lint --arch gfx900", &listing).exits(3).stdout.contains("H7"), "{listing}");
+    }
+}
+
+#[test]
+fn a_packed_file_or_other_text_is_never_taken_for_raw_code() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes_of(&SHORT_WAIT)).unwrap();
+    for (packer, name) in [(&["gzip", "-c"][..], "gzip"), (&["tar", "-cPf", "-"], "tar")] {
+        let packed = std::process::Command::new(packer[0]).args(&packer[1..]).arg(file.path()).output().unwrap().stdout;
+        assert!(run("lint --arch gfx900", packed).exits(1).stderr.contains(&format!("{name} file; unpack it")));
+    }
+    for text in [
+        &b"v_readlane_b32 s5, v1, s4\x07\ns_endpgm\n"[..],
+        b"caf\xe9: v_readlane_b32 s5, v1, s4",
+        "ядро зависло, вот код\n".as_bytes(),
+    ] {
+        assert!(run("lint --arch gfx900", text).exits(1).stderr.contains("this is text"));
+    }
+}
+
+#[test]
+#[ignore = "needs LLVM 19"]
+fn an_arch_that_contradicts_the_elf_is_refused() {
+    let object = llvm::compiled("gfx1030");
+    for arch in ["gfx900", "gfx1100", "gfx1030:wave64"] {
+        for command in ["lint", "disasm", "trace"] {
+            let stderr = stallscope!(command, "--arch", arch, &object).exits(1).stderr;
+            assert!(stderr.contains(&format!("holds gfx1030 code, not code for {arch}")), "{stderr}");
+        }
+    }
+    assert_eq!(stallscope!("disasm", "--json", "--arch", "gfx1031", &object).exits(0).json()["arch"], "gfx1030");
+}

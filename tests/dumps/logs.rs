@@ -1,6 +1,6 @@
 //! The driver's messages in the words of several versions, and which of them is the cause.
 
-use crate::{assert_mentions, explain, outcome};
+use crate::{assert_mentions, explain, list, outcome, paste};
 
 const TIMEOUT: &str = "ring gfx_0.0.0 timeout, signaled seq=50, emitted seq=52";
 const RESET: &str = "GPU reset begin!";
@@ -82,6 +82,19 @@ fn each_wording_gives_its_finding() {
             "crashed page-fault/certain",
             "faulted in VMID 4",
         ),
+        (
+            "socket: 0, die: 1, 2 uncorrectable hardware errors detected in umc block",
+            "crashed hardware-error/certain",
+            "umc",
+        ),
+        ("0 uncorrectable hardware errors detected in umc block", "unknown", "no fault, timeout or reset"),
+        ("3 correctable hardware errors detected in umc block", "unknown", "no fault, timeout or reset"),
+        (
+            "The CS has cancelled because the context is lost. This context is innocent.",
+            "stalled queue-stall/likely",
+            "context",
+        ),
+        ("SMU: No response msg_reg: 6 resp_reg: 0", "unknown firmware-crash/possible", "SMU"),
         ("device lost from bus!", "unreadable device-lost/certain", "fell off"),
         (RESET, "unknown queue-stall/possible", "not in these lines"),
         ("ring gfx_0.0.0 uses VM inv eng 0 on hub 0", "unknown", "no fault, timeout or reset"),
@@ -114,4 +127,83 @@ fn fences_alone_never_prove_a_hang() {
     assert_eq!(outcome(&explain(fences(5, 5))), "idle");
     assert_eq!(outcome(&explain(fences(5, 6))), "unknown queue-stall/possible");
     assert_eq!(outcome(&explain(fences(5, 6) + &fences(9, 9))), "running");
+}
+
+#[test]
+fn an_error_that_no_reader_knows_is_shown_and_allows_no_all_clear() {
+    let idle = "--- ring 0 (gfx) ---\nLast signaled fence 0x00000005\nLast emitted 0x00000005\n";
+    let healthy = log(&["ring gfx_0.0.0 uses VM inv eng 0 on hub 0"]);
+    for line in [
+        "[ 20.000000] amdgpu 0000:0b:00.0: PSP resume failed",
+        "[ 20.000000] [drm:psp_hw_start] *ERROR* PSP load kdb",
+        "[ 20.000000] NVRM: Xid (PCI:0000:01:00): 79, GPU has fallen off the bus.",
+    ] {
+        let explanation = explain(format!("{healthy}{line}\n{idle}"));
+        assert_eq!(outcome(&explanation), "unknown", "{line}");
+        assert_mentions(&explanation["notes"], &[line]);
+        assert!(!explanation.to_string().contains("no fault"), "{explanation}");
+    }
+}
+
+#[test]
+fn after_an_unknown_error_a_timeout_names_no_culprit() {
+    let process = "Process game pid 7 thread game pid 7";
+    let explanation = explain(log(&["failed to load ucode RLC", TIMEOUT, process]));
+    assert_eq!(outcome(&explanation), "stalled queue-stall/likely");
+    assert_mentions(&explanation["findings"][0]["evidence"], &["failed to load ucode RLC"]);
+    assert!(!explanation["findings"][0]["summary"].to_string().contains("game"));
+    assert_eq!(outcome(&explain(log(&[TIMEOUT, process, "failed to halt cp gfx"]))), "stalled queue-stall/certain");
+}
+
+#[test]
+fn each_gpu_of_a_log_keeps_its_own_fault_and_process() {
+    let on = |card: &str, messages: &[&str]| log(messages).replace("0000:0b:00.0", card);
+    let other_fault = FAULT.map(|line| line.replace("Web Content pid 77", "train pid 99").replace("abc000", "def000"));
+    let other_fault = other_fault.each_ref().map(String::as_str);
+    // The second card faults while the first is being reset.
+    let text = on("0000:03:00.0", &[&FAULT[..], &[RESET]].concat())
+        + &on("0000:43:00.0", &other_fault).replace("[   1", "[   2");
+    let explanation = explain(text);
+    assert_eq!(outcome(&explanation), "crashed page-fault/certain page-fault/certain");
+    assert_mentions(&explanation["findings"][0], &["0000:03:00.0", "abc000", "Web Content"]);
+    assert_mentions(&explanation["findings"][1], &["0000:43:00.0", "def000", "train (pid 99)"]);
+    assert_eq!(
+        Vec::from_iter(list(&explanation["devices"]).iter().map(|it| &it["name"])),
+        ["0000:03:00.0", "0000:43:00.0"]
+    );
+
+    let lines =
+        [on("0000:03:00.0", &[TIMEOUT]), on("0000:43:00.0", &[TIMEOUT, "Process train pid 99 thread train pid 99"])];
+    let explanation = explain(lines.concat());
+    assert_eq!(outcome(&explanation), "stalled queue-stall/certain queue-stall/certain");
+    assert!(!explanation["findings"][0].to_string().contains("train"));
+}
+
+#[test]
+fn a_timeout_without_an_address_is_that_of_the_card_which_is_then_reset() {
+    let text = format!(
+        "[ 5.000000] amdgpu 0000:03:00.0: {}\n[ 90.000000] [drm:amdgpu_job_timedout [amdgpu]] *ERROR* {TIMEOUT}\n\
+         [ 90.000100] [drm:amdgpu_job_timedout [amdgpu]] *ERROR* Process information: process game pid 7 thread game pid 7\n\
+         [ 90.000200] amdgpu 0000:43:00.0: {RESET}\n[ 90.100000] amdgpu 0000:83:00.0: {RESET}\n",
+        FAULT[0]
+    );
+    let explanation = explain(text);
+    assert_eq!(outcome(&explanation), "crashed page-fault/certain queue-stall/certain");
+    assert_mentions(&explanation["findings"][1], &["0000:43:00.0/gfx_0.0.0", "game (pid 7)"]);
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn real_reports_of_broken_cards_blame_no_program() {
+    for (name, expected, phrases) in [
+        ("amdgpu-ras", "crashed hardware-error/certain", &["e3:00.0", "uncorrectable"][..]),
+        ("amdgpu-smu", "crashed firmware-crash/likely queue-stall/likely", &["0d:00.0", "SMU"]),
+        ("amdgpu-multi-gpu", "crashed illegal-instruction/certain page-fault/certain", &["10:00.0", "rocm-bandwidth-"]),
+        ("radv", "crashed page-fault/certain", &["0x80018096f000"]),
+    ] {
+        let explanation = explain(paste(name));
+        assert_eq!(outcome(&explanation), expected, "{name}");
+        assert_mentions(&explanation["findings"][0], phrases);
+        assert!(!explanation.to_string().contains("plasmashell"));
+    }
 }

@@ -35,6 +35,10 @@ fn sample(name: &str) -> String {
     std::fs::read_to_string(shared(&format!("data/amdgpu/{name}.txt"))).unwrap()
 }
 
+fn paste(name: &str) -> String {
+    std::fs::read_to_string(shared(&format!("data/pastes/{name}.txt"))).unwrap()
+}
+
 fn list(value: &Value) -> &[Value] {
     value.as_array().unwrap()
 }

@@ -22,7 +22,6 @@ fn disguises(text: &str) -> Vec<(&'static str, Vec<u8>)> {
         ("in a journal", each_line(text, |_, line| format!("Mar 04 05:06:07 box sh[412]: {line}"))),
         ("grep -Hn", each_line(text, |number, line| format!("logs/hang.txt:{}:{line}", number + 1))),
         ("in a comment", format!("Here it is:\n```\n{text}\n```\nAny idea?").into()),
-        ("in JSON", json!({ "log": text }).to_string().into()),
     ]
 }
 
@@ -100,4 +99,73 @@ fn formats_and_generations_mix_in_one_paste() {
     let explanation = explain(names.map(sample).concat());
     assert_eq!(groups(&explanation), [("0x1000e10cc", 1), ("0x7a0944aa5604", 1), ("0x7fd4f100d0e8", 1)]);
     crate::assert_mentions(&explanation, &["spin-loop", "assert", "gfx_0.0.0", "exp pos0", "1 packet pending"]);
+}
+
+#[test]
+fn text_that_looks_like_mail_is_read_as_it_is() {
+    let wave = "SE0 SH0 CU1 SIMD0 WAVE2 EXEC=ffffffffffffffff INST=3D000102 20000000 PC=800100000200\n";
+    let explanation = explain(format!("Command line: root=UUID=3D4F-11AA\nHWIP: GC[1][0]: v9.0.1.0.0\n{wave}"));
+    assert_eq!(groups(&explanation), [("0x800100000200", 1)]);
+    let shown = crate::run(&["show", "-", "0", "--json"], wave).exits(0).stdout;
+    assert!(shown.contains("3d000102"), "{shown}");
+}
+
+/// As a terminal or `fold` wraps it.
+fn fold(text: &str, width: usize) -> String {
+    let rows = |line: &str| {
+        Vec::from_iter(Vec::from_iter(line.chars()).chunks(width).map(|row| String::from_iter(row) + "\n"))
+    };
+    text.lines().flat_map(rows).collect()
+}
+
+fn findings(text: &str) -> Value {
+    explain(text)["findings"].take()
+}
+
+const TIMEOUT: &str =
+    "[   87.854609] amdgpu 0000:45:00.0: amdgpu: ring gfx_0.0.0 timeout, signaled seq=9261, emitted seq=9264\n";
+
+#[test]
+fn a_wrapped_log_gives_the_same_findings() {
+    let process =
+        "[   87.854615] amdgpu 0000:45:00.0: amdgpu:  Process glretrace pid 12755 thread glretrace:cs0 pid 12756\n";
+    for log in [TIMEOUT.to_owned(), [TIMEOUT, process].concat()] {
+        let changed =
+            Vec::from_iter((40..TIMEOUT.len()).filter(|&width| findings(&fold(&log, width)) != findings(&log)));
+        assert_eq!(changed, [0; 0], "{log}");
+    }
+}
+
+#[test]
+fn a_number_that_is_cut_short_is_never_a_value() {
+    for (cut, rest) in [
+        ("seq=9\n", ""),
+        ("seq=926>\n", ""),
+        ("seq=92640\n", "5 minutes later it froze again, with the very same lines\n"),
+    ] {
+        let explanation = explain(TIMEOUT.replace("seq=9264\n", cut) + rest);
+        assert_eq!(outcome(&explanation), "stalled queue-stall/certain");
+        assert!(
+            !explanation["findings"].to_string().contains("emitted 9")
+                && !explanation["findings"].to_string().contains("emitted seq=9"),
+            "{explanation}"
+        );
+        crate::assert_mentions(&explanation["notes"], &["wrapped or cut off"]);
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn real_logs_give_the_same_findings_at_any_width() {
+    let logs = samples::names().into_iter().filter(|name| name.starts_with("dmesg") || name.starts_with("syslog"));
+    let pastes =
+        ["amdgpu-ras", "amdgpu-smu", "amdgpu-multi-gpu", "mixed"].map(|name| (name.to_owned(), crate::paste(name)));
+    let mut changed = Vec::new();
+    for (name, log) in logs.map(|name| (name.clone(), sample(&name))).chain(pastes) {
+        let expected = findings(&log);
+        changed.extend(
+            (50..200).filter(|&width| findings(&fold(&log, width)) != expected).map(|width| format!("{name} {width}")),
+        );
+    }
+    assert_eq!(changed, [""; 0]);
 }

@@ -95,6 +95,7 @@ fn an_elf_file_names_its_own_version() {
         llvm::run(&mut llvm::assembler(version, "{ nop }", &object));
         assert_eq!(stallscope!("disasm", "--json", object).exits(0).json()["arch"], version.to_string());
     }
+    assert!(stallscope!("lint", "--arch", "hexagonv60", object).exits(1).stderr.contains("not code for hexagonv60"));
     let mut newer = std::fs::read(&object).unwrap();
     newer[36] = 0x79;
     let error = run("lint -", &newer).exits(1).stderr;

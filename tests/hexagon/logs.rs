@@ -157,6 +157,23 @@ fn a_stop_and_a_start_are_no_crash() {
 }
 
 #[test]
+fn an_error_that_is_no_crash_is_shown_and_allows_no_all_clear() {
+    let error = "arm-smmu 15000000.iommu: Unhandled context fault: fsr=0x402";
+    let notes =
+        explain(format!("remoteproc remoteproc2: remote processor cdsp is now up\n{error}\n"))["notes"].to_string();
+    assert!(notes.contains(error) && !notes.contains("no crash"), "{notes}");
+}
+
+#[test]
+fn a_wrapped_log_keeps_the_whole_pc() {
+    for width in 60..100 {
+        let rows = CRASH.lines().flat_map(|line| line.as_bytes().chunks(width));
+        let wrapped = String::from_iter(rows.map(|row| format!("{}\n", str::from_utf8(row).unwrap())));
+        assert_eq!(summaries(&explain(&wrapped)), summaries(&explain(CRASH)), "{wrapped}");
+    }
+}
+
+#[test]
 fn a_log_cut_anywhere_is_explained_or_refused() {
     for end in 0..CRASH.len() {
         for part in [&CRASH[..end], &CRASH[end..]] {

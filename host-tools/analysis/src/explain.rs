@@ -20,7 +20,7 @@ const SCHEMA: u32 = 1;
 /// What one architecture makes of its devices.
 #[derive(Debug, Default)]
 pub struct Account {
-    /// One for each timeline, in their order.
+    /// One for each timeline, in their order, and then any more that a log tells of.
     pub devices: Vec<Device>,
     /// The cause first.
     pub findings: Vec<Finding>,

@@ -1,10 +1,12 @@
 //! A foreign dump or log as a recording. `explain` reads dumps through here too, so the two cannot disagree.
 
-mod paste;
+pub(crate) mod errors;
+pub(crate) mod wrapping;
 
 use std::borrow::Cow;
 use std::io::Read;
 
+use stallscope_isa::paste::plain_text;
 use stallscope_protocol::description::Description;
 use stallscope_protocol::frame::{self, StreamId};
 use stallscope_protocol::record::{Record, Text};
@@ -74,13 +76,18 @@ pub fn as_recording<'a>(bytes: &'a [u8], arch: Option<&str>) -> Result<Cow<'a, [
     if bytes.is_empty() || frame::is_recording(&bytes) {
         return Ok(check_readable(&bytes).map(|()| bytes)?);
     }
-    let text = if bytes.starts_with(b"\x7fELF") { String::new() } else { paste::clean(&bytes) };
+    let text = if bytes.starts_with(b"\x7fELF") { String::new() } else { plain_text(&bytes) };
+    let unwrapped = wrapping::unwrap(&text, |text| amdgpu::understood(text) + hexagon::understood(text));
+    let (text, width) = unwrapped.map_or((text, None), |(text, width)| (text, Some(width)));
     let dump = Dump { bytes: &bytes, text: &text, arch };
     let mut devices = Vec::new();
     for importer in IMPORTERS {
         devices.extend(importer(&dump)?);
     }
     let first = devices.first_mut().ok_or(ImportError::Unrecognised)?;
+    if let Some(width) = width {
+        first.note(format!("the text is wrapped at {width} characters, and its lines were joined again"));
+    }
     if is_cut {
         first.note("the gzip file is cut off or damaged, so only its start was read");
     }

@@ -4,13 +4,28 @@ use std::collections::HashMap;
 
 use object::{FileFlags, Object, ObjectKind, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
-use crate::amdgpu::listing;
+use crate::amdgpu::{code_object, listing};
+use crate::paste::plain_text;
 
 const MAX_SECTIONS: usize = 1 << 14;
 /// Each finding repeats its function's name.
 const MAX_NAME_CHARACTERS: usize = 4096;
 /// Names may share their ends, and two symbol tables may share the names.
 const MAX_REUSE: usize = 16;
+/// Where each has its mark, the mark, and its name. Raw code has no mark, so any of these would pass for it.
+const CONTAINERS: [(usize, &[u8], &str); 9] = [
+    (0, b"\x1f\x8b\x08", "a gzip file"),
+    (0, b"\x28\xb5\x2f\xfd", "a zstd file"),
+    (0, b"\xfd7zXZ\0", "an xz file"),
+    (4, b"1AY&SY", "a bzip2 file"),
+    (0, b"\x04\x22\x4d\x18", "an LZ4 file"),
+    (0, b"PK\x03\x04", "a zip file"),
+    (0, b"7z\xbc\xaf\x27\x1c", "a 7z file"),
+    (257, b"ustar", "a tar file"),
+    (0, b"!<arch>\n", "a static library"),
+];
+/// A few words of raw code may all be printable by chance.
+const MAX_PRINTABLE_CODE_BYTES: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CodeFileError {
@@ -22,6 +37,10 @@ pub enum CodeFileError {
     NoCode,
     #[error("this is text, but no line starts with an address and an instruction word, as in `6160: 0286a783`")]
     NoListingLines,
+    #[error("this is {0}; unpack it first")]
+    Packed(&'static str),
+    #[error("this is LLVM bitcode or a Stallscope recording, and not machine code")]
+    NotCode,
     #[error("the code is in more than {MAX_SECTIONS} separate pieces")]
     TooManySections,
     #[error("the ELF file is damaged: its sections or names overlap, and hold far more than the file does")]
@@ -43,6 +62,8 @@ pub struct ElfHeader {
     pub architecture: object::Architecture,
     pub flags: u32,
     pub entry: u64,
+    /// For an AMD GPU: none of its functions is a graphics shader.
+    pub is_all_compute: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,15 +81,36 @@ impl CodeFile {
         if bytes.starts_with(b"\x7fELF") {
             return parse_elf(bytes);
         }
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-        let is_text = !text.chars().any(|c| c.is_control() && !c.is_whitespace() && c != '\x1b');
-        match is_text.then(|| listing::parse(&text).unwrap_or_else(|| parse_listing(&text))) {
-            Some(sections) if sections.len() > MAX_SECTIONS => Err(CodeFileError::TooManySections),
-            Some(sections) if !sections.is_empty() => Ok(Self { sections, elf: None }),
-            Some(_) if !malformed && text.contains('\n') => Err(CodeFileError::NoListingLines),
+        if let Some((.., name)) =
+            CONTAINERS.iter().find(|(at, mark, _)| bytes.get(*at..).is_some_and(|it| it.starts_with(mark)))
+        {
+            return Err(CodeFileError::Packed(name));
+        }
+        if bytes.starts_with(b"BC\xc0\xde") || stallscope_protocol::frame::is_recording(bytes) {
+            return Err(CodeFileError::NotCode);
+        }
+        let (text, is_unicode) = (plain_text(bytes), std::str::from_utf8(bytes).is_ok_and(|text| !text.contains('\0')));
+        match listing::parse(&text).unwrap_or_else(|| crate::listing::parse(&text)) {
+            sections if sections.len() > MAX_SECTIONS => Err(CodeFileError::TooManySections),
+            sections if !sections.is_empty() => Ok(Self { sections, elf: None }),
+            _ if is_printable(bytes) && (bytes.len() > MAX_PRINTABLE_CODE_BYTES || text.contains('\n')) => {
+                Err(CodeFileError::NoListingLines)
+            }
+            _ if is_unicode && bytes.len() > MAX_PRINTABLE_CODE_BYTES => Err(CodeFileError::NoListingLines),
             _ => Ok(Self { sections: vec![Section { bytes: bytes.to_vec(), ..Section::default() }], elf: None }),
         }
     }
+}
+
+/// Text may have a stray byte or a few accents. In machine code, most bytes are of those kinds.
+fn is_printable(bytes: &[u8]) -> bool {
+    let count = |wanted: fn(&u8) -> bool| bytes.iter().filter(|byte| wanted(byte)).count();
+    let (printable, zeros) = (
+        count(|&byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace() || byte == 0x1b),
+        count(|&byte| byte == 0),
+    );
+    // Half of UTF-16 is zeros.
+    printable * 5 >= bytes.len() * 2 && printable * 10 >= (bytes.len() - zeros) * 9
 }
 
 fn parse_elf(bytes: &[u8]) -> Result<CodeFile, CodeFileError> {
@@ -104,19 +146,19 @@ fn parse_elf(bytes: &[u8]) -> Result<CodeFile, CodeFileError> {
         return Err(CodeFileError::NoCode);
     }
     let flags = if let FileFlags::Elf { e_flags, .. } = file.flags() { e_flags } else { 0 };
-    Ok(CodeFile { sections, elf: Some(ElfHeader { architecture: file.architecture(), flags, entry: file.entry() }) })
+    Ok(CodeFile {
+        sections,
+        elf: Some(ElfHeader {
+            architecture: file.architecture(),
+            flags,
+            entry: file.entry(),
+            is_all_compute: code_object::is_all_compute(&file),
+        }),
+    })
 }
 
 pub(crate) fn short_name(name: &str) -> String {
     name.chars().take(MAX_NAME_CHARACTERS).collect()
-}
-
-fn parse_listing(text: &str) -> Vec<Section> {
-    let mut sections: Vec<Section> = Vec::new();
-    for (address, bytes) in text.split(['\n', '\r']).filter_map(parse_listing_line) {
-        append(&mut sections, address, &bytes);
-    }
-    sections
 }
 
 /// Extends the last section, or starts another after a gap.
@@ -125,23 +167,4 @@ pub(crate) fn append(sections: &mut Vec<Section>, address: u64, bytes: &[u8]) {
         Some(last) if last.address.checked_add(last.bytes.len() as u64) == Some(address) => last.bytes.extend(bytes),
         _ => sections.push(Section { address, bytes: bytes.to_vec(), ..Section::default() }),
     }
-}
-
-/// An address, then 32-bit words or single bytes in memory order.
-pub(crate) fn parse_listing_line(line: &str) -> Option<(u64, Vec<u8>)> {
-    let mut tokens = line
-        .split(|c: char| c.is_whitespace() || matches!(c, ':' | ',' | ';' | '"'))
-        .filter(|token| !token.is_empty())
-        .map(|token| token.strip_prefix("0x").or(token.strip_prefix("0X")).unwrap_or(token))
-        .take_while(|token| token.bytes().all(|byte| byte.is_ascii_hexdigit()))
-        .peekable();
-    let address = u64::from_str_radix(tokens.next()?, 16).ok()?;
-    let digits = tokens.peek()?.len();
-    let values = tokens.take_while(|token| token.len() == digits).filter_map(|t| u32::from_str_radix(t, 16).ok());
-    let bytes: Vec<u8> = match digits {
-        8 => values.flat_map(u32::to_le_bytes).collect(),
-        2 => values.map(|byte| byte as u8).collect(),
-        _ => return None,
-    };
-    (bytes.len() >= 4).then_some((address, bytes))
 }

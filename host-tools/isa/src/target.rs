@@ -88,9 +88,18 @@ pub fn load(bytes: &[u8], asked: Option<Target>) -> Result<(Target, CodeFile), L
     let is_riscv = elf.architecture == object::Architecture::Riscv32;
     let is_hexagon = elf.architecture == object::Architecture::Hexagon;
     let own_gpu = is_amd.then(|| code_object::gpu(bytes, elf.flags)).flatten();
+    let own_version = is_hexagon.then(|| Version::from_elf_flags(elf.flags).ok()).flatten();
+    let contradicted = match asked {
+        Some(Target::Amd(gpu)) => own_gpu.filter(|own| !gpu.may_be(*own)).map(|own| own.to_string()),
+        Some(Target::Hexagon(version)) => own_version.filter(|own| *own != version).map(|own| own.to_string()),
+        _ => None,
+    };
+    if let Some((found, wanted)) = contradicted.zip(asked) {
+        return Err(LoadError::Mismatch { found, wanted: wanted.to_string() });
+    }
     let target = match asked {
         None if is_amd || is_riscv => Target::Amd(own_gpu.ok_or(LoadError::NoTarget)?),
-        Some(Target::Amd(gpu)) if is_amd => Target::Amd(own_gpu.map_or(gpu, |own| gpu.or_modes_of(own))),
+        Some(Target::Amd(gpu)) if is_amd => Target::Amd(own_gpu.map_or(gpu, |own| own.with_modes_of(gpu))),
         Some(target @ Target::Tensix(_)) if is_riscv => target,
         None if is_hexagon => Target::Hexagon(Version::from_elf_flags(elf.flags).map_err(LoadError::Hexagon)?),
         Some(target @ Target::Hexagon(_)) if is_hexagon => target,

@@ -10,6 +10,7 @@ use stallscope_protocol::record::Mark;
 
 use super::group::Group;
 use super::layout::Layout;
+use super::log::Log;
 use super::scene::Scene;
 use super::schema::{self, block, column, mark, snapshot, text};
 use super::verdict::Verdict;
@@ -22,25 +23,57 @@ const MAX_HAZARDS: usize = 3;
 
 pub(crate) fn account(timelines: &[&Timeline]) -> Account {
     let mut account = Account::default();
-    let mut stories = Vec::new();
+    let (mut stories, mut further) = (Vec::new(), Vec::new());
     for timeline in timelines {
-        let (device, findings) = explain(timeline, &mut account.notes);
-        stories.push((device.state, findings));
+        let scene = Scene::of(timeline);
+        let (mut device, findings) = explain(timeline, &scene, &mut account.notes);
+        let mut cards = Vec::new();
+        for (address, log) in &scene.logs.cards {
+            let (card, findings) = explain_card(address, log, &scene);
+            stories.push((card.state, findings));
+            cards.push(card);
+        }
+        // A log of several cards, and nothing else, has no GPU of its own.
+        if !cards.is_empty() && findings.is_empty() && device.units.is_empty() && device.queues.is_empty() {
+            device = cards.remove(0);
+        } else {
+            stories.push((device.state, findings));
+        }
         account.devices.push(device);
+        further.append(&mut cards);
     }
+    account.devices.append(&mut further);
     stories.sort_by_key(|(state, _)| std::cmp::Reverse(*state));
     account.findings = stories.into_iter().flat_map(|(_, findings)| findings).collect();
     account
 }
 
-fn explain(timeline: &Timeline, notes: &mut Vec<String>) -> (Device, Vec<Finding>) {
-    let (scene, mut device) = (Scene::of(timeline), timeline.outline());
+/// One of several that a log tells of. Its name is its PCI address.
+fn explain_card(address: &str, log: &Log, scene: &Scene) -> (Device, Vec<Finding>) {
+    let mut findings = log.findings(address, scene.cohorts[0].identity.gpu.map(|gpu| gpu.name()));
+    order(&mut findings);
+    let state = failure(&findings).or(log.has_hang().then_some(State::Stalled)).unwrap_or(State::Unknown);
+    let outlook = (state != State::Unknown).then_some(Outlook::Stuck);
+    (Device { name: address.to_owned(), arch: super::ARCH.to_owned(), state, outlook, ..Device::default() }, findings)
+}
+
+fn failure(findings: &[Finding]) -> Option<State> {
+    let mut sure =
+        findings.iter().filter(|finding| finding.confidence >= Confidence::Likely).map(|finding| finding.kind);
+    match sure.clone().any(|kind| kind == Kind::DeviceLost) {
+        true => Some(State::Unreadable),
+        false => sure.any(is_fault).then_some(State::Crashed),
+    }
+}
+
+fn explain(timeline: &Timeline, scene: &Scene, notes: &mut Vec<String>) -> (Device, Vec<Finding>) {
+    let mut device = timeline.outline();
     let groups: Vec<Group> = scene.cohorts.iter().flat_map(|cohort| cohort.groups(&scene.memory)).collect();
     let (identity, name) = (&scene.cohorts[0].identity, &timeline.description.name);
-    let mut reported = scene.log.findings(name, identity.gpu.map(|gpu| gpu.name()));
+    let mut reported = scene.logs.own.findings(name, identity.gpu.map(|gpu| gpu.name()));
     let intervention = timeline.mark(mark::TIMEOUT).or(timeline.mark(mark::RESET));
     add_stalls(timeline, intervention, &mut reported);
-    let has_timed_out = intervention.is_some() || scene.log.has_hang();
+    let has_timed_out = intervention.is_some() || scene.logs.own.has_hang();
 
     let unmapped =
         scene.snapshots.iter().filter(|part| part.name == snapshot::UNMAPPED).map(|part| part.address).collect();
@@ -51,7 +84,7 @@ fn explain(timeline: &Timeline, notes: &mut Vec<String>) -> (Device, Vec<Finding
         unmapped,
     };
     if let Some(stall) = reported.iter_mut().find(|finding| finding.kind == Kind::QueueStall) {
-        stall.evidence.extend(wave_evidence(&scene, &groups).into_iter().chain(status_evidence(&scene)));
+        stall.evidence.extend(wave_evidence(scene, &groups).into_iter().chain(status_evidence(scene)));
     }
     let mut findings = merge(verdict.faults(), reported);
     findings.extend(verdict.waits().into_iter().chain(verdict.changed_code()));
@@ -65,21 +98,17 @@ fn explain(timeline: &Timeline, notes: &mut Vec<String>) -> (Device, Vec<Finding
         waits.for_each(|finding| finding.confidence = Confidence::Possible);
         notes.push(format!("{name}: its waves are computing, so the work may be slow and not stuck"));
     }
-    if device.state == State::Stalled && !has_timed_out && groups.is_empty() && !is_whole_scan(&scene) {
+    if device.state == State::Stalled && !has_timed_out && groups.is_empty() && !is_whole_scan(scene) {
         let stalls = findings.iter_mut().filter(|finding| finding.kind == Kind::QueueStall);
         stalls.for_each(|finding| finding.confidence = Confidence::Possible);
         notes.push(format!("{name}: no wave was read, and without them a long job looks like a hung one"));
     }
     order(&mut findings);
 
-    let is_sure = |wanted: fn(Kind) -> bool| {
-        findings.iter().any(|found| wanted(found.kind) && found.confidence >= Confidence::Likely)
-    };
-    device.state = match device.state {
-        _ if is_sure(|kind| kind == Kind::DeviceLost) => State::Unreadable,
-        _ if is_sure(is_fault) => State::Crashed,
+    device.state = failure(&findings).unwrap_or(match device.state {
         _ if has_timed_out || verdict.is_hopeless() => State::Stalled,
         _ if is_slow => State::Running,
+        State::Unknown if !scene.logs.unexplained.is_empty() => State::Unknown,
         // Idle fences say nothing of waves or of user queues.
         State::Unknown
             if groups.is_empty() && findings.is_empty() && scene.files.queues.iter().all(|queue| queue.length == 0) =>
@@ -87,7 +116,7 @@ fn explain(timeline: &Timeline, notes: &mut Vec<String>) -> (Device, Vec<Finding
             scene.files.state
         }
         state => state,
-    };
+    });
     // A queue stands just as still in a collective, or behind a barrier packet, as in a hang.
     device.outlook = Some(if has_timed_out || verdict.is_hopeless() { Outlook::Stuck } else { Outlook::MayResolve });
     if let Some((at, &since)) =
@@ -97,13 +126,21 @@ fn explain(timeline: &Timeline, notes: &mut Vec<String>) -> (Device, Vec<Finding
             (Some(seconds_between(since, at)), timeline.wall_clock_text(since));
     }
     device.arch = identity.label.clone().unwrap_or(device.arch);
-    add_queues(timeline, &scene, &mut device);
-    add_notes(timeline, &scene, findings.is_empty(), notes);
+    add_queues(timeline, scene, &mut device);
+    add_notes(timeline, scene, findings.is_empty(), notes);
     (device, findings)
 }
 
 fn is_fault(kind: Kind) -> bool {
-    matches!(kind, Kind::PageFault | Kind::MemoryViolation | Kind::IllegalInstruction | Kind::Assert)
+    matches!(
+        kind,
+        Kind::PageFault
+            | Kind::MemoryViolation
+            | Kind::IllegalInstruction
+            | Kind::Assert
+            | Kind::HardwareError
+            | Kind::FirmwareCrash
+    )
 }
 
 /// Causes come before the stall that they brought about, and guesses after it. The log keeps its own order.
@@ -240,7 +277,7 @@ fn add_queues(timeline: &Timeline, scene: &Scene, device: &mut Device) {
     device.units.extend(torn.map(|(id, pc)| Unit::seen_at(id, UnitState::Unknown, pc)).collect::<Vec<_>>());
 }
 
-fn add_notes(timeline: &Timeline, scene: &Scene, is_unexplained: bool, notes: &mut Vec<String>) {
+fn add_notes(timeline: &Timeline, scene: &Scene, has_no_findings: bool, notes: &mut Vec<String>) {
     if !scene.torn.is_empty() {
         let places = listed(scene.torn.iter().map(|wave| wave.place.as_str()), 2);
         notes.push(format!(
@@ -258,8 +295,14 @@ fn add_notes(timeline: &Timeline, scene: &Scene, is_unexplained: bool, notes: &m
         ));
     }
     notes.extend(scene.files.notes.iter().cloned());
-    if is_unexplained && scene.log.has_lines() && timeline.last_sweep_ns.is_none() {
+    let logs = &scene.logs;
+    let is_clear = has_no_findings && logs.cards.is_empty() && logs.unexplained.is_empty();
+    if is_clear && logs.has_driver_lines && timeline.last_sweep_ns.is_none() {
         notes.push("the driver's lines report no fault, timeout or reset".to_owned());
+    }
+    notes.extend(logs.unexplained.iter().cloned());
+    if logs.has_cut_numbers {
+        notes.push("a line is wrapped or cut off, so the number at its end is left out".to_owned());
     }
     notes.extend(
         timeline

@@ -4,6 +4,8 @@
 use std::ops::Range;
 
 use super::scan::{Phrase, Scanner};
+use crate::import::errors::looks_like_an_error;
+use crate::import::wrapping::CUT;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Message {
@@ -27,6 +29,7 @@ pub(super) enum Message {
     FaultClient,
     OldFaultSummary,
     RuntimeFault,
+    MesaFault,
     CoredumpFault,
     CoredumpFaultStatus,
     Timeout,
@@ -39,6 +42,15 @@ pub(super) enum Message {
     IllegalInstruction,
     IllegalCommand,
     DeviceLost,
+    /// The count comes first, where there is one.
+    HardwareError,
+    SmuSilent,
+    /// A program learns that the GPU was reset, or its job killed.
+    ContextLost,
+    /// It has the words of an error, and is none.
+    Harmless,
+    /// A whole line that reports an error, and has none of the other messages.
+    Unexplained,
     RecoveryBegins,
     RecoveryStep,
     RecoveryEnds,
@@ -79,6 +91,7 @@ const MESSAGES: &[(&str, Message)] = &[
     ("Memory access fault by GPU node-%S on address %s.", RuntimeFault),
     ("Memory access fault %S Address: %w (%s)", RuntimeFault),
     ("Memory Fault Error [%s faulting addr: %w,%s]", RuntimeFault),
+    ("GPUVM fault detected at address %x", MesaFault),
     ("Faulty page starting at address: %x", CoredumpFault),
     ("Protection fault status register: %x", CoredumpFaultStatus),
     ("ring %w timeout, signaled seq=%d, emitted seq=%d", Timeout),
@@ -109,7 +122,19 @@ const MESSAGES: &[(&str, Message)] = &[
     ("Illegal register access in command stream", IllegalCommand),
     ("Illegal instruction in command stream", IllegalCommand),
     ("Illegal instruction in SDMA command stream", IllegalCommand),
+    ("SRBM_WRITE command in non-privilege command buffer", IllegalCommand),
     ("device lost from bus", DeviceLost),
+    ("%d new uncorrectable hardware errors detected%sin %i block", HardwareError),
+    ("%d uncorrectable hardware errors detected%sin %i block", HardwareError),
+    ("uncorrectable hardware error(%i) detected", HardwareError),
+    ("%d new correctable hardware errors detected", Harmless),
+    ("%d correctable hardware errors detected", Harmless),
+    ("SMU: I'm not done with your previous command", SmuSilent),
+    ("SMU: No response", SmuSilent),
+    ("Failed to send message %x, response %x", SmuSilent),
+    ("cancelled because the context is lost", ContextLost),
+    ("Page fault observed", Harmless),
+    ("Ring timed out details", Harmless),
     ("GPU reset begin", RecoveryBegins),
     ("Starting %w ring reset", RecoveryBegins),
     ("Ring %w reset failed", RecoveryStep),
@@ -133,29 +158,55 @@ pub(super) struct Mention<'a> {
     pub message: Message,
     pub phrase: Phrase<'a>,
     pub seconds: Option<f64>,
+    /// The PCI address in its own line.
     pub device: Option<&'a str>,
-    /// Counts timestamps, and so lines, even where they were joined.
-    line: usize,
+    /// The number that ends it may have had more digits.
+    pub is_cut: bool,
+    /// Rises with time.
+    pub line: usize,
 }
 
 /// Oldest first, even from a log that was printed newest first.
 pub(super) fn mentions(text: &str) -> Vec<Mention<'_>> {
     let (mut found, mut seconds, mut device, mut line) = (Vec::new(), None, None, 0);
     let mut scanner = Scanner::new(text, MESSAGES);
-    while let Some((message, phrase)) = scanner.next() {
-        let Phrase { numbers, texts, whole, .. } = &phrase;
+    let (mut searched, mut errors) = (0, error_lines(text).peekable());
+    loop {
+        let next = scanner.next();
+        while let Some(span) = errors.next_if(|line| next.as_ref().is_none_or(|(_, next)| line.end <= next.span.start))
+        {
+            let mut in_line = found.iter().rev().take_while(|known: &&Mention| known.phrase.span.end > span.start);
+            if in_line.all(|known| {
+                matches!(known.message, Process | Hub)
+                    && !known.phrase.whole.to_lowercase().starts_with("process information")
+            }) {
+                let device = device.filter(|_| searched >= span.start);
+                let phrase = Phrase { whole: &text[span.clone()], span, ..Phrase::default() };
+                found.push(Mention { message: Unexplained, phrase, seconds, device, is_cut: false, line });
+            }
+        }
+        let Some((message, phrase)) = next else { break };
+        let Phrase { numbers, texts, whole, span } = &phrase;
+        if matches!(message, Uptime | Clock) || text.get(searched..span.start).is_some_and(|gap| gap.contains('\n')) {
+            device = None;
+        }
+        searched = span.start;
         match message {
             Uptime => (seconds, line) = (format!("{}.{}", texts[0], texts[1]).parse().ok(), line + 1),
             Clock => (seconds, line) = (Some((numbers[0] * 3600 + numbers[1] * 60 + numbers[2]) as f64), line + 1),
             Device => device = whole.trim_end_matches(':').split_whitespace().next_back(),
             // A devcoredump also lists every ring's contents, under the same words in lower case.
             Timeout if whole.starts_with("ring name") => {}
-            // The kernel prints 16 digits, so fewer are a line that was cut off.
-            FaultAddress if whole.starts_with("in page") && texts[0].len() < 18 => {}
             Driver => {}
+            // Any other answer is a refusal, by firmware that lives.
+            SmuSilent if !matches!(numbers[1], 0 | 0xffff_ffff) => {}
             // In joined lines, the first "process" may belong to another message.
             Process if texts[0].len() > 32 => scanner.reject(&phrase),
-            _ => found.push(Mention { message, phrase, seconds, device, line }),
+            _ => {
+                let is_zero_count = message == HardwareError && texts[0] == "0";
+                let (message, is_cut) = (if is_zero_count { Harmless } else { message }, is_cut(text, &phrase));
+                found.push(Mention { message, phrase, seconds, device, is_cut, line });
+            }
         }
     }
     let steps = || found.windows(2).filter_map(|pair| Some(pair[1].seconds? - pair[0].seconds?));
@@ -163,14 +214,38 @@ pub(super) fn mentions(text: &str) -> Vec<Mention<'_>> {
     if steps().all(|step| step <= 0.0) && steps().any(|step| step < 0.0 && step > MIDNIGHT) {
         found.sort_by_key(|mention| std::cmp::Reverse(mention.line));
     }
+    found.iter_mut().zip(0..).for_each(|(mention, line)| mention.line = line);
     found
+}
+
+fn error_lines(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let lines = text.split_inclusive('\n').scan(0, |end, line| Some(std::mem::replace(end, *end + line.len())..*end));
+    lines.filter(|line| looks_like_an_error(&text[line.clone()]))
+}
+
+/// A pager ends a line that it cuts with `>` or with dots.
+fn is_cut(text: &str, phrase: &Phrase) -> bool {
+    let rest = &text[phrase.span.end..];
+    let is_marked = rest.starts_with([CUT, '>']) || rest.starts_with("...");
+    // The kernel prints 16 digits of an address, and has emitted every fence that is signaled.
+    let is_short = match phrase.whole {
+        whole if whole.starts_with("in page") => phrase.texts[0].len() < 18,
+        whole => whole.contains("emitted") && phrase.numbers[2] < phrase.numbers[1],
+    };
+    phrase.ends_in_a_number() && (is_marked || is_short)
+}
+
+/// Whether the line ends with a value of one of the messages.
+pub(super) fn ends_in_a_number(line: &str) -> bool {
+    let last = Scanner::new(line, MESSAGES).last();
+    last.is_some_and(|(_, phrase)| phrase.span.end == line.trim_end().len() && phrase.ends_in_a_number())
 }
 
 /// Where the messages are. None, unless some of them can only have come from an AMD GPU.
 pub(super) fn spans(text: &str) -> Vec<Range<usize>> {
     let found: Vec<_> =
         Scanner::new(text, MESSAGES).filter(|(message, _)| !matches!(message, Uptime | Clock)).collect();
-    let is_vague = |message| matches!(message, Process | RecoveryStep | FaultAddress);
+    let is_vague = |message| matches!(message, Process | RecoveryStep | FaultAddress | Harmless);
     let is_sure = |(message, phrase): &(Message, Phrase)| {
         !(is_vague(*message) || phrase.whole.to_ascii_lowercase().starts_with("ring name"))
             || phrase.whole.starts_with("in page")

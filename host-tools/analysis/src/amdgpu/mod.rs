@@ -4,6 +4,7 @@
 //! `log` judges the driver's lines, and `account` puts the two in order.
 
 mod account;
+mod cards;
 mod code;
 mod data;
 mod detail;
@@ -25,7 +26,7 @@ mod wave;
 
 pub(crate) use account::account;
 pub use inspect::{InspectError, Inspection, WholeWave, inspect};
-pub(crate) use read::import;
+pub(crate) use read::{import, understood};
 pub use stallscope_protocol::amdgpu::schema::ARCH;
 
 pub(crate) const FORMATS: &str = "from an AMD GPU, umr's waves (columns or -O bits), queues (-cpc), registers and recordings, \

@@ -45,8 +45,9 @@ impl PageFault {
         let text = |index: usize| Some(texts[index].to_owned()).filter(|text| !text.is_empty());
         let mut fault = Self::default();
         match mention.message {
+            _ if mention.is_cut => {}
             Message::Fault => fault.vmid = Some(numbers[2]),
-            Message::FaultAddress => fault.address = Some(numbers[0]),
+            Message::FaultAddress | Message::MesaFault => fault.address = Some(numbers[0]),
             Message::FaultPage => fault.address = Some(numbers[0] << PAGE_SHIFT),
             Message::FaultStatus(register, generation) => {
                 fault.status = Some(Status { value: numbers[0] as u32, register, generation: Some(generation) });

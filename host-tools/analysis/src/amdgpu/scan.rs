@@ -26,6 +26,13 @@ pub(super) struct Phrase<'a> {
     pub numbers: [u64; MAX_FIELDS],
 }
 
+impl Phrase<'_> {
+    pub fn ends_in_a_number(&self) -> bool {
+        let last = self.texts.iter().rfind(|text| !text.is_empty());
+        last.is_some_and(|last| self.whole.ends_with(last) && last.starts_with(|c: char| c.is_ascii_digit()))
+    }
+}
+
 pub(super) struct Scanner<'a, T: 'static> {
     text: &'a str,
     position: usize,

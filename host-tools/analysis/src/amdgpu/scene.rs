@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use stallscope_protocol::record::Snapshot;
 
+use super::cards::Logs;
 use super::code::Memory;
 use super::driver_files::DriverFiles;
 use super::group::Cohort;
 use super::identify::{self, Hint, Known};
-use super::log::Log;
 use super::page_fault::PageFault;
 use super::schema::{self, mark, property, snapshot, text};
 use super::wave::{self, Wave};
@@ -22,7 +22,7 @@ pub(super) struct Scene<'a> {
     /// At least one, which has no waves if there are none.
     pub cohorts: Vec<Cohort<'a>>,
     pub torn: Vec<Wave<'a>>,
-    pub log: Log,
+    pub logs: Logs,
     pub files: DriverFiles,
 }
 
@@ -32,7 +32,7 @@ impl<'a> Scene<'a> {
         let snapshots = capture.map_or(&[][..], |capture| &capture.snapshots);
         let memory = capture.map(Memory::of).unwrap_or_default();
         let text = driver_text(timeline);
-        let (mut log, mut files) = (Log::read(&text), DriverFiles::read(&text, &timeline.description.name));
+        let (mut logs, mut files) = (Logs::read(&text), DriverFiles::read(&text, &timeline.description.name));
         for status in snapshots.iter().filter(|status| status.name == snapshot::STATUS) {
             let get = |part: &str| {
                 Some(
@@ -45,7 +45,7 @@ impl<'a> Scene<'a> {
             };
             let address = get("ADDR_LO32").zip(get("ADDR_HI32")).map(|(low, high)| ((high & 0xf) << 32 | low) << 12);
             if let Some(value) = get("STATUS").filter(|&value| value != 0 && value != u64::from(u32::MAX)) {
-                log.add_latched(PageFault::latched(value as u32, address));
+                logs.own.add_latched(PageFault::latched(value as u32, address));
             }
             files.registers.extend(status.registers.iter().map(|(name, value)| (name.clone(), *value as u32)));
         }
@@ -59,7 +59,7 @@ impl<'a> Scene<'a> {
         styles.resize_with(styles.len().max(1), Vec::new);
         styles.sort_by_key(|waves| std::cmp::Reverse(waves.len()));
         let cohorts = styles.into_iter().map(|waves| Cohort::new(&known, waves, &memory)).collect();
-        Self { snapshots, memory, cohorts, torn, log, files }
+        Self { snapshots, memory, cohorts, torn, logs, files }
     }
 }
 

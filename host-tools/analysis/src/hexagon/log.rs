@@ -1,6 +1,6 @@
 //! A log as people paste it, to one entry for each message that bears on a DSP.
 //!
-//! Pastes have colours, quote marks and emphasis; consoles repeat and interleave lines; mail wraps them; and some
+//! Pastes have quote marks and emphasis; consoles repeat and interleave lines; mail wraps them; and some
 //! firmware's text runs over many.
 
 use std::collections::HashSet;
@@ -21,7 +21,6 @@ static UPTIME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"\[ *([0-9]{1,9}\.[0-9]{3,9})\](?:\[ *[TC][0-9]+\])?|^[0-9]+,[0-9]+,([0-9]{1,18}),[-+c][^; ]*;")
 });
 static CLOCK: LazyLock<Regex> = LazyLock::new(|| pattern(r"([0-2][0-9]):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)"));
-static DECORATION: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b?\[[0-9;]{1,12}m|\*\*"));
 
 /// When an entry was logged, by the uptime or else the time of day.
 pub fn seconds(entry: &str) -> Option<f64> {
@@ -91,7 +90,7 @@ fn unquoted(line: &str) -> &str {
 
 fn cleaned(line: &str) -> String {
     let end = (0..=MAX_ENTRY_BYTES.min(line.len())).rfind(|&at| line.is_char_boundary(at)).unwrap_or(0);
-    DECORATION.replace_all(line[..end].trim(), "").into_owned()
+    line[..end].trim().replace("**", "")
 }
 
 /// Whether `line` is more of the firmware's text in `entry`, which runs from the line `first` to `last`.

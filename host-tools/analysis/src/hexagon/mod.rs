@@ -11,8 +11,9 @@ pub use stallscope_protocol::hexagon::ARCH;
 use stallscope_protocol::hexagon::{self, CORE_DUMP, KERNEL_LOG, Message};
 use stallscope_protocol::record::{Record, Text};
 
+pub(crate) use self::log::pattern;
 pub(crate) use self::verdict::account;
-use crate::import::{Dump, ImportError, Imported};
+use crate::import::{Dump, ImportError, Imported, errors};
 use crate::timeline::Timeline;
 
 pub(crate) const FORMATS: &str = "a kernel log with remoteproc's messages, or a DSP's core dump or minidump";
@@ -21,6 +22,7 @@ pub(crate) const FORMATS: &str = "a kernel log with remoteproc's messages, or a 
 const UNNAMED: &str = "dsp";
 /// Each holds the whole log.
 const MAX_DEVICES: usize = 16;
+const MAX_OTHER_ERRORS: usize = 1000;
 
 pub(crate) fn import(dump: &Dump) -> Result<Vec<Imported>, ImportError> {
     if !dump::is_core(dump.bytes) {
@@ -29,6 +31,12 @@ pub(crate) fn import(dump: &Dump) -> Result<Vec<Imported>, ImportError> {
     }
     dump::Core::parse(dump.bytes).map_err(ImportError::Malformed)?;
     Ok(vec![device(UNNAMED, hexagon::core_dump_records(0, 0, dump.bytes).collect())])
+}
+
+/// A measure of how much of a text is read.
+pub(crate) fn understood(text: &str) -> usize {
+    const MESSAGE_BYTES: usize = 32;
+    MESSAGE_BYTES * text.lines().filter(|line| Message::parse(line).is_some()).count()
 }
 
 fn device(name: &str, records: Vec<Record>) -> Imported {
@@ -41,8 +49,12 @@ fn device(name: &str, records: Vec<Record>) -> Imported {
 /// A device for each DSP that crashed, or if none did, for each that the log names.
 fn import_log(text: &str) -> Vec<Imported> {
     let (entries, is_whole) = log::entries(text);
-    let entries: Vec<&str> = entries.iter().map(String::as_str).collect();
+    let mut entries: Vec<&str> = entries.iter().map(String::as_str).collect();
     let crashes = crashes::find(&entries, None);
+    if crashes.is_empty() {
+        let others = text.lines().filter(|line| !hexagon::is_relevant(line) && errors::looks_like_an_error(line));
+        entries.extend(others.take(MAX_OTHER_ERRORS));
+    }
     let mut all: Vec<&str> = crashes.iter().map(|crash| crash.name.as_str()).collect();
     if all.is_empty() {
         all.extend(entries.iter().filter_map(|entry| Message::parse(entry)?.name()));

@@ -14,7 +14,9 @@ use super::dump::Core;
 use super::reason::Reason;
 use super::{UNNAMED, core_dump, log};
 use crate::Account;
+use crate::import::errors;
 use crate::timeline::Timeline;
+use stallscope_protocol::hexagon::is_relevant;
 
 const MAX_FINDINGS_A_DSP: usize = 8;
 const CONSEQUENCES_SHOWN: usize = 4;
@@ -175,16 +177,27 @@ impl<'a> Case<'a> {
         }
         match stories.first_mut() {
             Some((finding, crash)) => self.add_what_was_kept(finding, crash, core.as_ref()),
-            None if self.timeline.last_sweep_ns.is_none() => notes.extend(self.no_crash_note()),
+            None if self.timeline.last_sweep_ns.is_none() => self.note_no_crash(notes),
             None => {}
         }
         stories
     }
 
-    fn no_crash_note(&self) -> Option<String> {
+    fn note_no_crash(&self, notes: &mut Vec<String>) {
+        let entries = self.entries.iter().copied();
+        let unexplained =
+            errors::notes(entries.clone().filter(|entry| errors::looks_like_an_error(entry)), is_relevant);
         let own = |entry: &&str| Message::parse(entry).filter(|message| message.name() == Some(self.name())).is_some();
-        let last = self.entries.iter().copied().rfind(own)?;
-        Some(format!("{}: the log shows no crash; its last message is `{}`", self.name(), log::message_of(last)))
+        if let Some(last) = entries.clone().rfind(own).filter(|_| unexplained.is_empty()) {
+            notes.push(format!(
+                "{}: the log shows no crash; its last message is `{}`",
+                self.name(),
+                log::message_of(last)
+            ));
+        }
+        // Each DSP of a log holds all of it.
+        let fresh = Vec::from_iter(unexplained.into_iter().filter(|note| !notes.contains(note)));
+        notes.extend(fresh);
     }
 
     /// A crash like an earlier one adds to that one's count.

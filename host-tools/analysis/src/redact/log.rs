@@ -24,7 +24,18 @@ static PRIVATE: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         (r"(Process) [0-9]+ (PASID)", "$1 0 $2"),
         (r"(proc|task) [^\n(]{1,64}\([0-9]+\)", "$1 x(0)"),
         (r"((?i-u:serial(?:[_ ]n[a-z]*)?|unique_id|uuid)[:= ]+)[^ ,\n]+", "${1}x"),
-        (r" [A-Za-z][^ \n]* kernel: ", " x kernel: "),
+        (r"((?i-u:tid|tgid|uid|gid)[:= ]+)[0-9a-fx]+", "${1}0"),
+        (r"\[ *[TC][0-9]+\]", ""),
+        (r"(task [^\n:]{1,64}:)[0-9]+", "${1}0"),
+        // ROCm's runtime, and Android's log.
+        (r"( us:) [0-9]+ *:", "$1 0:"),
+        (r"(\.[0-9]{3}) +[0-9]+ +[0-9]+ ([VDIWEF] )", "$1 0 0 $2"),
+        // In syslog's form, the host comes before the program and its pid.
+        (r"(?m)(^| )[0-9A-Za-z][0-9A-Za-z._-]* ([^ \n\[\]]+)\[[0-9]+\]: ", "${1}x x[0]: "),
+        (r"(?m)([0-9A-Za-z_)])\[[0-9]+\]([^\[]|$)", "${1}[0]$2"),
+        (r"(?m)(^| )[0-9A-Za-z][0-9A-Za-z._-]* kernel: ", "${1}x kernel: "),
+        (r"([0-9]{2}:[0-9]{2}:[0-9]{2}[^ \n]*) [A-Za-z.-]*[0-9][0-9A-Za-z.-]* ([^ \n:]+: )", "$1 x $2"),
+        (r"((?i-u:host(?:name)?)[:=] *)[^ ,\]\n]+", "${1}x"),
         // Whatever stands between the time of day and the kernel's words is the host.
         (r"([0-9]{2}:[0-9]{2}:[0-9]{2}[^ \n]*) [^ \n]+ (kernel: |\[ *[0-9]+\.[0-9]+\])", "$1 x $2"),
         (r"[0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){5,7}|[0-9a-fA-F:]*[0-9a-fA-F]::[0-9a-fA-F][0-9a-fA-F:]*", "x"),
@@ -39,9 +50,13 @@ static PRIVATE: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     patterns.map(compile).into()
 });
 
-/// The words of `also` are kept too.
-pub fn scrub(text: &str, also: &[&str]) -> String {
-    let mut text = text.split(RING_CONTENTS).next().unwrap_or_default().to_owned();
+/// The words of `also` are kept too, and `hosts` go wherever they stand.
+pub fn scrub(text: &str, also: &[&str], hosts: &[&str]) -> String {
+    let words = pieces(text.split(RING_CONTENTS).next().unwrap_or_default(), char::is_whitespace);
+    let is_host = |word: &str| hosts.iter().any(|host| word == *host || host.split('.').next() == Some(word));
+    let mut text = String::from_iter(
+        words.flat_map(|(word, gap)| [if !word.is_empty() && is_host(word) { UNKNOWN } else { word }, gap]),
+    );
     for (pattern, with) in PRIVATE.iter() {
         text = pattern.replace_all(&text, *with).into_owned();
     }
@@ -97,7 +112,7 @@ mod tests {
     fn the_drivers_words_and_numbers_stay() {
         let line = "[ 87.854609] amdgpu 0000:c5:00.0: amdgpu: ring gfx_0.0.0 timeout, signaled seq=9261, emitted seq=9264\n\
                     GCVM_L2_PROTECTION_FAULT_STATUS:0x00801031";
-        assert_eq!(scrub(line, &[]), line);
+        assert_eq!(scrub(line, &[], &[]), line);
     }
 
     #[test]
@@ -108,6 +123,13 @@ mod tests {
             ("Feb 2 08:03:20 10-20-30-40.acme.com kernel: amdgpu", "Feb 2 08:03:20 x kernel: amdgpu"),
             ("08:03:20 a100-07 [ 10.6] amdgpu", "08:03:20 x [ 10.6] amdgpu"),
             ("failed at:10.9.8.7, 2001:db8:85a3::8a2e:370:7334, 3c:ec:ef:12:34:56", "failed at:x, x, x"),
+            ("Feb 2 08:03:20 4711 python3[424242]: Memory access fault", "Feb 2 08:03:20 x x[0]: Memory access fault"),
+            ("08:03:20 10-20-30-40 sh: fault", "08:03:20 x x: fault"),
+            ("[ 10.6] 4711 kernel: amdgpu", "[ 10.6] x kernel: amdgpu"),
+            ("1700000000.1 4711 kernel: [ 10.6][T4242] amdgpu", "1700000000.1 x kernel: [ 10.6] amdgpu"),
+            ("[ 10.6] python3[424242] fault; HWIP: GC[1][0]: v11", "[ 10.6] x[0] fault; HWIP: GC[1][0]: v11"),
+            ("Fault Error [host: 4711, GPU index: 1", "Fault Error [host: x, GPU index: 1"),
+            ("1263352162 us: 21870: [tid:0x7f64e3eff640] Device", "1263352162 x: 0: [x:0] Device"),
             ("failed llama/4111111111111111/a.bin", "failed x"),
             ("process_name: memory-test PID: 7", "process_name: x PID: 0"),
             ("failed /gpu/test/ring.bin at 10.1.2.3", "failed x at x"),
@@ -116,9 +138,16 @@ mod tests {
             ("ring\nRing buffer information\n0x0 0xc0032200", "ring\n"),
         ];
         for (line, expected) in cases {
-            assert_eq!(scrub(line, &[]), expected);
+            assert_eq!(scrub(line, &[], &[]), expected);
         }
-        let scrubbed = scrub("serial 692251001124 unique_id 0x5f3a9c0e12d47b68 for proc CP_SECRET(4242)", &[]);
-        assert!(!["6922", "5f3a", "SECRET", "4242"].iter().any(|secret| scrubbed.contains(secret)), "{scrubbed}");
+        let scrubbed = scrub(
+            "serial 692251001124 unique_id 0x5f3a9c0e12d47b68 for proc CP_SECRET(4242) on 8150",
+            &[],
+            &["8150.acme.com"],
+        );
+        assert!(
+            !["6922", "5f3a", "SECRET", "4242", "8150"].iter().any(|secret| scrubbed.contains(secret)),
+            "{scrubbed}"
+        );
     }
 }

@@ -204,7 +204,8 @@ impl Redactor {
     fn scrub(&self, text: &str, device: Option<&Description>) -> String {
         let unchanged = self.devices.iter().filter(|(real, shown)| real == shown).map(|(name, _)| name.as_str());
         let parent = device.and_then(|device| device.properties.get(hexagon::PARENT));
-        scrub(text, &unchanged.chain(parent.map(String::as_str)).collect::<Vec<_>>())
+        let hosts = Vec::from_iter(self.hosts.keys().map(String::as_str));
+        scrub(text, &unchanged.chain(parent.map(String::as_str)).collect::<Vec<_>>(), &hosts)
     }
 }
 

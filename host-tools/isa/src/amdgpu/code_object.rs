@@ -34,6 +34,25 @@ fn wave64_by_metadata(file: &object::File) -> Option<bool> {
     note.windows(KEY.len() + 1).find_map(|window| Some(window.strip_prefix(KEY)? == [64]))
 }
 
+/// Whether the file says that none of its functions is a graphics shader. Each runtime has its own way.
+pub(crate) fn is_all_compute(file: &object::File) -> bool {
+    /// `SPI_SHADER_PGM_RSRC1` of each graphics stage.
+    const GRAPHICS_REGISTERS: [u32; 6] = [0xb028, 0xb128, 0xb228, 0xb328, 0xb428, 0xb528];
+    const GRAPHICS_STAGES: [&[u8]; 6] = [b"\xa3.ps", b"\xa3.vs", b"\xa3.gs", b"\xa3.es", b"\xa3.hs", b"\xa3.ls"];
+    let section = |name: &str| file.section_by_name(name)?.data().ok();
+    let is_graphics =
+        |pair: &[u8; 8]| GRAPHICS_REGISTERS.iter().any(|register| pair.starts_with(&register.to_le_bytes()));
+    let names = |note: &[u8], stages: &[&[u8]]| note.windows(4).any(|key| stages.contains(&key));
+    match (section(".AMDGPU.config"), section(".note")) {
+        (Some(config), _) => !config.as_chunks().0.iter().any(is_graphics),
+        (None, Some(note)) if names(note, &[b"\xa3.cs"]) => !names(note, &GRAPHICS_STAGES),
+        _ => file
+            .symbols()
+            .chain(file.dynamic_symbols())
+            .any(|symbol| symbol.name().is_ok_and(|name| name.ends_with(".kd"))),
+    }
+}
+
 /// The code object for `wanted` in a clang offload bundle, such as `hipcc --genco` writes. Other bytes pass through.
 pub(crate) fn unbundle(bytes: &[u8], wanted: Option<Gpu>) -> Result<Cow<'_, [u8]>, LoadError> {
     if bytes.starts_with(b"CCOB") {

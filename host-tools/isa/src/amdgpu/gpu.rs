@@ -89,9 +89,18 @@ impl Gpu {
         PROCESSORS.iter().flat_map(|processor| processor.names.iter().copied())
     }
 
-    /// Takes from `other` the modes that were not stated.
-    pub(crate) fn or_modes_of(self, other: Self) -> Self {
-        Self { xnack: self.xnack.or(other.xnack), wave64: self.wave64.or(other.wave64), ..self }
+    /// Takes from `other` the modes that it states.
+    pub(crate) fn with_modes_of(self, other: Self) -> Self {
+        Self { xnack: other.xnack.or(self.xnack), wave64: other.wave64.or(self.wave64), ..self }
+    }
+
+    /// Whether this can be a name for the GPU of a code object. Processors with one instruction set read alike, and code
+    /// that allows for XNACK also runs without it.
+    pub(crate) fn may_be(self, own: Self) -> bool {
+        let has_one_wave_size = self.isa().is_some_and(|isa| isa.major() < 10);
+        (self.processor == own.processor || (self.isa().is_some() && self.isa() == own.isa()))
+            && (has_one_wave_size || self.wave64.zip(own.wave64).is_none_or(|(asked, own)| asked == own))
+            && !(self.xnack == Some(true) && own.xnack == Some(false))
     }
 
     /// Sets the wave size, which is a choice from gfx10 on. There the default is 32.

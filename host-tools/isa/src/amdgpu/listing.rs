@@ -2,19 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::code_file::{Section, append, parse_listing_line, short_name};
+use crate::code_file::{Section, append, short_name};
+use crate::listing::{Line, parse_line};
 
 /// `None` when the text is none of these.
 pub(crate) fn parse(text: &str) -> Option<Vec<Section>> {
-    let text = without_colours(text);
-    [umr, objdump, mesa].into_iter().map(|parse| parse(&text)).find(|sections| !sections.is_empty())
-}
-
-fn without_colours(text: &str) -> String {
-    let mut pieces = text.split("\x1b[");
-    let first = pieces.next().unwrap_or_default();
-    let rest = pieces.map(|piece| piece.split_once(|c: char| c.is_ascii_alphabetic()).map_or("", |(_, after)| after));
-    std::iter::once(first).chain(rest).collect()
+    [umr, objdump, mesa].into_iter().map(|parse| parse(text)).find(|sections| !sections.is_empty())
 }
 
 fn hex(text: &str) -> Option<u64> {
@@ -43,8 +36,8 @@ fn objdump(text: &str) -> Vec<Section> {
     let mut sections: Vec<Section> = Vec::new();
     let mut function = None;
     for line in text.split(['\n', '\r']) {
-        let comment = line.split_once("// ").filter(|(code, _)| parse_listing_line(code).is_none());
-        if let Some((address, bytes)) = comment.and_then(|(_, comment)| parse_listing_line(comment)) {
+        let comment = line.split_once("// ").filter(|(code, _)| parse_line(code, 0).is_none());
+        if let Some(Line { address, bytes, .. }) = comment.and_then(|(_, comment)| parse_line(comment, 0)) {
             append(&mut sections, address, &bytes);
             if let Some((section, name)) = sections.last_mut().zip(function.take()) {
                 section.symbols.push((address, name));
@@ -63,9 +56,10 @@ fn objdump(text: &str) -> Vec<Section> {
 fn mesa(text: &str) -> Vec<Section> {
     let words = |line: &str| {
         let (code, comment) = line.rsplit_once("; ")?;
-        let is_instruction = code.trim_start().starts_with(|c: char| c.is_ascii_lowercase() || c == '.');
-        (is_instruction && parse_listing_line(code).is_none()).then(|| parse_listing_line(&format!("0 {comment}")))?
+        let is_instruction =
+            code.split_whitespace().any(|word| word.starts_with(|c: char| c.is_ascii_lowercase() || c == '.'));
+        (is_instruction && parse_line(code, 0).is_none()).then(|| parse_line(&format!("0 {comment}"), 0))?
     };
-    let bytes: Vec<u8> = text.split(['\n', '\r']).filter_map(words).flat_map(|(_, bytes)| bytes).collect();
+    let bytes: Vec<u8> = text.split(['\n', '\r']).filter_map(words).flat_map(|line| line.bytes).collect();
     if bytes.is_empty() { Vec::new() } else { vec![Section { bytes, ..Section::default() }] }
 }

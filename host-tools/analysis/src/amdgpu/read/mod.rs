@@ -11,17 +11,29 @@ use stallscope_protocol::description::Description;
 use stallscope_protocol::record::{Record, Text};
 
 use super::{ARCH, driver_files, messages, schema};
-use crate::import::{Dump, ImportError, Imported};
+use crate::import::{Dump, ImportError, Imported, errors, wrapping};
 use listing::Listing;
 
 const TEXT_RECORD_BYTES: usize = 32 << 10;
 const QUOTED_CHARACTERS: usize = 40;
 
-pub(crate) fn import(dump: &Dump) -> Result<Vec<Imported>, ImportError> {
+/// The waves, and where the driver's words are.
+fn read(text: &str) -> (Listing, Vec<Range<usize>>) {
     let mut listing = Listing::default();
-    umr::read(dump.text, &mut listing);
-    debug_agent::read(dump.text, &mut listing);
-    let kept = [messages::spans(dump.text), driver_files::spans(dump.text)].concat();
+    umr::read(text, &mut listing);
+    debug_agent::read(text, &mut listing);
+    (listing, [messages::spans(text), driver_files::spans(text)].concat())
+}
+
+/// How many characters of a text are read, not counting white space.
+pub(crate) fn understood(text: &str) -> usize {
+    let (listing, kept) = read(text);
+    let bytes = kept.into_iter().chain(listing.spans).flat_map(|span| text.as_bytes().get(span).unwrap_or_default());
+    bytes.filter(|byte| !byte.is_ascii_whitespace()).count()
+}
+
+pub(crate) fn import(dump: &Dump) -> Result<Vec<Imported>, ImportError> {
+    let (mut listing, kept) = read(dump.text);
     if kept.is_empty() && !listing.has_waves() && listing.remarks.is_empty() {
         return match listing.has_umr_header || listing.has_code() || listing.wave_count() > 1 {
             true => Err(ImportError::Malformed(
@@ -58,7 +70,7 @@ fn checked_arch(arch: &str) -> Result<&str, ImportError> {
     }
 }
 
-/// The lines that `kept` touches, and a remark on those that neither it nor `read` does.
+/// The lines that `kept` touches or that report errors, and a remark on the others that `read` does not touch.
 fn sort_lines(text: &str, kept: Vec<Range<usize>>, read: Vec<Range<usize>>) -> (String, Option<String>) {
     let (mut is_kept, mut is_read) = (toucher(kept), toucher(read));
     let (mut lines, mut start, mut count, mut first) = (String::new(), 0, 0, None);
@@ -66,8 +78,17 @@ fn sort_lines(text: &str, kept: Vec<Range<usize>>, read: Vec<Range<usize>>) -> (
         let span = start..start + line.len();
         start = span.end;
         if is_kept(&span) {
+            let next = text[start..].lines().next().unwrap_or_default();
+            let is_cut = wrapping::may_cut_a_number(line, next)
+                && messages::ends_in_a_number(line)
+                && !is_read(&(start..start + 1));
+            lines += line.trim_end();
+            lines.extend(is_cut.then_some(wrapping::CUT).into_iter().chain(['\n']));
+        } else if is_read(&span) {
+            continue;
+        } else if errors::looks_like_an_error(line) {
             lines.extend([line.trim_end(), "\n"]);
-        } else if !is_read(&span) && line.bytes().filter(u8::is_ascii_alphabetic).count() > 2 {
+        } else if line.bytes().filter(u8::is_ascii_alphabetic).count() > 2 {
             count += 1;
             first.get_or_insert((number, line));
         }

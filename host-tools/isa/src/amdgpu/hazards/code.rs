@@ -19,7 +19,7 @@ struct Verdicts {
 pub(super) struct Code<'a> {
     pub rules: &'a Rules,
     program: &'a Program<Detail>,
-    major: u32,
+    pub major: u32,
     /// Each with the index of its first instruction.
     functions: Vec<(usize, &'a str)>,
     /// The first instruction of each basic block.

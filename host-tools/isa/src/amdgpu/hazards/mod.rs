@@ -1,6 +1,7 @@
 //! Hazards that the hardware does not interlock, and loads that are used before their wait.
 
 mod code;
+mod doubts;
 mod flow;
 mod forwarding;
 mod present;
@@ -101,12 +102,13 @@ impl Checker {
     /// A piece of a listing that starts neither at address 0 nor at a function is taken as a window.
     pub fn lint(&self, file: &CodeFile) -> Report {
         let mut report = Report::default();
+        let is_all_compute = file.elf.is_some_and(|elf| elf.is_all_compute);
         for section in &file.sections {
             let starts_function = section.symbols.first().is_some_and(|(address, _)| *address == section.address);
             let is_window = file.elf.is_none() && section.address != 0 && !starts_function;
             for part in parts::of(section, |code| self.last_end_in(code)) {
                 let is_window = part.is_midway || (is_window && part.is_first);
-                let mut found = self.report(&self.decoder.program(&part.code), &part.code, is_window);
+                let mut found = self.report(&self.decoder.program(&part.code), &part.code, is_window, is_all_compute);
                 found.notes.extend(part.note());
                 report.merge(found);
             }
@@ -130,7 +132,7 @@ impl Checker {
 
     /// For code cut from a dump. What ran before it is unknown, so its first instructions are reported as unchecked.
     pub fn lint_window(&self, program: &Program<Detail>) -> Report {
-        self.report(program, &Section::default(), true)
+        self.report(program, &Section::default(), true, false)
     }
 
     /// The hazards and waits between instructions, met or not, with a lane for each function.
@@ -139,7 +141,12 @@ impl Checker {
         for (number, section) in file.sections.iter().enumerate() {
             let program = self.decoder.program(section);
             let code = Code::new(&self.decoder, &self.rules, &program, &section.symbols);
-            let (dependencies, is_complete) = dependencies(&code, Goal::All);
+            let (mut dependencies, is_complete) = dependencies(&code, Goal::All);
+            graph.notes.extend(doubts::remove(
+                &mut dependencies,
+                &code,
+                file.elf.is_some_and(|elf| elf.is_all_compute),
+            ));
             let prefix = if file.sections.len() > 1 { format!("{number}:") } else { String::new() };
             present::draw(&mut graph, &self.decoder, &code, &dependencies, &prefix);
             graph.notes.extend(self.notes(&code, is_complete));
@@ -149,14 +156,15 @@ impl Checker {
         graph
     }
 
-    fn report(&self, program: &Program<Detail>, section: &Section, is_window: bool) -> Report {
+    fn report(&self, program: &Program<Detail>, section: &Section, is_window: bool, is_all_compute: bool) -> Report {
         let code = Code::new(&self.decoder, &self.rules, program, &section.symbols);
         let (mut faults, is_complete) = dependencies(&code, Goal::Faults);
+        let doubts = doubts::remove(&mut faults, &code, is_all_compute);
         faults.dedup_by_key(|fault| (fault.consumer, fault.rule.id));
         let mut report = Report {
             instructions: code.len(),
             findings: faults.iter().map(|fault| present::finding(&self.decoder, &code, fault, &section.name)).collect(),
-            notes: self.notes(&code, is_complete),
+            notes: [self.notes(&code, is_complete), doubts].concat(),
             ..Report::default()
         };
         if is_window {
