@@ -111,3 +111,20 @@ fn the_join_that_llvm_gets_wrong_is_found() {
     let path: Vec<_> = finding["path"].as_array().unwrap().iter().map(|site| site["text"].as_str().unwrap()).collect();
     assert_eq!(path, ["s_cbranch_scc1 2", "s_nop 0"]);
 }
+
+#[test]
+#[ignore = "needs LLVM 19"]
+fn what_llvm_leaves_unguarded_on_purpose_is_no_finding() {
+    for (targets, name, instruction) in [
+        (&["gfx1010", "gfx1100", "gfx1200"][..], "unwaited-samples.ll", "image_sample v[0:3]"),
+        (&["gfx1150"], "compute-export.ll", "exp pos0"),
+        (&["gfx908"], "accumulator-copy.ll", "v_accvgpr_read_b32"),
+    ] {
+        for target in targets {
+            let object = llvm::llc(target, name);
+            assert!(llvm::listing(target, &object).contains(instruction));
+            let report = stallscope!("lint", object).exits(0).stdout;
+            assert_eq!(report.contains("returns nothing"), name.contains("samples"), "{report}");
+        }
+    }
+}

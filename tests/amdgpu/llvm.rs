@@ -78,7 +78,8 @@ pub fn bundle(targets: &[&'static str]) -> PathBuf {
 
 /// Compiles LLVM IR, or with `.mir` runs only the hazard pass.
 pub fn llc(target: &str, name: &str) -> PathBuf {
-    let object = scratch(&format!("{target}-{name}.o"));
+    // Tests run side by side, each on a thread with its name.
+    let object = scratch(&format!("{}-{target}-{name}.o", std::thread::current().name().unwrap_or_default()));
     let [cpu, features] = target_flags(target);
     let mut arguments =
         vec!["-mtriple=amdgcn-amd-amdpal", &cpu, &features, "-filetype=obj", "-o", object.to_str().unwrap()];

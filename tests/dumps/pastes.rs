@@ -169,3 +169,24 @@ fn real_logs_give_the_same_findings_at_any_width() {
     }
     assert_eq!(changed, [""; 0]);
 }
+
+#[test]
+#[ignore = "needs ../shared"]
+fn a_log_that_mail_has_broken_between_words_gives_the_same_findings() {
+    for name in [
+        "syslog-gfx10-ring-timeout",
+        "dmesg-gfx10-page-faults",
+        "dmesg-gfx11-mes-queue-hang",
+        "dmesg-gfx12-ring-reset-failed",
+    ] {
+        let path = stallscope_test_support::shared(&format!("data/amdgpu/{name}.txt"));
+        for width in ["72", "76", "80", "100"] {
+            let broken =
+                std::process::Command::new("fold").args(["-s", "-w", width]).arg(&path).output().unwrap().stdout;
+            let trimmed =
+                String::from_utf8(each_line(str::from_utf8(&broken).unwrap(), |_, line| line.trim_end().into()))
+                    .unwrap();
+            assert_eq!(findings(&trimmed), findings(&sample(name)), "{name} at {width}");
+        }
+    }
+}

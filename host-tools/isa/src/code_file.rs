@@ -62,8 +62,17 @@ pub struct ElfHeader {
     pub architecture: object::Architecture,
     pub flags: u32,
     pub entry: u64,
-    /// For an AMD GPU: none of its functions is a graphics shader.
-    pub is_all_compute: bool,
+    pub stages: Stages,
+}
+
+/// What a compiler for an AMD GPU says that a file's functions are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stages {
+    Compute,
+    /// Some are graphics shaders.
+    Mixed,
+    /// As in assembly written by hand.
+    Unstated,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +82,11 @@ pub struct CodeFile {
 }
 
 impl CodeFile {
+    /// A listing may hold any.
+    pub fn stages(&self) -> Stages {
+        self.elf.map_or(Stages::Mixed, |elf| elf.stages)
+    }
+
     /// Detects the form from the content.
     pub fn parse(bytes: &[u8]) -> Result<Self, CodeFileError> {
         if bytes.is_empty() {
@@ -152,7 +166,7 @@ fn parse_elf(bytes: &[u8]) -> Result<CodeFile, CodeFileError> {
             architecture: file.architecture(),
             flags,
             entry: file.entry(),
-            is_all_compute: code_object::is_all_compute(&file),
+            stages: code_object::stages(&file),
         }),
     })
 }

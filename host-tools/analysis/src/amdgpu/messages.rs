@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::scan::{Phrase, Scanner};
 use crate::import::errors::looks_like_an_error;
-use crate::import::wrapping::CUT;
+use crate::import::wrapping::{CUT, has_stamp};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Message {
@@ -59,6 +59,8 @@ pub(super) enum Message {
 
 use Message::*;
 
+const MAX_WRAPS: usize = 2;
+
 const MESSAGES: &[(&str, Message)] = &[
     ("[ %d.%d]", Uptime),
     ("%n:%n:%n", Clock),
@@ -66,7 +68,9 @@ const MESSAGES: &[(&str, Message)] = &[
     ("amdgpu:", Driver),
     ("process_name: %s PID: %d", Process),
     ("process_name: %s PID:", Process),
+    ("process information: process %s pid %d thread %s pid %d", Process),
     ("process information: process %s pid %d", Process),
+    ("process %s pid %d thread %s pid %d", Process),
     ("process %s pid %d", Process),
     ("[gfxhub%s]", Hub),
     ("[mmhub%s]", Hub),
@@ -170,7 +174,7 @@ pub(super) struct Mention<'a> {
 pub(super) fn mentions(text: &str) -> Vec<Mention<'_>> {
     let (mut found, mut seconds, mut device, mut line) = (Vec::new(), None, None, 0);
     let mut scanner = Scanner::new(text, MESSAGES);
-    let (mut searched, mut errors) = (0, error_lines(text).peekable());
+    let (mut searched, mut rows, mut errors) = (0, 0, error_lines(text).peekable());
     loop {
         let next = scanner.next();
         while let Some(span) = errors.next_if(|line| next.as_ref().is_none_or(|(_, next)| line.end <= next.span.start))
@@ -187,10 +191,17 @@ pub(super) fn mentions(text: &str) -> Vec<Mention<'_>> {
         }
         let Some((message, phrase)) = next else { break };
         let Phrase { numbers, texts, whole, span } = &phrase;
-        if matches!(message, Uptime | Clock) || text.get(searched..span.start).is_some_and(|gap| gap.contains('\n')) {
+        rows += text.get(searched..span.start).map_or(0, |gap| gap.matches('\n').count());
+        let is_from_a_program =
+            matches!(message, RuntimeFault | MesaFault | ContextLost | MemoryViolation | IllegalInstruction);
+        // Where timestamps show where messages start, one may have been wrapped.
+        if matches!(message, Uptime | Clock)
+            || is_from_a_program
+            || rows > if seconds.is_some() { MAX_WRAPS } else { 0 }
+        {
             device = None;
         }
-        searched = span.start;
+        (searched, rows) = (span.start, if message == Device { 0 } else { rows });
         match message {
             Uptime => (seconds, line) = (format!("{}.{}", texts[0], texts[1]).parse().ok(), line + 1),
             Clock => (seconds, line) = (Some((numbers[0] * 3600 + numbers[1] * 60 + numbers[2]) as f64), line + 1),
@@ -220,7 +231,14 @@ pub(super) fn mentions(text: &str) -> Vec<Mention<'_>> {
 
 fn error_lines(text: &str) -> impl Iterator<Item = Range<usize>> {
     let lines = text.split_inclusive('\n').scan(0, |end, line| Some(std::mem::replace(end, *end + line.len())..*end));
-    lines.filter(|line| looks_like_an_error(&text[line.clone()]))
+    lines.filter(|line| looks_like_an_error(&text[line.clone()])).map(|line| {
+        // Mail may have broken the line between the driver's label and its message.
+        let next = text[line.end..].split_inclusive('\n').next().unwrap_or_default();
+        let is_only_labelled = !looks_like_an_error(&text[line.clone()].replace("*ERROR*", ""));
+        line.start
+            ..line.end
+                + if is_only_labelled && has_stamp(&text[line.clone()]) && !has_stamp(next) { next.len() } else { 0 }
+    })
 }
 
 /// A pager ends a line that it cuts with `>` or with dots.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Match, Regex};
 
 use crate::hexagon::pattern;
 
@@ -20,7 +20,12 @@ static ERROR_WORDS: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub fn looks_like_an_error(line: &str) -> bool {
-    ERROR_WORDS.is_match(line)
+    let is_in_a_path = |word: &Match| {
+        let mut after = line[word.end()..].chars();
+        line[..word.start()].ends_with('/')
+            || (matches!(after.next(), Some('.' | '/')) && after.next().is_some_and(char::is_alphanumeric))
+    };
+    ERROR_WORDS.find_iter(line).any(|word| !is_in_a_path(&word))
 }
 
 /// Quotes them, the first of each wording. Those for which `is_own` holds come first.

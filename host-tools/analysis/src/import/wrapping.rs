@@ -23,7 +23,7 @@ static STAMP: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^.{0,40}?(?:\[ *[0-9]+\.[0-9]{3,9}\]|(?:^|[ T\[])[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[ \]Z+-]|[.,][0-9]{3}))")
 });
 
-fn has_stamp(line: &str) -> bool {
+pub fn has_stamp(line: &str) -> bool {
     STAMP.is_match(line)
 }
 

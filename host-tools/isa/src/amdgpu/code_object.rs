@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use super::Gpu;
+use crate::code_file::Stages;
 use crate::target::LoadError;
 
 pub(crate) fn is_amdgpu(elf: &[u8]) -> bool {
@@ -34,8 +35,8 @@ fn wave64_by_metadata(file: &object::File) -> Option<bool> {
     note.windows(KEY.len() + 1).find_map(|window| Some(window.strip_prefix(KEY)? == [64]))
 }
 
-/// Whether the file says that none of its functions is a graphics shader. Each runtime has its own way.
-pub(crate) fn is_all_compute(file: &object::File) -> bool {
+/// Each runtime has its own way to say it.
+pub(crate) fn stages(file: &object::File) -> Stages {
     /// `SPI_SHADER_PGM_RSRC1` of each graphics stage.
     const GRAPHICS_REGISTERS: [u32; 6] = [0xb028, 0xb128, 0xb228, 0xb328, 0xb428, 0xb528];
     const GRAPHICS_STAGES: [&[u8]; 6] = [b"\xa3.ps", b"\xa3.vs", b"\xa3.gs", b"\xa3.es", b"\xa3.hs", b"\xa3.ls"];
@@ -43,13 +44,15 @@ pub(crate) fn is_all_compute(file: &object::File) -> bool {
     let is_graphics =
         |pair: &[u8; 8]| GRAPHICS_REGISTERS.iter().any(|register| pair.starts_with(&register.to_le_bytes()));
     let names = |note: &[u8], stages: &[&[u8]]| note.windows(4).any(|key| stages.contains(&key));
+    let has_kernel =
+        || file.symbols().chain(file.dynamic_symbols()).any(|it| it.name().is_ok_and(|name| name.ends_with(".kd")));
     match (section(".AMDGPU.config"), section(".note")) {
-        (Some(config), _) => !config.as_chunks().0.iter().any(is_graphics),
-        (None, Some(note)) if names(note, &[b"\xa3.cs"]) => !names(note, &GRAPHICS_STAGES),
-        _ => file
-            .symbols()
-            .chain(file.dynamic_symbols())
-            .any(|symbol| symbol.name().is_ok_and(|name| name.ends_with(".kd"))),
+        (Some(config), _) if config.as_chunks().0.iter().any(is_graphics) => Stages::Mixed,
+        (_, Some(note)) if names(note, &GRAPHICS_STAGES) => Stages::Mixed,
+        (Some(_), _) => Stages::Compute,
+        (_, Some(note)) if names(note, &[b"\xa3.cs"]) => Stages::Compute,
+        _ if has_kernel() => Stages::Compute,
+        _ => Stages::Unstated,
     }
 }
 

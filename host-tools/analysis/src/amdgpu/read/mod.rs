@@ -27,7 +27,9 @@ fn read(text: &str) -> (Listing, Vec<Range<usize>>) {
 
 /// How many characters of a text are read, not counting white space.
 pub(crate) fn understood(text: &str) -> usize {
-    let (listing, kept) = read(text);
+    // Some messages count only beside a line that is surely the driver's.
+    let text = format!("amdgpu:\n{text}");
+    let (listing, kept) = read(&text);
     let bytes = kept.into_iter().chain(listing.spans).flat_map(|span| text.as_bytes().get(span).unwrap_or_default());
     bytes.filter(|byte| !byte.is_ascii_whitespace()).count()
 }

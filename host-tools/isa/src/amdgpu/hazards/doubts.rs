@@ -3,11 +3,12 @@
 use super::Dependency;
 use super::code::Code;
 use crate::amdgpu::files::VECTOR;
+use crate::code_file::Stages;
 
 const EXPORT_PRIORITY: &str = "R18";
 
 /// Takes those out of `faults`, and gives notes that say so.
-pub(super) fn remove(faults: &mut Vec<Dependency>, code: &Code, is_all_compute: bool) -> Vec<String> {
+pub(super) fn remove(faults: &mut Vec<Dependency>, code: &Code, stages: Stages) -> Vec<String> {
     let mut notes = Vec::new();
     let samples = Vec::from_iter(faults.extract_if(.., |fault| !fault.is_met && may_return_nothing(fault, code)));
     if let Some(first) = samples.first() {
@@ -22,7 +23,11 @@ pub(super) fn remove(faults: &mut Vec<Dependency>, code: &Code, is_all_compute: 
         let is_compute = |fault: &Dependency| {
             let function = code.function(fault.producer).0;
             let next = setters.get(setters.partition_point(|&index| index < function.start));
-            is_all_compute || (!setters.is_empty() && next.is_none_or(|index| !function.contains(index)))
+            match stages {
+                Stages::Compute => true,
+                Stages::Mixed => !setters.is_empty() && next.is_none_or(|index| !function.contains(index)),
+                Stages::Unstated => false,
+            }
         };
         faults.retain(|fault| fault.is_met || fault.rule.id != EXPORT_PRIORITY || !is_compute(fault));
     }

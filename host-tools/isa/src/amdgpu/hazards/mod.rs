@@ -17,7 +17,7 @@ use stallscope_model::lint::Report;
 use stallscope_model::program::{Program, Registers};
 
 use super::{Decoder, Detail};
-use crate::code_file::{CodeFile, Section};
+use crate::code_file::{CodeFile, Section, Stages};
 use crate::parts;
 use code::Code;
 use rules::{Check, Rule, Rules};
@@ -102,13 +102,12 @@ impl Checker {
     /// A piece of a listing that starts neither at address 0 nor at a function is taken as a window.
     pub fn lint(&self, file: &CodeFile) -> Report {
         let mut report = Report::default();
-        let is_all_compute = file.elf.is_some_and(|elf| elf.is_all_compute);
         for section in &file.sections {
             let starts_function = section.symbols.first().is_some_and(|(address, _)| *address == section.address);
             let is_window = file.elf.is_none() && section.address != 0 && !starts_function;
             for part in parts::of(section, |code| self.last_end_in(code)) {
                 let is_window = part.is_midway || (is_window && part.is_first);
-                let mut found = self.report(&self.decoder.program(&part.code), &part.code, is_window, is_all_compute);
+                let mut found = self.report(&self.decoder.program(&part.code), &part.code, is_window, file.stages());
                 found.notes.extend(part.note());
                 report.merge(found);
             }
@@ -132,7 +131,7 @@ impl Checker {
 
     /// For code cut from a dump. What ran before it is unknown, so its first instructions are reported as unchecked.
     pub fn lint_window(&self, program: &Program<Detail>) -> Report {
-        self.report(program, &Section::default(), true, false)
+        self.report(program, &Section::default(), true, Stages::Mixed)
     }
 
     /// The hazards and waits between instructions, met or not, with a lane for each function.
@@ -142,11 +141,7 @@ impl Checker {
             let program = self.decoder.program(section);
             let code = Code::new(&self.decoder, &self.rules, &program, &section.symbols);
             let (mut dependencies, is_complete) = dependencies(&code, Goal::All);
-            graph.notes.extend(doubts::remove(
-                &mut dependencies,
-                &code,
-                file.elf.is_some_and(|elf| elf.is_all_compute),
-            ));
+            graph.notes.extend(doubts::remove(&mut dependencies, &code, file.stages()));
             let prefix = if file.sections.len() > 1 { format!("{number}:") } else { String::new() };
             present::draw(&mut graph, &self.decoder, &code, &dependencies, &prefix);
             graph.notes.extend(self.notes(&code, is_complete));
@@ -156,10 +151,10 @@ impl Checker {
         graph
     }
 
-    fn report(&self, program: &Program<Detail>, section: &Section, is_window: bool, is_all_compute: bool) -> Report {
+    fn report(&self, program: &Program<Detail>, section: &Section, is_window: bool, stages: Stages) -> Report {
         let code = Code::new(&self.decoder, &self.rules, program, &section.symbols);
         let (mut faults, is_complete) = dependencies(&code, Goal::Faults);
-        let doubts = doubts::remove(&mut faults, &code, is_all_compute);
+        let doubts = doubts::remove(&mut faults, &code, stages);
         faults.dedup_by_key(|fault| (fault.consumer, fault.rule.id));
         let mut report = Report {
             instructions: code.len(),
