@@ -31,7 +31,6 @@ pub enum Kind {
     FirmwareCrash,
     HardwareError,
     PeerWait,
-    HostWait,
 }
 
 impl Kind {
@@ -63,7 +62,6 @@ impl Kind {
             Self::FirmwareCrash => "firmware-crash",
             Self::HardwareError => "hardware-error",
             Self::PeerWait => "peer-wait",
-            Self::HostWait => "host-wait",
         }
     }
 }
