@@ -323,9 +323,15 @@ impl Recorder {
         let unfinished: Vec<String> = std::mem::take(&mut incident.awaited).into_values().collect();
         let is_first = incident.announced_bytes.is_none();
         let is_whole = incident.missing == 0;
-        // An incident that lacks frames and cannot say so is left without an end.
-        if (is_whole || self.report_missing(incident)) && is_first {
-            self.write_host_mark(incident, Mark::new(self.clock.now(), Mark::INCIDENT_COMPLETE, ""));
+        // A file that lacks frames and cannot say so is left without an end. Its spare copy has them.
+        let (may_end, end) =
+            (is_whole || self.report_missing(incident), Mark::new(self.clock.now(), Mark::INCIDENT_COMPLETE, ""));
+        if is_first && may_end {
+            self.write_host_mark(incident, end);
+        } else if let Some(spare) = incident.spare.as_mut().filter(|_| is_first) {
+            let host = Source::host();
+            let frame = self.frames.encode(host.origin, self.clock.moment(), &[Record::Mark(end)]);
+            let _ = frame.map(|frame| spare.append(&host, &frame));
         }
         incident.sync();
         if incident.missing > 0 {

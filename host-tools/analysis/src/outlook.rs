@@ -13,9 +13,7 @@ use crate::timeline::{DEFAULT_STALL_AFTER, Timeline};
 
 /// `findings` are those of the device's family, the cause first. A family that knows better has set an outlook.
 pub(crate) fn of(device: &Device, timeline: &Timeline, findings: &[Finding]) -> Option<Outlook> {
-    let is_final = |finding: &Finding| {
-        finding.confidence >= Confidence::Likely && finding.kind != Kind::PeerWait
-    };
+    let is_final = |finding: &Finding| finding.confidence >= Confidence::Likely && finding.kind != Kind::PeerWait;
     let mut own = findings.iter().filter(|finding| is_about(finding, &device.name)).peekable();
     // A device with no finding of its own is a victim, and shares the fate of the cause.
     let is_stuck = if own.peek().is_some() { own.any(is_final) } else { findings.first().is_some_and(is_final) };

@@ -44,6 +44,12 @@ pub struct Code {
 }
 
 impl Code {
+    /// Whether it has an `lbu` with this offset, which is how tt-metal's kernels read the go signal.
+    pub fn loads_byte_at(&self, offset: u32) -> bool {
+        const LBU: (u32, u32) = (0x707F, 0x4003);
+        self.words.iter().any(|word| word & LBU.0 == LBU.1 && word >> 20 == offset & 0xFFF)
+    }
+
     pub fn read(path: &Path) -> Result<Self, String> {
         let read = || {
             let metadata = std::fs::metadata(path).map_err(|error| error.to_string())?;

@@ -247,7 +247,7 @@ fn write_launch(layout: &Layout, tile: &mut Shared, ahead: u32, image: &Image, m
         }
     }
     put(fields.enables, enables, 1);
-    put(fields.bytes - 1, if matches!(mode, Mode::ByDispatcher) { PRELOAD } else { 0 }, 1);
+    put(fields.bytes - 1, if matches!(mode, Mode::ByDispatcher) && image.may_preload { PRELOAD } else { 0 }, 1);
 }
 
 /// The packed block that tells a monitor where the dispatch kernels are: one queue of three.

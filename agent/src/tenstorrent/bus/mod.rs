@@ -62,17 +62,9 @@ pub struct BusOptions {
 
 /// A container can be given a card under another number, so each node that may be the card's is asked whose it is.
 pub fn open(card: &CardInfo, options: BusOptions) -> Result<Box<dyn Bus>, Fault> {
-    let mut first_fault = None;
-    for node in card.nodes() {
-        match open_node(&node, card, options) {
-            Ok(Some(bus)) => return Ok(bus),
-            Ok(None) => {}
-            Err(fault) => first_fault = first_fault.or(Some(fault)),
-        }
-    }
-    let absent =
-        || Fault::Unavailable("no node in /dev/tenstorrent is this card's; a container must be given it".into());
-    Err(first_fault.unwrap_or_else(absent))
+    let opened = card.nodes().into_iter().find_map(|node| open_node(&node, card, options).transpose());
+    let absent = "no node in /dev/tenstorrent is this card's; a container must be given it";
+    opened.unwrap_or_else(|| Err(Fault::Unavailable(absent.into())))
 }
 
 /// Opening with `O_APPEND` casts no power vote and sends the card nothing.

@@ -51,21 +51,12 @@ impl CodeArgs {
 /// `--arch` wins over what an ELF file says of itself, which is worth a warning.
 pub(super) fn load_code(path: &Path, bytes: &[u8], arch: Option<Target>) -> Result<(Target, CodeFile)> {
     let name = path.display();
-    let (target, code) = match target::load(bytes, arch) {
+    match target::load(bytes, arch) {
         Err(error @ (LoadError::NoTarget | LoadError::BundleChoice(_))) => {
             bail!(UsageError(format!("{name}: {error}; use --arch")))
         }
-        loaded => loaded.with_context(|| name.to_string())?,
-    };
-    let own = (arch.is_some() && code.elf.is_some()).then(|| target::load(bytes, None).ok()).flatten();
-    let contradicts = |own: &Target| match (*own, target) {
-        (Target::Amd(own), Target::Amd(asked)) => own.name() != asked.name(),
-        (own, asked) => own != asked,
-    };
-    if let Some(own) = own.map(|(own, _)| own).filter(contradicts) {
-        io::warn(&format!("{name} was built for {own}, and is read as {target} because --arch says so"));
+        loaded => loaded.with_context(|| name.to_string()),
     }
-    Ok((target, code))
 }
 
 enum Disassembler {

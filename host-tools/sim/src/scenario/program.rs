@@ -27,6 +27,8 @@ pub struct Kernel {
     pub id: u32,
     pub code: Arc<Code>,
     pub arguments: Vec<Argument>,
+    /// As tt-metal's do, before their own code. Only such a kernel may be started early.
+    pub awaits_go: bool,
 }
 
 #[derive(Clone, Default)]
@@ -76,6 +78,7 @@ pub struct Image {
     pub buffers: u32,
     pub buffer_mask: u32,
     pub texts: [Option<Text>; 5],
+    pub may_preload: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -136,8 +139,9 @@ impl Program {
             }
         }
         let buffer_mask = self.buffers.keys().map(|id| 1 << id).sum();
+        let may_preload = self.kernels.iter().flatten().all(|kernel| kernel.awaits_go);
         let Offsets { arguments, semaphores, buffers, .. } = *offsets;
-        Ok(Image { base, words, arguments, semaphores, buffers, buffer_mask, texts })
+        Ok(Image { base, words, arguments, semaphores, buffers, buffer_mask, texts, may_preload })
     }
 
     fn buffer_addresses(&self, chip: &Chip) -> Result<BTreeMap<u32, u32>, String> {

@@ -269,7 +269,8 @@ impl<'a> Resolver<'a> {
                 "a kernel takes at most {MAX_ARGUMENTS} words of arguments"
             )));
         }
-        Ok(self.register(code, arguments))
+        let awaits_go = spec.kernel.is_some() || code.loads_byte_at(self.library.layout.go + 3);
+        Ok(Kernel { awaits_go, ..self.register(code, arguments) })
     }
 
     fn register(&mut self, code: Code, mut arguments: Vec<Argument>) -> Kernel {
@@ -280,7 +281,7 @@ impl<'a> Resolver<'a> {
         if position == self.codes.len() {
             self.codes.push(Arc::new(code));
         }
-        Kernel { id: position as u32 + 1, code: self.codes[position].clone(), arguments }
+        Kernel { id: position as u32 + 1, code: self.codes[position].clone(), arguments, awaits_go: true }
     }
 
     fn argument(&self, value: &Value) -> std::result::Result<Vec<Argument>, String> {

@@ -213,7 +213,10 @@ impl Driver {
 
     pub fn borrow_windows(&mut self, card: usize, leave: usize) {
         self.cards[card].state.borrowed_windows.clear();
-        self.cards[card].state.borrowed_windows = self.free_windows(card).skip(leave).map(|window| window.id).collect();
+        // The driver hands out the lowest first, so those of 2 MiB that are left are the highest.
+        let mut free = Vec::from_iter(self.free_windows(card));
+        free.sort_by_key(|window| (window.bytes() != 2 << 20, std::cmp::Reverse(window.id)));
+        self.cards[card].state.borrowed_windows = free.iter().skip(leave).map(|window| window.id).collect();
     }
 
     pub fn excuse_dead_card(&mut self, card: usize) {

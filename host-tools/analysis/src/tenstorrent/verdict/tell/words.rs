@@ -5,6 +5,7 @@ use stallscope_model::finding::{Confidence, Finding, Kind};
 
 use super::End;
 use super::phrases::{name_from, word_wait};
+use crate::tenstorrent::Card;
 use crate::tenstorrent::verdict::need::WordNeed;
 use crate::tenstorrent::verdict::releasers::{Prospect, Releaser};
 use crate::tenstorrent::verdict::senders::{link_trouble, near_misses};
@@ -37,6 +38,9 @@ pub(super) fn tell(end: &End, need: &WordNeed) -> Finding {
             ),
         };
         of_kind(Kind::SpinLoop, confidence, "met", rest, advice)
+    } else if is_go_message(card, need.address) {
+        let advice = "Look at the dispatcher, and at the launch before this one.";
+        of_kind(Kind::DispatchStall, Confidence::Possible, "go", " That is the go signal.", advice)
     } else if need.is_fabric_credit {
         let rest = " That word is a fabric credit: the router has no room for another packet.";
         let advice = "The router waits for the chip at the other end of its link. See what that chip is doing, and \
@@ -95,6 +99,11 @@ pub(super) fn tell(end: &End, need: &WordNeed) -> Finding {
         finding.evidence.extend(end.chain.scene.cards.iter().flat_map(link_trouble).take(SENDERS_LISTED));
     }
     finding
+}
+
+fn is_go_message(card: &Card, address: Option<u32>) -> bool {
+    let mut messages = (0..).map_while(|index| card.layout.as_ref()?.go_address(card.chip, index));
+    messages.any(|message| address.is_some_and(|address| address & !3 == message))
 }
 
 fn explain_silence(end: &End, need: &WordNeed, finding: &mut Finding) {
