@@ -1,7 +1,7 @@
 //! When a standstill is captured again. A kernel that computed at the first capture may hang later, and no counter
 //! moves when it does: only its PCs show it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use stallscope_protocol::description::{Description, Kind};
 use stallscope_protocol::sweep::{Depth, Sweep};
@@ -10,7 +10,7 @@ use stallscope_protocol::sweep::{Depth, Sweep};
 const STRAYS_TO_MOVE: usize = 12;
 const MAX_STRAYS: usize = 64;
 /// Beyond this, PCs count as new, which only costs captures.
-const MAX_KNOWN: usize = 1 << 16;
+const MAX_KNOWN: usize = 50_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Look {
@@ -22,14 +22,17 @@ pub enum Look {
     Compare,
 }
 
-#[derive(Default)]
+/// Its room is taken at the start, since a sweep must not allocate. Pages that are never written cost nothing.
 pub struct Recapture {
+    /// In order.
+    pc_columns: Vec<u32>,
     still_since_ns: Option<u64>,
     /// By column: where the units were before the incident's last capture began. What that capture saw is not taken on
     /// trust, because a unit may have moved in the middle of it.
     known: HashSet<(u32, u64)>,
-    /// By column: the samples since the last that was known.
-    strays: HashMap<u32, Vec<u64>>,
+    /// By PC column: the latest of the samples since the last that was known, and how many those were.
+    strays: Vec<u64>,
+    stray_counts: Vec<usize>,
     sweeps_have_pcs: bool,
     /// 0 until the standstill has triggered.
     gap_ns: u64,
@@ -38,27 +41,45 @@ pub struct Recapture {
 }
 
 impl Recapture {
-    /// Forgets everything when the standstill is another.
-    pub fn follow(&mut self, still_since_ns: Option<u64>) {
-        if self.still_since_ns != still_since_ns {
-            *self = Self { still_since_ns, ..Self::default() };
+    pub fn new(description: &Description) -> Self {
+        let is_pc = |&column: &u32| {
+            description.locate(column as usize).is_some_and(|(at, index)| at.block.registers[index].kind == Kind::Pc)
+        };
+        let pc_columns = Vec::from_iter((0..description.column_count() as u32).filter(is_pc));
+        Self {
+            still_since_ns: None,
+            known: HashSet::with_capacity(if pc_columns.is_empty() { 0 } else { MAX_KNOWN }),
+            strays: vec![0; pc_columns.len() * MAX_STRAYS],
+            stray_counts: vec![0; pc_columns.len()],
+            sweeps_have_pcs: false,
+            gap_ns: 0,
+            due_ns: 0,
+            is_comparing: false,
+            pc_columns,
         }
     }
 
-    pub fn observe(&mut self, description: &Description, sweep: &Sweep) {
-        let is_pc = |column: u32| {
-            description.locate(column as usize).is_some_and(|(at, index)| at.block.registers[index].kind == Kind::Pc)
-        };
-        for reading in sweep.readings.iter().filter(|reading| is_pc(reading.column)) {
-            let (column, Some(pc)) = (reading.column, reading.value) else { continue };
+    /// Forgets everything when the standstill is another.
+    pub fn follow(&mut self, still_since_ns: Option<u64>) {
+        if std::mem::replace(&mut self.still_since_ns, still_since_ns) != still_since_ns {
+            self.known.clear();
+            self.stray_counts.fill(0);
+            (self.sweeps_have_pcs, self.gap_ns, self.is_comparing) = (false, 0, false);
+        }
+    }
+
+    pub fn observe(&mut self, sweep: &Sweep) {
+        for reading in sweep.readings.iter() {
+            let (Ok(unit), Some(pc)) = (self.pc_columns.binary_search(&reading.column), reading.value) else {
+                continue;
+            };
             self.sweeps_have_pcs |= sweep.depth != Depth::Capture;
-            let strays = self.strays.entry(column).or_default();
-            if self.known.contains(&(column, pc)) {
-                // The unit came back, so these are rarer places of the same loop.
-                learn(&mut self.known, column, strays);
+            if self.known.contains(&(reading.column, pc)) {
+                // The unit came back, so its strays are rarer places of the same loop.
+                self.learn(unit);
             } else {
-                strays.drain(..(strays.len() + 1).saturating_sub(MAX_STRAYS));
-                strays.push(pc);
+                self.strays[unit * MAX_STRAYS + self.stray_counts[unit] % MAX_STRAYS] = pc;
+                self.stray_counts[unit] += 1;
             }
         }
     }
@@ -71,7 +92,7 @@ impl Recapture {
 
     /// Each look makes the next gap half as long again, so a hang that lasts for days has a few dozen.
     pub fn take_due(&mut self, now_ns: u64) -> Option<Look> {
-        let has_moved = || self.strays.values().any(|strays| strays.len() >= STRAYS_TO_MOVE);
+        let has_moved = || self.stray_counts.iter().any(|&count| count >= STRAYS_TO_MOVE);
         let look = match std::mem::take(&mut self.is_comparing) {
             true => has_moved().then_some(Look::Moved)?,
             false if self.gap_ns == 0 || now_ns < self.due_ns => return None,
@@ -96,11 +117,13 @@ impl Recapture {
     }
 
     fn settle(&mut self) {
-        self.strays.iter_mut().for_each(|(&column, strays)| learn(&mut self.known, column, strays));
+        (0..self.pc_columns.len()).for_each(|unit| self.learn(unit));
     }
-}
 
-fn learn(known: &mut HashSet<(u32, u64)>, column: u32, strays: &mut Vec<u64>) {
-    let room = MAX_KNOWN - known.len();
-    known.extend(strays.drain(..).take(room).map(|pc| (column, pc)));
+    fn learn(&mut self, unit: usize) {
+        let count = std::mem::take(&mut self.stray_counts[unit]).min(MAX_STRAYS).min(MAX_KNOWN - self.known.len());
+        for &pc in &self.strays[unit * MAX_STRAYS..][..count] {
+            self.known.insert((self.pc_columns[unit], pc));
+        }
+    }
 }

@@ -72,7 +72,7 @@ impl Session {
             capture: None,
             capture_ended_ns: 0,
             standstills: Standstills::default(),
-            recapture: context.driver.runs_code().then(Recapture::default),
+            recapture: context.driver.runs_code().then(|| Recapture::new(&description)),
             leaving: None,
         };
         (session, description, reader)
@@ -162,7 +162,7 @@ impl Session {
         let suspect_since_ns = self.rule.still_since_ns().filter(|_| self.is_suspect());
         if let Some(recapture) = &mut self.recapture {
             recapture.follow(suspect_since_ns);
-            suspect_since_ns.inspect(|_| recapture.observe(&self.description, &self.sweep));
+            suspect_since_ns.inspect(|_| recapture.observe(&self.sweep));
         }
         if !self.ring.push(&self.sweep) {
             context.gauges.dropped.fetch_add(1, Relaxed);
@@ -307,7 +307,7 @@ impl Session {
                 readings: part.readings,
             };
             self.rule.observe(&sweep);
-            self.recapture.iter_mut().for_each(|recapture| recapture.observe(&self.description, &sweep));
+            self.recapture.iter_mut().for_each(|recapture| recapture.observe(&sweep));
             capture.held_back = Some(sweep);
         }
         if !part.records.is_empty() {
