@@ -92,6 +92,10 @@ pub enum Fault {
 }
 
 impl Fault {
+    pub fn is_reset_announced(&self) -> bool {
+        matches!(self, Self::Unavailable(why) if why == Mark::RESET_ANNOUNCED)
+    }
+
     /// What `status` shows after it.
     pub fn state(&self) -> DeviceState {
         match self {

@@ -91,6 +91,8 @@ impl Mark {
     pub const BLOCKED: &str = "blocked";
     /// A capture begins. The label says what asked for it.
     pub const CAPTURE: &str = "capture";
+    /// Its label after a notice of a reset, which may not come.
+    pub const RESET_ANNOUNCED: &str = "a reset was announced";
     /// The label of that mark when a standstill that lasts is captured again. Only a whole one replaces the one before.
     pub const AGAIN: &str = "again";
     /// The label is empty, or says what cut the capture short.
@@ -111,7 +113,8 @@ impl Mark {
 
     /// The agent let the device go for a reason of its own, so a hang there may well go on.
     pub fn is_agents_absence(&self) -> bool {
-        self.kind == Self::DETACHED && [Self::PAUSED, Self::AGENT_STOPPED].contains(&self.label.as_str())
+        self.kind == Self::DETACHED
+            && [Self::PAUSED, Self::AGENT_STOPPED, Self::RESET_ANNOUNCED].contains(&self.label.as_str())
     }
 }
 

@@ -104,6 +104,8 @@ pub struct DevicePulse {
     pub state: String,
     pub detail: String,
     pub lost_sweeps: u64,
+    /// For how many whole seconds owed work has not moved.
+    pub still_seconds: Option<u64>,
 }
 
 /// The frames of the request are durable.

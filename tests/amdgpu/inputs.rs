@@ -202,7 +202,8 @@ fn a_listing_is_read_through_a_stray_byte_or_any_prefix() {
     let plain: fn(usize, u32) -> String = |address, word| format!("{address:08x}: {word:08x}");
     let objdump = |address, word| format!("\tv_nop // {address:012X}: {word:08X}");
     let mesa = |_, word| format!("    v_nop ; {word:08x}");
-    let prefixes: [fn(usize) -> String; 7] = [
+    let prefixes: [fn(usize) -> String; 8] = [
+        |number| if number < 3 { "Dec 04 05:06:07 box sh[412]: ".into() } else { "    ".into() },
         |number| if number == 2 { "\x07".into() } else { String::new() },
         |number| format!("{:6}\t", number + 1),
         |number| format!("{}:", 4 * number),
@@ -228,6 +229,8 @@ fn a_packed_file_or_other_text_is_never_taken_for_raw_code() {
         let packed = std::process::Command::new(packer[0]).args(&packer[1..]).arg(file.path()).output().unwrap().stdout;
         assert!(run("lint --arch gfx900", packed).exits(1).stderr.contains(&format!("{name} file; unpack it")));
     }
+    let noise = Vec::from_iter(StdRng::seed_from_u64(1).random_iter::<u8>().take(2000));
+    assert!(run("lint --arch gfx900", noise).exits(1).stderr.contains("a packed file"));
     for text in [
         &b"v_readlane_b32 s5, v1, s4\x07\ns_endpgm\n"[..],
         b"caf\xe9: v_readlane_b32 s5, v1, s4",

@@ -138,4 +138,12 @@ fn a_wait_that_may_resolve_itself_has_a_webhook_only_once_it_has_lasted() {
     }
     // Alerts go out in the order in which they fall due.
     assert_eq!(receiver.wait_for(1)[0]["host"], "overdue");
+
+    // One that only seemed to have moved, as its agent was starting, is not forgotten. A short new wait does not confirm it.
+    let stands = |seconds: u64| json!({"pod": "moved-on", "devices": [{"name": "tt0", "state": "standstill", "still_seconds": seconds}]});
+    analyzer.pulse("moved-on", "", stands(10));
+    analyzer.send_incident("later", &Planted::default().file());
+    assert_eq!(receiver.wait_for(2)[1]["host"], "later");
+    analyzer.pulse("moved-on", "", stands(61));
+    assert_eq!(receiver.wait_for(3)[2]["host"], "moved-on");
 }

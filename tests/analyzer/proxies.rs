@@ -48,7 +48,11 @@ impl Drop for Nginx {
 #[test]
 #[ignore = "needs nginx"]
 fn a_frame_of_any_size_passes_nginx() {
-    for settings in ["", "client_max_body_size 100k;"] {
+    for settings in [
+        "",
+        "client_max_body_size 100k;",
+        "limit_req_zone $remote_addr zone=all:1m rate=10r/s; limit_req zone=all burst=2 nodelay;",
+    ] {
         let (scratch, analyzer) = (Scratch::new(), Analyzer::start(""));
         let nginx = Nginx::before(&[&analyzer], settings);
         scratch.write("agent/incidents/000001-planted.stall", [Planted::default().file(), noise(9, 3 << 20)].concat());

@@ -287,6 +287,18 @@ fn a_client_in_another_pid_namespace_keeps_no_card_open() {
 
 #[test]
 #[ignore = "needs ptrace"]
+fn a_hang_keeps_its_incident_and_its_clock_through_a_false_notice() {
+    let mut rig = Rig::recording(&pipelines("blackhole", &[Work::Starves]), QUICK);
+    rig.run_for(ms(4000));
+    let stood = rig.status(0)["still_seconds"].as_f64().unwrap();
+    rig.announce(BEFORE_RESET);
+    rig.run_for(ms(8000));
+    assert!(rig.status(0)["still_seconds"].as_f64().unwrap() > stood + 7.9, "{}", rig.status(0));
+    assert_eq!(rig.incidents().len(), 1);
+}
+
+#[test]
+#[ignore = "needs ptrace"]
 fn notices_that_no_reset_follows_do_not_hide_a_hang() {
     for notices in [&[BEFORE_RESET][..], &[BEFORE_RESET, AFTER_RESET]] {
         let mut rig = Rig::recording(&pipelines("blackhole", &[Work::Starves]), "stall_after = \"4s\"\n");

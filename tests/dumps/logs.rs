@@ -136,6 +136,9 @@ fn an_error_that_no_reader_knows_is_shown_and_allows_no_all_clear() {
     for line in [
         "[ 20.000000] amdgpu 0000:0b:00.0: PSP resume failed",
         "[ 20.000000] [drm:psp_hw_start] *ERROR* PSP load kdb",
+        "[ 20.000000] amdgpu 0000:0b:00.0: AMD-Vi: Event logged [IO_PAGE_FAULT domain=0x000e]",
+        "[ 20.000000] amdgpu: Pasid 0x8002 destroy queue 3 failed.Ret -62",
+        "[ 20.000000] amdgpu: 3 correctable hardware errors detected in umc block, 2 uncorrectable errors in gfx",
         "[ 20.000000] NVRM: Xid (PCI:0000:01:00): 79, GPU has fallen off the bus.",
     ] {
         let explanation = explain(format!("{healthy}{line}\n{idle}"));
@@ -152,6 +155,17 @@ fn after_an_unknown_error_a_timeout_names_no_culprit() {
     assert_eq!(outcome(&explanation), "stalled queue-stall/likely");
     assert_mentions(&explanation["findings"][0]["evidence"], &["failed to load ucode RLC"]);
     assert!(!explanation["findings"][0]["summary"].to_string().contains("game"));
+    for boot in [
+        &["Command line: ro panic=10"][..],
+        &["[drm] Cannot find any crtc or sizes"],
+        &["LOAD_TA failed", "Initialized amdgpu 3.57.0"],
+    ] {
+        assert_eq!(
+            outcome(&explain(log(&[boot, &[TIMEOUT, process]].concat()))),
+            "stalled queue-stall/certain",
+            "{boot:?}"
+        );
+    }
     assert_eq!(outcome(&explain(log(&[TIMEOUT, process, "failed to halt cp gfx"]))), "stalled queue-stall/certain");
 }
 
@@ -177,6 +191,37 @@ fn each_gpu_of_a_log_keeps_its_own_fault_and_process() {
     let explanation = explain(lines.concat());
     assert_eq!(outcome(&explanation), "stalled queue-stall/certain queue-stall/certain");
     assert!(!explanation["findings"][0].to_string().contains("train"));
+}
+
+#[test]
+fn a_card_that_is_lost_or_reset_by_itself_shows_beside_another_cards_fault() {
+    for (ending, expected) in [
+        ("device lost from bus!", "unreadable device-lost/certain page-fault/certain"),
+        ("GPU reset(1) failed", "crashed page-fault/certain queue-stall/possible"),
+        ("GPU reset(1) succeeded!", "crashed page-fault/certain queue-stall/possible"),
+    ] {
+        let later = log(&[RESET, ending]).replace("0000:0b", "0000:83").replace("[   1", "[ 901");
+        let explanation = explain(log(&FAULT) + &later);
+        assert_eq!(outcome(&explanation), expected);
+        assert_mentions(&explanation["findings"], &["0000:83:00.0"]);
+    }
+}
+
+#[test]
+fn faults_that_name_no_address_are_not_pooled() {
+    let fault = |node| {
+        format!("Memory access fault by GPU node-{node} (Agent handle: 0x5) on address 0x{node}000. Reason: Unknown.\n")
+    };
+    let explanation = explain(fault(2) + &fault(5));
+    assert_eq!([0, 1].map(|index| explanation["findings"][index]["unit"].clone()), ["node-2", "node-5"]);
+
+    let timeout = |name| {
+        format!("[ 90.000000] [drm] *ERROR* {TIMEOUT}\n[ 90.000000] [drm] Process information: process {name} pid 7\n")
+    };
+    let resets = ["03", "83"].map(|bus| format!("[ 90.000200] amdgpu 0000:{bus}:00.0: {RESET}\n"));
+    let findings = explain(timeout("first") + &timeout("second") + &resets.concat())["findings"].take();
+    assert_mentions(&findings[0], &["first (pid 7)", "gpu0/"]);
+    assert_mentions(&findings[1], &["second (pid 7)", "gpu0/"]);
 }
 
 #[test]

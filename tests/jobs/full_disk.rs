@@ -48,3 +48,17 @@ fn a_capture_that_only_partly_fits_is_judged_whole() {
         assert_eq!(hang_on(&format!("size={}k", 4 * pages), &script).0, "queue-empty", "{pages}");
     }
 }
+
+#[test]
+#[ignore = "needs a mount namespace"]
+fn a_capture_that_a_limit_on_file_sizes_cuts_off_is_judged_as_it_is() {
+    // The job lifts the limit for itself.
+    let job = "sh -c 'ulimit -S -f unlimited; exec timeout 60 stallscope sim scenario.toml --sysroot sysroot'";
+    let (kind, told) = hang_on(
+        "size=1m",
+        &format!(
+            "echo 'alert_after = 2' | cat - agent.toml > new && mv new agent.toml && ulimit -S -f 24 && {RUN} {job}"
+        ),
+    );
+    assert!(kind.is_string() && told.contains("File too large"), "{told}");
+}

@@ -172,6 +172,8 @@ fn a_step_of_the_clock_hides_no_sweep() {
         assert_eq!(ticks("--since 1m"), Vec::from_iter(0..3000), "{stepped:?}");
         let screen = stallscope!("top", scratch.dir(), "--json").exits(0).stdout;
         assert!(screen.contains("2999") || screen.contains("0xbb7"), "{screen}");
+        let screen = stallscope!("top", scratch.dir(), "--json", "--at", "2026-01-01T12:00:10.005Z").exits(0).stdout;
+        assert!(screen.contains("0x3e7"), "{screen}");
     }
 }
 

@@ -32,7 +32,6 @@ use crate::inbox::Inbox;
 const RETRY_NS: u64 = millis(500);
 /// The longest that an announced reset is waited for.
 pub const RESET_HOLD_OFF: Duration = Duration::from_secs(60);
-pub const RESET_COMING: &str = "a reset was announced";
 
 /// What the sampler and its session share.
 struct Context {
@@ -43,8 +42,10 @@ struct Context {
     gauges: Arc<Gauges>,
     stall_after: Duration,
     requests: Vec<CaptureRequest>,
-    /// Since the start or the last pause, nothing has shown that a hang from before then is over.
+    /// Since the start, a pause or a notice of a reset, nothing has shown that a hang from before then is over.
     may_still_hang: bool,
+    /// The digest of the last standstill that triggered, and when it began.
+    last_hang: Option<(u64, u64)>,
 }
 
 impl Context {
@@ -93,6 +94,7 @@ impl Sampler {
                 stall_after,
                 requests: Vec::new(),
                 may_still_hang: true,
+                last_hang: None,
             },
             commands: crossbeam_channel::unbounded(),
             session: None,
@@ -201,7 +203,7 @@ impl Sampler {
             Notice::ResetComing => {
                 let must_leave = self.context.driver.expect_reset(self.context.clock.now());
                 if let Some(session) = self.session.as_mut().filter(|_| must_leave) {
-                    session.leave(Fault::Unavailable(RESET_COMING.to_owned()));
+                    session.leave(Fault::Unavailable(Mark::RESET_ANNOUNCED.to_owned()));
                 }
             }
             Notice::ResetDone => self.attach_at_ns = 0,
@@ -228,7 +230,9 @@ impl Sampler {
             }
             Err(fault) => {
                 self.is_unused = fault == Fault::NoWorkload;
-                self.context.note_moved_on();
+                if !fault.is_reset_announced() {
+                    self.context.note_moved_on();
+                }
                 return self.release(&fault);
             }
         };
@@ -274,6 +278,7 @@ impl Sampler {
         }
         if let Some(session) = self.session.take() {
             session.close(context, fault);
+            context.may_still_hang |= fault.is_reset_announced();
         }
         let state = fault.state();
         self.is_lost |= state == DeviceState::Unreadable;

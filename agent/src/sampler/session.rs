@@ -49,6 +49,8 @@ pub struct Session {
     standstills: Standstills,
     /// Of a device that runs code.
     recapture: Option<Recapture>,
+    /// For a hang that an earlier session saw too: when it began by this one's rule, and when in truth.
+    longer_hang: Option<(u64, u64)>,
     /// Why the device must be let go.
     leaving: Option<Fault>,
 }
@@ -73,6 +75,7 @@ impl Session {
             capture_ended_ns: 0,
             standstills: Standstills::default(),
             recapture: context.driver.runs_code().then(|| Recapture::new(&description)),
+            longer_hang: None,
             leaving: None,
         };
         (session, description, reader)
@@ -196,7 +199,8 @@ impl Session {
 
     fn follow_rule(&mut self, context: &mut Context) {
         let (now, since) = (self.sweep.start_ns, self.rule.still_since_ns());
-        context.gauges.still_since_ns.store(since.unwrap_or(0), Relaxed);
+        let earlier = self.longer_hang.filter(|&(own, _)| Some(own) == since).map(|(_, earlier)| earlier);
+        context.gauges.still_since_ns.store(earlier.or(since).unwrap_or(0), Relaxed);
         if let Some(ending) = self.standstills.take_ending(&self.rule) {
             log::info!(stallscope_device = context.name.as_str(); "{}: a standstill is over", context.name);
             context.outbox.send(match ending {
@@ -217,7 +221,12 @@ impl Session {
                 context.name,
                 now.saturating_sub(since_ns) as f64 / 1e9
             );
-            context.outbox.send(DeviceEvent::Trigger(self.trigger(context)));
+            let trigger = self.trigger(context);
+            match context.last_hang.filter(|&(digest, _)| context.may_still_hang && Some(digest) == trigger.digest) {
+                Some((_, began_ns)) => self.longer_hang = Some((since_ns, began_ns)),
+                None => context.last_hang = trigger.digest.map(|digest| (digest, since_ns)),
+            }
+            context.outbox.send(DeviceEvent::Trigger(trigger));
             self.recapture.iter_mut().for_each(|recapture| recapture.start(now, nanos(context.stall_after)));
             if self.standstills.learn(&self.rule) {
                 self.start_steps(context, Mark::STANDSTILL, Vec::new());

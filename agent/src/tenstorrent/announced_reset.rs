@@ -1,6 +1,8 @@
 //! How long to stay away from a card after a reset was announced. Any local user can send the notice and it names no
 //! card, so beyond tt-umd's own wait only the card's state keeps the agent away.
 
+use std::time::Duration;
+
 use super::discovery::CardInfo;
 use crate::clock::{millis, nanos};
 use crate::sampler::RESET_HOLD_OFF;
@@ -16,14 +18,18 @@ struct Pending {
     is_done: bool,
 }
 
-#[derive(Default)]
 pub struct AnnouncedReset {
     pending: Option<Pending>,
     /// After a notice that no reset followed, so that a stream of them cannot keep a hang from being seen.
     deaf_until_ns: u64,
+    deaf_for_ns: u64,
 }
 
 impl AnnouncedReset {
+    pub fn new(stall_after: Duration) -> Self {
+        Self { pending: None, deaf_until_ns: 0, deaf_for_ns: nanos(stall_after.saturating_mul(3).max(RESET_HOLD_OFF)) }
+    }
+
     /// False when the notice is to be ignored.
     pub fn begin(&mut self, now_ns: u64, card: &CardInfo, noc: u8, workloads: &[u32]) -> bool {
         // A card that has had no workload since an earlier notice has never been asked whether that one still holds.
@@ -53,7 +59,7 @@ impl AnnouncedReset {
             return true;
         }
         if !is_resetting && workloads.iter().any(|pid| pending.workloads.contains(pid)) {
-            self.deaf_until_ns = now_ns + nanos(RESET_HOLD_OFF);
+            self.deaf_until_ns = now_ns.saturating_add(self.deaf_for_ns);
         }
         self.pending = None;
         false

@@ -29,6 +29,7 @@ use std::hash::Hasher;
 use std::sync::Arc;
 
 use stallscope_protocol::lock::FileLock;
+use stallscope_protocol::record::Mark;
 use stallscope_protocol::stall::StallRule;
 use stallscope_protocol::sweep::{Depth, Readings};
 
@@ -45,7 +46,6 @@ use crate::config::Config;
 use crate::discovery::{Host, lock_device};
 use crate::doctor::{Check, Trial};
 use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Notice, Progress};
-use crate::sampler::RESET_COMING;
 use crate::sampler::alarm::Alarm;
 
 struct TenstorrentDriver {
@@ -69,7 +69,7 @@ impl TenstorrentDriver {
             config: config.clone(),
             clients,
             lost,
-            reset: AnnouncedReset::default(),
+            reset: AnnouncedReset::new(config.stall_after),
             lock: None,
             attached: None,
             workloads: Vec::new(),
@@ -107,7 +107,7 @@ impl TenstorrentDriver {
     fn open(&mut self, now_ns: u64) -> Result<Attached, Fault> {
         let may_open = self.check_may_open();
         if self.reset.holds(now_ns, &self.info, self.config.tenstorrent.noc(), &self.workloads) {
-            return may_open.and(Err(Fault::Unavailable(RESET_COMING.to_owned())));
+            return may_open.and(Err(Fault::Unavailable(Mark::RESET_ANNOUNCED.to_owned())));
         }
         may_open?;
         let opened = Attached::open(&self.info, self.config.clone(), now_ns);

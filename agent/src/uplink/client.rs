@@ -21,12 +21,14 @@ pub struct Failure {
     pub message: String,
     /// For a proxy. What the analyzer itself finds too large is no smaller in parts.
     pub is_too_large: bool,
+    /// The server asks for fewer requests.
+    pub is_busy: bool,
     pub retry_after: Option<Duration>,
 }
 
 impl From<String> for Failure {
     fn from(message: String) -> Self {
-        Self { message, is_too_large: false, retry_after: None }
+        Self { message, is_too_large: false, is_busy: false, retry_after: None }
     }
 }
 
@@ -84,6 +86,7 @@ impl Client {
         let refusal = answer.ok().and_then(|answer| serde_json::from_slice::<Refusal>(&answer).ok());
         Err(Failure {
             is_too_large: status == StatusCode::PAYLOAD_TOO_LARGE && refusal.is_none(),
+            is_busy: matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE),
             retry_after: response
                 .headers()
                 .get(header::RETRY_AFTER)

@@ -16,6 +16,8 @@ use crate::clock::{Clock, nanos};
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(15);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+/// Between two parts.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const PULSE_PERIODS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(600));
 /// With any envelope, this passes nginx's default limit of 1 MiB.
 const MAX_PART_BYTES: usize = 512 << 10;
@@ -150,10 +152,9 @@ impl Courier {
         let mut rest = parcel.map_or(&[][..], |parcel| &parcel.chunk.frames);
         let mut part =
             Part { of: getrandom::u32().unwrap_or(0), index: 0, count: rest.len().div_ceil(self.part_bytes) as u32 };
-        let mut first_store = None;
+        let (mut first_store, mut pause) = (None, BackOff::until(Instant::now()));
         loop {
-            let frames;
-            (frames, rest) = rest.split_at(rest.len().min(self.part_bytes));
+            let frames = &rest[..rest.len().min(self.part_bytes)];
             let envelope = Envelope {
                 host: self.host.clone(),
                 file: parcel.map(|parcel| parcel.file),
@@ -162,7 +163,20 @@ impl Courier {
                 part: (part.count > 1).then_some(part),
             };
             let began = Instant::now();
-            let answer = self.client.send(&Batch { envelope, frames })?;
+            let answer = match self.client.send(&Batch { envelope, frames }) {
+                // Under a limit on the rate of requests, starting again from the first part would never end.
+                Err(failure)
+                    if failure.is_busy
+                        && part.index > 0
+                        && failure.retry_after.unwrap_or_default().max(pause.next) < LONGEST_PAUSE =>
+                {
+                    pause.lengthen(failure.retry_after);
+                    std::thread::sleep(pause.due.saturating_duration_since(Instant::now()));
+                    continue;
+                }
+                answer => answer?,
+            };
+            (rest, pause) = (&rest[frames.len()..], BackOff::until(began));
             self.round_trip = Some(began.elapsed());
             self.pulses =
                 BackOff::until(began + Duration::from_millis(answer.pulse_ms).clamp(PULSE_PERIODS.0, PULSE_PERIODS.1));
@@ -184,6 +198,7 @@ impl Courier {
             state: device.state.name().to_owned(),
             detail: device.detail.chars().take(MAX_DETAIL_CHARS).collect(),
             lost_sweeps: device.lost_sweeps,
+            still_seconds: device.still_seconds.map(|seconds| seconds as u64),
         });
         Pulse {
             sent_ns: Clock::System.moment().wall_ns,

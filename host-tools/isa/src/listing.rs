@@ -3,8 +3,6 @@
 use crate::code_file::{Section, append};
 
 const MAX_PREFIX_TOKENS: usize = 12;
-/// How many lines show how long the prefix is.
-const SAMPLE_LINES: usize = 2000;
 
 pub(crate) struct Line {
     pub address: u64,
@@ -12,23 +10,32 @@ pub(crate) struct Line {
     has_colon: bool,
 }
 
-/// A prefix can look like an address, as `cat -n` and `Dec 04` do. Only true addresses follow on from each other.
+impl Line {
+    fn end(&self) -> Option<u64> {
+        self.address.checked_add(self.bytes.len() as u64)
+    }
+}
+
+/// A prefix can look like an address, as `cat -n` and `Dec 04` do, and may differ from line to line. So a line is read in
+/// the way that makes it follow on from the one before, or lead to the next.
 pub(crate) fn parse(text: &str) -> Vec<Section> {
-    let lines = |prefix: usize, most: usize| text.lines().take(most).filter_map(move |line| parse_line(line, prefix));
-    let fit = |prefix: usize| {
-        let lines = Vec::from_iter(lines(prefix, SAMPLE_LINES));
-        let follows = |pair: &&[Line]| pair[0].address.checked_add(pair[0].bytes.len() as u64) == Some(pair[1].address);
-        let (following, with_colon) =
-            (lines.windows(2).filter(follows).count(), lines.iter().filter(|line| line.has_colon).count());
-        let is_credible = prefix == 0 || 2 * following >= lines.len() || with_colon == lines.len();
-        (is_credible && lines.iter().all(|line| line.address % 2 == 0) && (prefix == 0 || !lines.is_empty()))
-            .then_some((following, with_colon))
+    let readings = |line: &str| {
+        let all = (0..=MAX_PREFIX_TOKENS).filter_map(|prefix| Some((prefix, parse_line(line, prefix)?)));
+        Vec::from_iter(all.filter(|(_, line)| line.address % 2 == 0))
     };
-    let best =
-        (0..=MAX_PREFIX_TOKENS).rev().filter_map(|prefix| Some((fit(prefix)?, prefix))).max_by_key(|&(fit, _)| fit);
-    let mut sections = Vec::new();
-    for line in best.into_iter().flat_map(|(_, prefix)| lines(prefix, usize::MAX)) {
-        append(&mut sections, line.address, &line.bytes);
+    let mut lines = text.lines().map(readings).filter(|readings| !readings.is_empty()).peekable();
+    let (mut sections, mut end, mut has_prefixes) = (Vec::new(), None, false);
+    while let Some(own) = lines.next() {
+        let next = lines.peek();
+        let leads_on = |line: &Line| next.into_iter().flatten().any(|(_, next)| Some(next.address) == line.end());
+        let chosen = own.iter().find(|(_, line)| Some(line.address) == end);
+        let chosen = chosen.or_else(|| own.iter().find(|(_, line)| leads_on(line)));
+        let chosen = chosen.or_else(|| own.iter().find(|(_, line)| line.has_colon));
+        if let Some((prefix, line)) = chosen.or_else(|| own.first().filter(|(prefix, _)| *prefix == 0 && !has_prefixes))
+        {
+            append(&mut sections, line.address, &line.bytes);
+            (end, has_prefixes) = (line.end(), *prefix > 0);
+        }
     }
     sections
 }

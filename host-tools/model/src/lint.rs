@@ -47,6 +47,9 @@ pub struct Finding {
 pub struct Report {
     /// How many were checked.
     pub instructions: usize,
+    /// How many of those are words that decode as nothing.
+    #[serde(skip)]
+    pub invalid: usize,
     pub findings: Vec<Finding>,
     /// Instructions that code before the input could still affect: neither clean nor at fault.
     pub unchecked: Vec<Address>,
@@ -57,6 +60,7 @@ pub struct Report {
 impl Report {
     pub fn merge(&mut self, other: Self) {
         self.instructions += other.instructions;
+        self.invalid += other.invalid;
         self.findings.extend(other.findings);
         self.unchecked.extend(other.unchecked);
         for note in other.notes {

@@ -11,7 +11,8 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use crate::core::{Core, locked};
 use crate::fleet::groups::counted;
 use crate::fleet::hangs::Hang;
-use crate::fleet::hosts::{Host, HostState};
+use crate::fleet::hosts::{Device, Host, HostState};
+use crate::index::Filter;
 use crate::settings::Webhook;
 use crate::time::Time;
 
@@ -75,8 +76,11 @@ fn alert(core: &Core, id: &str) -> Result<Vec<String>, Box<dyn std::error::Error
     let members: Vec<String> = hang.incidents.iter().map(|incident| incident.id.clone()).collect();
     let is_alerted = core.index.is_alerted(id)?;
     if let Some(url) = webhook.url.as_ref().filter(|_| !is_alerted) {
-        if has_moved_on_unseen(core, &hang) {
-            hang.incidents.iter().try_for_each(|incident| core.index.put(incident, None, false))?;
+        if !is_confirmed(core, &hang) {
+            // Its agent may be away, and find it unchanged when it is back.
+            if is_out_of_date(core, &hang, webhook.within)? {
+                hang.incidents.iter().try_for_each(|incident| core.index.put(incident, None, false))?;
+            }
             return Ok(Vec::new());
         }
         if may_blame_a_survivor(core, &hang, settings.config.silent_after) {
@@ -98,16 +102,32 @@ fn alert(core: &Core, id: &str) -> Result<Vec<String>, Box<dyn std::error::Error
 }
 
 /// A wait that ended while its agent was stopped leaves no mark in its incident, so the hosts' pulses have the last word.
-fn has_moved_on_unseen(core: &Core, hang: &Hang) -> bool {
+fn is_confirmed(core: &Core, hang: &Hang) -> bool {
     let roster = locked(&core.roster);
-    let may_stand = |host: &Host| match host.state {
-        HostState::Reporting => host.devices.iter().any(|device| device.is(DeviceState::Standstill)),
-        state => state == HostState::Silent,
+    let has_stood = |host: &Host, after_ms: i64| {
+        let is_overdue =
+            |device: &Device| device.pulse.still_seconds.is_none_or(|seconds| seconds >= after_ms as u64 / 1000);
+        match host.state {
+            HostState::Reporting => host.devices.iter().any(|it| it.is(DeviceState::Standstill) && is_overdue(it)),
+            state => state == HostState::Silent,
+        }
     };
-    hang.incidents.iter().all(|incident| match incident.verdict.alert_after_ms {
-        Some(_) => !roster.host(&incident.host).is_some_and(may_stand),
-        None => !incident.verdict.is_failure(),
+    hang.incidents.iter().any(|incident| match incident.verdict.alert_after_ms {
+        Some(after_ms) => roster.host(&incident.host).is_some_and(|host| has_stood(host, after_ms)),
+        None => incident.verdict.is_failure(),
     })
+}
+
+/// It is too old for a webhook, or each of its hosts has had another incident since.
+fn is_out_of_date(core: &Core, hang: &Hang, within: Duration) -> rusqlite::Result<bool> {
+    for incident in hang.incidents.iter().filter(|incident| Time::now().since(incident.began) < within) {
+        let newest =
+            core.index.incidents(&Filter { host: Some(incident.host.clone()), limit: Some(1), ..Filter::default() })?;
+        if newest.iter().all(|newest| newest.hang == hang.id) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// A host of the pod that has died takes longer to be found silent than its peers take to report their wait for it.

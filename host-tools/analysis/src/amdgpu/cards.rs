@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 
 use super::log::Log;
-use super::messages::{Mention, Message, mentions};
+use super::messages::{Mention, Message, is_the_drivers, mentions};
 use crate::import::errors;
 
 /// A line without an address is a card's if that card has a line within this many seconds.
 const NEIGHBOUR_SECONDS: f64 = 2.0;
 /// The driver's reset of a card follows its timeout within this many messages.
 const RESET_WITHIN: usize = 4;
+/// The cards of a hive begin their resets within this many seconds.
+const HIVE_SECONDS: f64 = 60.0;
 const MAX_CARDS: usize = 64;
+const MAX_RESETS: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Logs {
@@ -36,6 +39,9 @@ impl Logs {
         let mut logs =
             Self { has_driver_lines: text.contains("amdgpu"), has_cut_numbers, unexplained, ..Self::default() };
 
+        if BTreeSet::from_iter(mentions.iter().filter_map(node)).len() > 1 {
+            mentions.iter_mut().for_each(|mention| mention.device = node(mention).or(mention.device));
+        }
         let mut seen = BTreeSet::new();
         let addresses =
             Vec::from_iter(mentions.iter().filter_map(|it| it.device).filter(|&it| seen.insert(it)).take(MAX_CARDS));
@@ -46,10 +52,17 @@ impl Logs {
         logs.own = log_of(None);
         if addresses.len() > 1 {
             logs.cards = addresses.into_iter().map(|address| (address.to_owned(), log_of(Some(address)))).collect();
-            // The cards of a hive are reset together, so a reset alone is news only if nothing else is.
-            let has_events = logs.own.has_events() || logs.cards.iter().any(|(_, log)| log.has_events());
-            logs.cards.retain(|(_, log)| log.has_events() || (!has_events && log.has_reset()));
-            logs.cards.sort_by_key(|(_, log)| log.first_line());
+            logs.own.is_pooled = true;
+            // The cards of a hive are reset together, so a reset that goes well beside another card's is no news.
+            let troubled = logs.cards.iter().filter(|(_, log)| log.has_events());
+            let caused = Vec::from_iter(troubled.flat_map(|(_, log)| log.resets.iter().copied()).take(MAX_RESETS));
+            let is_shared = |at: &Option<f64>| {
+                caused.iter().any(|other| at.zip(*other).is_none_or(|(a, b)| (a - b).abs() < HIVE_SECONDS))
+            };
+            logs.cards.retain(|(_, log)| {
+                log.has_events() || (log.has_reset() && (log.has_failed_reset() || !log.resets.iter().all(is_shared)))
+            });
+            logs.cards.sort_by_key(|(_, log)| log.first_line().unwrap_or(usize::MAX));
         }
         if logs.cards.len() == 1 && !logs.own.has_events() {
             logs.own = logs.cards.remove(0).1;
@@ -58,8 +71,10 @@ impl Logs {
     }
 }
 
-fn is_the_drivers(line: &str) -> bool {
-    ["amdgpu", "[drm", "kfd"].iter().any(|word| line.contains(word))
+/// ROCm's runtime knows a GPU only by its node.
+fn node<'a>(mention: &Mention<'a>) -> Option<&'a str> {
+    let name = &mention.phrase.whole[mention.phrase.whole.find("node-")?..];
+    name.split_whitespace().next().filter(|_| matches!(mention.message, Message::RuntimeFault | Message::UserQueueHang))
 }
 
 /// The card of each mention. Older kernels leave the address out of timeouts, and of the lines that name a process.
@@ -69,7 +84,20 @@ fn owners<'a>(mentions: &[Mention<'a>]) -> Vec<Option<&'a str>> {
         let is_near = |other: &Mention| {
             mention.seconds.zip(other.seconds).is_none_or(|(a, b)| (a - b).abs() <= NEIGHBOUR_SECONDS)
         };
+        // One ring does not time out twice at once, and nothing says which of two cards each line is from.
+        let is_twin = |other: &Mention| {
+            !std::ptr::eq(other, mention)
+                && other.message == Message::Timeout
+                && other.device.is_none()
+                && other.phrase.texts[0] == mention.phrase.texts[0]
+                && mention.seconds.is_some()
+                && is_near(other)
+        };
         let reset = || {
+            let near = &mentions[at.saturating_sub(RESET_WITHIN)..mentions.len().min(at + RESET_WITHIN)];
+            if near.iter().any(is_twin) {
+                return None;
+            }
             let next = mentions[at + 1..]
                 .iter()
                 .take(RESET_WITHIN)

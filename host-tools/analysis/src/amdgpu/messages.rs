@@ -49,6 +49,8 @@ pub(super) enum Message {
     ContextLost,
     /// It has the words of an error, and is none.
     Harmless,
+    /// The driver has come up, whatever it complained of on the way.
+    Initialized,
     /// A whole line that reports an error, and has none of the other messages.
     Unexplained,
     RecoveryBegins,
@@ -135,8 +137,12 @@ const MESSAGES: &[(&str, Message)] = &[
     ("%d correctable hardware errors detected", Harmless),
     ("SMU: I'm not done with your previous command", SmuSilent),
     ("SMU: No response", SmuSilent),
+    ("SMU: response:0xFFFFFFFF", SmuSilent),
+    ("SMU is in hanged state", SmuSilent),
     ("Failed to send message %x, response %x", SmuSilent),
     ("cancelled because the context is lost", ContextLost),
+    ("Cannot find any crtc or sizes", Harmless),
+    ("Initialized amdgpu", Initialized),
     ("Page fault observed", Harmless),
     ("Ring timed out details", Harmless),
     ("GPU reset begin", RecoveryBegins),
@@ -149,6 +155,7 @@ const MESSAGES: &[(&str, Message)] = &[
     ("VRAM is lost", RecoveryStep),
     ("ASIC reset failed", RecoveryStep),
     ("GPU reset(%d) failed", RecoveryStep),
+    ("GPU reset end with ret = -%d", RecoveryStep),
     ("GPU reset succeeded", RecoveryStep),
     ("GPU recovery disabled", RecoveryStep),
     ("GPU reset(%d) succeeded", RecoveryEnds),
@@ -179,11 +186,8 @@ pub(super) fn mentions(text: &str) -> Vec<Mention<'_>> {
         let next = scanner.next();
         while let Some(span) = errors.next_if(|line| next.as_ref().is_none_or(|(_, next)| line.end <= next.span.start))
         {
-            let mut in_line = found.iter().rev().take_while(|known: &&Mention| known.phrase.span.end > span.start);
-            if in_line.all(|known| {
-                matches!(known.message, Process | Hub)
-                    && !known.phrase.whole.to_lowercase().starts_with("process information")
-            }) {
+            let in_line = found.iter().rev().take_while(|known: &&Mention| known.phrase.span.end > span.start);
+            if !explains(in_line, &text[span.clone()]) {
                 let device = device.filter(|_| searched >= span.start);
                 let phrase = Phrase { whole: &text[span.clone()], span, ..Phrase::default() };
                 found.push(Mention { message: Unexplained, phrase, seconds, device, is_cut: false, line });
@@ -191,14 +195,15 @@ pub(super) fn mentions(text: &str) -> Vec<Mention<'_>> {
         }
         let Some((message, phrase)) = next else { break };
         let Phrase { numbers, texts, whole, span } = &phrase;
-        rows += text.get(searched..span.start).map_or(0, |gap| gap.matches('\n').count());
+        let gap = text.get(searched..span.start).unwrap_or_default();
+        rows += gap.matches('\n').count();
         let is_from_a_program =
             matches!(message, RuntimeFault | MesaFault | ContextLost | MemoryViolation | IllegalInstruction);
-        // Where timestamps show where messages start, one may have been wrapped.
-        if matches!(message, Uptime | Clock)
-            || is_from_a_program
-            || rows > if seconds.is_some() { MAX_WRAPS } else { 0 }
-        {
+        // A line without the driver's name may be the rest of one that was wrapped.
+        let has_own_start = gap
+            .rsplit_once('\n')
+            .is_some_and(|(_, start)| is_the_drivers(start) || (message == Driver && seconds.is_none()));
+        if matches!(message, Uptime | Clock) || is_from_a_program || has_own_start || rows > MAX_WRAPS {
             device = None;
         }
         (searched, rows) = (span.start, if message == Device { 0 } else { rows });
@@ -227,6 +232,20 @@ pub(super) fn mentions(text: &str) -> Vec<Mention<'_>> {
     }
     found.iter_mut().zip(0..).for_each(|(mention, line)| mention.line = line);
     found
+}
+
+pub(super) fn is_the_drivers(line: &str) -> bool {
+    ["amdgpu", "[drm", "kfd"].iter().any(|word| line.contains(word))
+}
+
+/// Whether the mentions in a line account for the error that it reports.
+fn explains<'a>(mut mentions: impl Iterator<Item = &'a Mention<'a>>, line: &str) -> bool {
+    mentions.any(|Mention { message, phrase, .. }| match message {
+        Hub => false,
+        Process => phrase.whole.to_lowercase().starts_with("process information"),
+        Harmless => !looks_like_an_error(&line.replace(phrase.whole, "")),
+        _ => true,
+    })
 }
 
 fn error_lines(text: &str) -> impl Iterator<Item = Range<usize>> {

@@ -13,19 +13,19 @@ const MAX_CHARACTERS: usize = 240;
 static ERROR_WORDS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?i-u)\b(?:err(?:or)?s?|fail(?:ed|s|ure|ing)?|fault(?:s|ed)?|fatal|critical|panic|oops|bug|xid|exception|abort(?:ed|ing)?",
-        r"|time ?out|timed out|hang|hung|stuck|lockup|lost|crash(?:ed)?|dead|wedged|fallen off|shut ?down|segfault|sigsegv|sigbus",
+        r"|time ?out|timed out|hang(?:ed|ing)?|hung|stuck|lockup|lost|crash(?:ed)?|dead|wedged|fallen off|shut ?down|segfault|sigsegv|sigbus",
         r"|uncorrect(?:able|ed)|unrecoverable|unresponsive|poison(?:ed)?|corrupt(?:ed|ion)?|illegal|invalid|violation|overflow",
-        r"|cannot|can't|could ?n[o']t|unable|no response|not respond(?:ing)?|all-1s)\b"
+        r"|cannot|can't|could ?n[o']t|unable|no response|not respond(?:ing)?|all-1s|bad pages?",
+        r"|io_page_fault|invalid_device_request|(?-i:WARNING: CPU)|call trace|over ?temp(?:erature)?)\b"
     ))
 });
 
+/// What follows a word that is part of a path.
+static NAME_GOES_ON: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:/[a-z0-9]|\.[a-z]{1,4}(?:[: ]|$))"));
+
 pub fn looks_like_an_error(line: &str) -> bool {
-    let is_in_a_path = |word: &Match| {
-        let mut after = line[word.end()..].chars();
-        line[..word.start()].ends_with('/')
-            || (matches!(after.next(), Some('.' | '/')) && after.next().is_some_and(char::is_alphanumeric))
-    };
-    ERROR_WORDS.find_iter(line).any(|word| !is_in_a_path(&word))
+    let is_in_a_name = |word: &Match| line[..word.start()].ends_with('/') || NAME_GOES_ON.is_match(&line[word.end()..]);
+    !line.contains("ommand line: ") && ERROR_WORDS.find_iter(line).any(|word| !is_in_a_name(&word))
 }
 
 /// Quotes them, the first of each wording. Those for which `is_own` holds come first.

@@ -2,6 +2,7 @@
 //! analysis still reads it.
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -60,6 +61,7 @@ pub fn scrub(text: &str, also: &[&str], hosts: &[&str]) -> String {
     for (pattern, with) in PRIVATE.iter() {
         text = pattern.replace_all(&text, *with).into_owned();
     }
+    let text = without_loose_numbers(&text);
     let is_kept = |word: &str| {
         is_number(word) || is_the_drivers(word) || also.iter().any(|name| name.split(is_gap).any(|part| part == word))
     };
@@ -74,6 +76,31 @@ pub fn scrub(text: &str, also: &[&str], hosts: &[&str]) -> String {
         scrubbed += gap;
     }
     scrubbed
+}
+
+/// A number that could be a pid or a host's name stays only as the value of one of the driver's words, or as part of a time,
+/// a version or a device's name.
+fn without_loose_numbers(text: &str) -> String {
+    const PID_DIGITS: RangeInclusive<usize> = 3..=7;
+    const NAMES_A_PROCESS: [&str; 9] = ["process", "thread", "task", "host", "kernel", "by", "for", "on", "in"];
+    let parts = Vec::from_iter(pieces(text, is_gap));
+    let is_known = |at: usize| {
+        parts.get(at).is_some_and(|(word, _)| !word.is_empty() && (is_the_drivers(word) || is_number(word)))
+    };
+    let is_value = |at: usize| {
+        let mut before = parts[..at].iter().rev().take(4).take_while(|(_, gap)| " =:(-".contains(gap));
+        let key = before.find(|(word, _)| !word.is_empty()).map(|(word, _)| word.to_ascii_lowercase());
+        key.is_some_and(|key| is_the_drivers(&key) && !NAMES_A_PROCESS.contains(&key.as_str()))
+    };
+    let is_loose = |at: usize| {
+        let (word, gap) = parts[at];
+        let is_dotted = (gap == "." && is_known(at + 1)) || (at > 0 && parts[at - 1].1 == "." && is_known(at - 1));
+        let is_year = word.len() == 4 && word.starts_with("20") && gap == "-";
+        PID_DIGITS.contains(&word.len())
+            && word.bytes().all(|byte| byte.is_ascii_digit())
+            && !(word.starts_with('0') || is_dotted || is_year || is_value(at))
+    };
+    parts.iter().enumerate().flat_map(|(at, &(word, gap))| [if is_loose(at) { "0" } else { word }, gap]).collect()
 }
 
 fn is_gap(c: char) -> bool {
@@ -113,6 +140,22 @@ mod tests {
         let line = "[ 87.854609] amdgpu 0000:c5:00.0: amdgpu: ring gfx_0.0.0 timeout, signaled seq=9261, emitted seq=9264\n\
                     GCVM_L2_PROTECTION_FAULT_STATUS:0x00801031";
         assert_eq!(scrub(line, &[], &[]), line);
+    }
+
+    #[test]
+    fn a_pid_or_a_numeric_host_goes_in_any_form() {
+        for line in [
+            "[4711:424201] Memory access fault",
+            "4711:424202:424203 [0] NCCL WARN",
+            "<3>1 2026-02-02T08:03:20.000000+00:00 4711 python3 424204 - - fault",
+            "4711: Memory access fault",
+            "traps: g++[424215] general protection fault",
+            "==424211== amdgpu: queue evicted by python3/424205",
+            "Process 424213(pasid 0x8002) failed on 4711.acme.com",
+        ] {
+            let scrubbed = scrub(line, &[], &[]);
+            assert!(!scrubbed.contains("4711") && !scrubbed.contains("4242"), "{scrubbed}");
+        }
     }
 
     #[test]

@@ -14,6 +14,9 @@ use crate::io;
 /// Find missing wait states and missing waits in AMD GPU code, and illegal packets and stalls in Hexagon code
 ///
 /// Exits with status 3 when it finds something.
+/// Raw code may have this many words of data, or an eighth.
+const FEW_INVALID: usize = 8;
+
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   stallscope lint kernel.hsaco
@@ -52,6 +55,13 @@ pub fn run(args: Args) -> Result<Outcome> {
         Target::Hexagon(version) => hexagon::lint(version, &code),
         Target::Tensix(_) => bail!(UsageError(format!("lint has no rules for {target}; trace shows its waits"))),
     };
+    // An all-clear on what is no code would be worse than none.
+    if code.elf.is_none() && report.invalid > FEW_INVALID.max(report.instructions / 8) {
+        let (invalid, all) = (report.invalid, report.instructions);
+        bail!(
+            "{invalid} of {all} words are no {target} instruction, so this is data, a packed file, or code for another processor"
+        );
+    }
     let profile = matches!(target, Target::Amd(_)).then(|| args.profile.name());
     if args.json {
         io::print_json(&Json { arch: target.to_string(), profile, report: &report })?;

@@ -19,10 +19,11 @@ impl Log {
         }
         events.sort_by_key(|event| (event.episode, event.is_stall()));
         let mut seen = BTreeSet::new();
-        let firsts = events.iter().filter(|event| seen.insert(event.key())).take(32);
+        let firsts = events.iter().filter(|event| seen.insert(self.key(event))).take(32);
         let mut findings: Vec<Finding> = firsts
             .map(|first| {
-                let alike: Vec<&Event> = events.iter().copied().filter(|event| event.key() == first.key()).collect();
+                let alike: Vec<&Event> =
+                    events.iter().copied().filter(|event| self.key(event) == self.key(first)).collect();
                 self.finding(&alike, device, generation)
             })
             .collect();
@@ -31,6 +32,7 @@ impl Log {
             let advice = "Include the kernel log from a minute before the reset.".to_owned();
             findings.push(Finding { advice, ..Finding::new(Kind::QueueStall, Confidence::Possible, summary) });
         }
+        findings.iter_mut().for_each(|finding| _ = finding.unit.get_or_insert_with(|| device.to_owned()));
         if let Some(first) = findings.first_mut().filter(|_| !self.recovery.is_empty()) {
             let noise = self.events.iter().filter(|event| event.is_in_recovery && !is_aftermath).count();
             let noise =
@@ -38,6 +40,10 @@ impl Log {
             first.evidence.push(format!("recovery: {}{}", self.recovery.join("; "), noise.unwrap_or_default()));
         }
         findings
+    }
+
+    fn key<'a>(&self, event: &'a Event) -> ((Kind, &'a str), Option<&'a str>) {
+        (event.key(), event.process.as_deref().filter(|_| self.is_pooled && event.is_stall()))
     }
 
     fn finding(&self, alike: &[&Event], device: &str, generation: Option<&str>) -> Finding {
@@ -91,7 +97,6 @@ impl Log {
             finding.confidence = Confidence::Possible;
             finding.evidence.push("it came during a reset, whose cause is not in these lines".to_owned());
         }
-        finding.unit.get_or_insert_with(|| device.to_owned());
         finding
     }
 

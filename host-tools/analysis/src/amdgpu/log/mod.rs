@@ -90,6 +90,10 @@ pub(super) struct Log {
     hub: Option<String>,
     /// Of the first event, in the order of time.
     first_line: Option<usize>,
+    /// When each reset began.
+    pub resets: Vec<Option<f64>>,
+    /// It has the lines of several cards, so one ring's name may stand for several rings.
+    pub is_pooled: bool,
     before: Before,
     is_in_recovery: bool,
     episode: usize,
@@ -114,6 +118,10 @@ impl Log {
 
     pub fn has_reset(&self) -> bool {
         self.episode > 0 && !self.recovery.is_empty()
+    }
+
+    pub fn has_failed_reset(&self) -> bool {
+        self.recovery.iter().any(|step| step.contains("fail") || step.contains("ret = -"))
     }
 
     pub fn first_line(&self) -> Option<usize> {
@@ -176,8 +184,11 @@ impl Log {
             {
                 self.before = Before::Unexplained(quote(mention).chars().take(MAX_QUOTE).collect());
             }
+            Message::Initialized => self.before = Before::Nothing,
             Message::Unexplained | Message::Harmless => {}
-            Message::DeviceLost if !self.is_in_recovery => self.push(What::DeviceLost, mention),
+            Message::DeviceLost if !self.is_in_recovery || self.events.is_empty() => {
+                self.push(What::DeviceLost, mention)
+            }
             Message::RecoveryBegins | Message::RecoveryStep | Message::RecoveryEnds | Message::DeviceLost => {
                 self.add_recovery(mention);
             }
@@ -194,7 +205,7 @@ impl Log {
             .is_some_and(|last| last.episode == self.episode && (last.is_stall() || last.is_in_recovery));
         // A reset cannot make a memory error, and firmware that falls silent after a hang fails in recovering from it.
         let is_in_recovery = match what {
-            What::HardwareError => false,
+            What::HardwareError | What::DeviceLost => false,
             What::SmuSilent => self.is_in_recovery || is_after_stall,
             _ => self.is_in_recovery,
         };
@@ -238,6 +249,7 @@ impl Log {
             Message::RecoveryEnds => (self.is_in_recovery, self.before) = (false, Before::Nothing),
             _ => {}
         }
+        self.resets.extend((mention.message == Message::RecoveryBegins).then_some(mention.seconds));
         let step = quote(mention);
         if self.recovery.len() < MAX_STEPS && !self.recovery.iter().any(|known| known.eq_ignore_ascii_case(&step)) {
             self.recovery.push(step);

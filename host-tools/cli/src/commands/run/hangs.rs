@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_gettime};
 use stallscope_analysis::Replay;
@@ -19,6 +19,8 @@ use stallscope_protocol::{FILE_EXTENSION, hexagon};
 use super::processes::Holdings;
 use crate::io;
 
+/// While the agent cannot write, an incident that has not grown for this long has all that it will get.
+const CUT_OFF_AFTER: Duration = Duration::from_secs(3);
 pub const WINDOW: &str = "window";
 const FAULTS: [&str; 5] = [Mark::LOST, hexagon::CRASH, mark::PAGE_FAULT, mark::TIMEOUT, mark::RESET];
 
@@ -115,20 +117,31 @@ pub struct Incidents {
     earlier_until_ns: BTreeMap<String, u64>,
     /// From before the job, or read from a spare copy.
     ignored: BTreeSet<PathBuf>,
-    /// Each with its size when it was last read, and whether it was complete then.
-    newer: BTreeMap<PathBuf, (u64, bool)>,
+    /// Each with its size when it was last read, whether it was complete then, and when that was.
+    newer: BTreeMap<PathBuf, (u64, bool, Option<Instant>)>,
+    /// The agent has reported that it cannot write.
+    may_be_cut_off: bool,
 }
 
 impl Incidents {
     pub fn from_now(agent_directory: &Path, job: u64) -> Self {
         let directory = agent_directory.join(INCIDENT_DIRECTORY);
         let (ignored, began_ns) = (list(&directory).collect(), now_ns());
-        Self { ignored, directory, job, began_ns, earlier_until_ns: BTreeMap::new(), newer: BTreeMap::new() }
+        Self {
+            ignored,
+            directory,
+            job,
+            began_ns,
+            earlier_until_ns: BTreeMap::new(),
+            newer: BTreeMap::new(),
+            may_be_cut_off: false,
+        }
     }
 
     /// Takes in what only the agent's status tells.
     pub fn follow(&mut self, status: &Status) {
         self.earlier_until_ns.extend(status.earlier_hangs.keys().map(|device| (device.clone(), now_ns())));
+        self.may_be_cut_off |= status.storage_error.is_some();
         for (original, copy) in &status.spare_copies {
             self.ignored.insert(original.clone());
             self.newer.remove(original);
@@ -143,15 +156,17 @@ impl Incidents {
     }
 
     pub fn are_complete(&self) -> bool {
-        self.newer.values().all(|&(_, is_complete)| is_complete)
+        self.newer.values().all(|&(_, is_complete, _)| is_complete)
     }
 
     /// The hangs of each incident that has grown, once its captures are whole.
     pub fn read_changes(&mut self) -> Vec<Hang> {
         self.newer.retain(|path, _| path.exists());
         let mut hangs = Vec::new();
-        for (path, (size, is_complete)) in &mut self.newer {
-            let Some(about) = path.metadata().ok().filter(|about| about.len() != *size) else { continue };
+        for (path, (size, is_complete, read_at)) in &mut self.newer {
+            let is_cut_off =
+                self.may_be_cut_off && !*is_complete && read_at.is_some_and(|at| at.elapsed() > CUT_OFF_AFTER);
+            let Some(about) = path.metadata().ok().filter(|about| about.len() != *size || is_cut_off) else { continue };
             let bytes = match std::fs::read(path) {
                 Ok(bytes) => bytes,
                 Err(error) => {
@@ -162,7 +177,9 @@ impl Incidents {
             };
             let mut replay = Replay::default();
             replay.add(&path.to_string_lossy(), &bytes);
-            (*size, *is_complete) = (bytes.len() as u64, is_whole(&replay));
+            (*size, *is_complete) =
+                (bytes.len() as u64, is_whole(&replay) || (is_cut_off && bytes.len() as u64 == *size));
+            *read_at = Some(Instant::now());
             if *is_complete {
                 let mut explanation = stallscope_analysis::explain(&replay);
                 explanation.phases.retain(|phase| phase.job.is_none_or(|job| job == self.job));

@@ -79,7 +79,12 @@ impl Feed {
         let source = Source::open(if history.is_dir() { &history } else { path }, Dumps::Imported)?;
         let clock = source.clock()?;
         let period = source.period(&clock)?.unwrap_or(Period { from_ns: 0, to_ns: 0 });
-        let at_ns = at.map_or(period.to_ns, |at| at.resolve(period.to_ns).clamp(period.from_ns, period.to_ns));
+        let at_ns = match at {
+            Some(Time::At(wall_ns)) => steady_time(&source, &clock, wall_ns)?,
+            Some(time) => time.resolve(period.to_ns),
+            None => period.to_ns,
+        };
+        let at_ns = at_ns.clamp(period.from_ns, period.to_ns);
         let subject = Subject::Recording { period, at_ns, is_playing: false };
         let mut feed = Self { clock, ..Self::new(path, Origin::Recording(source), subject) };
         feed.load()?;
@@ -223,6 +228,17 @@ impl Inquiry {
         self.0 = (answer == Err(RecvTimeoutError::Timeout)).then_some(answers);
         answer.ok().flatten()
     }
+}
+
+/// The moment at which the host's clock last said this.
+fn steady_time(source: &Source, clock: &SteadyClock, wall_ns: u64) -> Result<u64> {
+    let wall_period = Period { from_ns: wall_ns.saturating_sub(LEAD_UP_NS), to_ns: wall_ns };
+    let mut steady_ns = wall_ns;
+    source.read(&Selection { wall_period, ..Selection::all() }, |Contents { header, .. }| {
+        steady_ns = wall_ns.wrapping_add(clock.date(&header).wall_ns.wrapping_sub(header.wall_ns));
+        Ok(())
+    })?;
+    Ok(steady_ns)
 }
 
 fn segments(directory: &Path) -> Result<Source> {

@@ -2,6 +2,8 @@
 
 use super::Dependency;
 use super::code::Code;
+use stallscope_model::program::Registers;
+
 use crate::amdgpu::files::VECTOR;
 use crate::code_file::Stages;
 
@@ -40,7 +42,9 @@ fn may_return_nothing(fault: &Dependency, code: &Code) -> bool {
         let detail = &code.at(index).detail;
         code.major >= 10
             && detail.mnemonic.starts_with("image_sample")
-            && detail.accesses.iter().any(|access| access.operand == "vdata" && access.registers.first == 0)
+            && detail.accesses.iter().any(|it| {
+                it.operand == "vdata" && it.registers.first == 0 && !is_used_as_loaded(code, index, it.registers)
+            })
     };
     let only_writes = |index: usize| {
         let mut reads = code.at(index).detail.accesses.iter().filter(|access| access.read);
@@ -48,4 +52,15 @@ fn may_return_nothing(fault: &Dependency, code: &Code) -> bool {
     };
     fault.rule.reading.counter.is_some()
         && (is_such(fault.producer) || (is_such(fault.consumer) && only_writes(fault.consumer)))
+}
+
+/// Whether the last register of a sample's destination is next read, with nothing before to show that it had a value.
+fn is_used_as_loaded(code: &Code, sample: usize, destination: Registers) -> bool {
+    let last = Registers { first: destination.count.saturating_sub(1), count: 1, ..destination };
+    let uses = |index: usize| {
+        let accesses = code.at(index).detail.accesses.iter();
+        accesses.filter(move |access| access.registers.overlaps(last) && (index != sample || access.operand != "vdata"))
+    };
+    let first_use = code.function(sample).0.find(|&index| uses(index).next().is_some());
+    first_use.is_some_and(|index| index > sample && uses(index).any(|access| access.read))
 }

@@ -158,6 +158,7 @@ impl Checker {
         faults.dedup_by_key(|fault| (fault.consumer, fault.rule.id));
         let mut report = Report {
             instructions: code.len(),
+            invalid: (0..code.len()).filter(|&index| code.at(index).detail.operation.is_none()).count(),
             findings: faults.iter().map(|fault| present::finding(&self.decoder, &code, fault, &section.name)).collect(),
             notes: [self.notes(&code, is_complete), doubts].concat(),
             ..Report::default()
