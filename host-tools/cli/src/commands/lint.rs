@@ -11,12 +11,12 @@ use super::disasm::CodeArgs;
 use super::{Outcome, UsageError};
 use crate::io;
 
-/// Find missing wait states and missing waits in AMD GPU code, and illegal packets and stalls in Hexagon code
-///
-/// Exits with status 3 when it finds something.
 /// Raw code may have this many words of data, or an eighth.
 const FEW_INVALID: usize = 8;
 
+/// Find missing wait states and missing waits in AMD GPU code, and illegal packets and stalls in Hexagon code
+///
+/// Exits with status 3 when it finds something.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   stallscope lint kernel.hsaco
