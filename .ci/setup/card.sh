@@ -1,4 +1,4 @@
-# tests/card: Tenstorrent's own client runs on the fake driver, and its packages are the reference for the chip tables.
+# tests/e2e/card: Tenstorrent's own client runs on the fake driver, and its packages are the reference for the chip tables.
 apt_install g++ util-linux mount
 pip install --quiet --disable-pip-version-check tt-exalens==0.4.2 tt-umd==0.9.14 pyelftools==0.32
 # Only its files are read, so it need not suit this Python.

@@ -1,2 +1,2 @@
-# tests/dumps: real compiled code must never be taken for data.
+# tests/e2e/dumps: real compiled code must never be taken for data.
 apt_install clang-19 llvm-19

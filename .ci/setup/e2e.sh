@@ -1,2 +1,2 @@
-# tests/e2e: zstd checks the files, clang builds a kernel, and addr2line is the reference for names.
+# tests/e2e/agent: zstd checks the files, clang builds a kernel, and addr2line is the reference for names.
 apt_install zstd clang lld binutils unzip

@@ -1,2 +1,2 @@
-# tests/gpu: the fake's files are on FUSE, and ROCr's headers are the reference for a queue's layout.
+# tests/e2e/gpu: the fake's files are on FUSE, and ROCr's headers are the reference for a queue's layout.
 apt_install fuse3 libhsa-runtime-dev

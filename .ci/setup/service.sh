@@ -1,4 +1,4 @@
-# tests/service: the package is installed in a small Debian, whose systemd runs in namespaces. promtool checks the
+# tests/e2e/service: the package is installed in a small Debian, whose systemd runs in namespaces. promtool checks the
 # metrics, and groff the man pages.
 apt_install mmdebstrap dpkg-dev binutils groff-base shellcheck util-linux mount
 if [ ! -d target/service/root ]; then
@@ -16,4 +16,4 @@ if [ ! -x target/service/prometheus/usr/bin/promtool ]; then
   apt-get update -qq
   (cd target/service && apt-get download -qq prometheus && dpkg -x prometheus_*.deb prometheus && rm prometheus_*.deb)
 fi
-shellcheck systemd/build-deb systemd/debian/* tests/service/boot.sh
+shellcheck systemd/build-deb systemd/debian/* tests/e2e/service/boot.sh

@@ -1,5 +1,5 @@
 //! What the agent and the host tools share: the recording format, control messages, register tables and the stall
-//! rule. No device, thread or socket. `docs/format.md` specifies the bytes.
+//! rule. No device, thread or socket. `docs/reference/format.md` specifies the bytes.
 
 pub mod alert;
 pub mod amdgpu;

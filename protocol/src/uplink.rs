@@ -1,4 +1,4 @@
-//! What an agent and an analyzer say to each other over HTTP. `docs/analyzer-api.md` specifies it.
+//! What an agent and an analyzer say to each other over HTTP. `docs/reference/analyzer-api.md` specifies it.
 //!
 //! A request is one line of JSON, then whole frames of one of the agent's files. It needs no earlier request, and may be
 //! repeated: the analyzer knows a file by its first frame, and a frame by its stream and sequence.

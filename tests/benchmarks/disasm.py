@@ -2,7 +2,7 @@
 """`stallscope disasm` beside `llvm-objdump -d`, on one object of a million instructions.
 
 Needs clang-19, llvm-19 and `cargo build --release`. Times are CPU seconds, the best of three runs. It prints rows of
-the table in docs/performance.md.
+the table in docs/internals/performance.md.
 """
 
 import os
@@ -23,7 +23,7 @@ def build_object(cpu, folder):
     kernels, code, source, result = (folder / name for name in ("kernels.o", "code.bin", "large.s", "large.o"))
     flags = ["-cl-std=CL2.0", "-nogpulib", "-O2", "-target", "amdgcn-amd-amdhsa", f"-DGENERATION={cpu[3:-2]}"]
     subprocess.check_call(
-        ["clang-19", *flags, f"-mcpu={cpu}", "-c", ROOT / "tests/amdgpu/kernels/compute.cl", "-o", kernels]
+        ["clang-19", *flags, f"-mcpu={cpu}", "-c", ROOT / "tests/e2e/amdgpu/kernels/compute.cl", "-o", kernels]
     )
     listing = subprocess.check_output(["llvm-objdump-19", "-d", kernels], text=True)
     lines = re.findall(r"^\t(?!s_nop 0|s_code_end).*// \w+:((?: [0-9A-F]{8})+)", listing, re.MULTILINE)

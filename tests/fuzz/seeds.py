@@ -34,11 +34,11 @@ def compiled(source: str, *flags: str) -> bytes:
 
 def gpu_object(gpu: str) -> bytes:
     flags = ["--target=amdgcn-amd-amdhsa", "-cl-std=CL2.0", "-nogpulib", f"-mcpu={gpu}", f"-DGENERATION={gpu[3:-2]}"]
-    return compiled("tests/amdgpu/kernels/compute.cl", *flags)
+    return compiled("tests/e2e/amdgpu/kernels/compute.cl", *flags)
 
 
 def hexagon_object() -> bytes:
-    return compiled("tests/hexagon/kernels.c", "--target=hexagon", "-mv73", "-mhvx", "-mhvx-length=128b")
+    return compiled("tests/e2e/hexagon/kernels.c", "--target=hexagon", "-mv73", "-mhvx", "-mhvx-length=128b")
 
 
 def code_pieces(choice: int, elf: bytes) -> Iterator[bytes]:
@@ -57,7 +57,7 @@ def dumps() -> Iterator[bytes]:
         text = path.read_bytes()
         yield from (text[start : start + 6000] for start in range(0, min(len(text), 24000), 6000))
     yield from (
-        text.encode() for folder in ("tests/dumps", "tests/hexagon") for text in literals(folder) if len(text) > 200
+        text.encode() for folder in ("tests/e2e/dumps", "tests/e2e/hexagon") for text in literals(folder) if len(text) > 200
     )
     # A DSP's core dump: an ELF header, one segment, and a crash message in it.
     memory = b"err_qdi.c:1040:EX:conv_skel:0x2:worker_3:0x7b:PC=0x88900040\0".ljust(64, b"\0") + b"\0\xc0\0\x7f" * 8
@@ -115,7 +115,7 @@ def listings() -> Iterator[bytes]:
     name = b"hipv4-amdgcn-amd-amdhsa--gfx1030"
     yield b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<4Q", 1, 56 + len(name), len(gpu), len(name)) + name + gpu
     riscv = compiled(
-        "tests/tensix/kernels/faults.c", "--target=riscv32", "-march=rv32im", "-mno-relax", "-DCASE=gather"
+        "tests/e2e/tensix/kernels/faults.c", "--target=riscv32", "-march=rv32im", "-mno-relax", "-DCASE=gather"
     )
     for elf in (gpu, riscv, hexagon_object()):
         yield elf

@@ -5,7 +5,7 @@ use stallscope_protocol::user_input;
 
 use crate::config::Rate;
 
-/// `[amdgpu]`. `docs/amdgpu.md` describes the keys.
+/// `[amdgpu]`. `docs/reference/amdgpu.md` describes the keys.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AmdgpuConfig {

@@ -1,4 +1,4 @@
-//! The driver for AMD GPUs. `docs/amdgpu.md` lists every access that it makes.
+//! The driver for AMD GPUs. `docs/reference/amdgpu.md` lists every access that it makes.
 //!
 //! Fences and queue pointers ([`work`]) are in memory, and are always read. Everything that reaches the GPU goes through
 //! [`hardware`], and only while shaders have work and the kernel is not resetting it.

@@ -1,4 +1,4 @@
-//! The configuration file. Every key is optional; `docs/agent.md` lists them.
+//! The configuration file. Every key is optional; `docs/reference/agent.md` lists them.
 
 mod hook;
 mod tenstorrent;

@@ -1,4 +1,4 @@
-//! Prometheus metrics over HTTP. `docs/service.md` lists them.
+//! Prometheus metrics over HTTP. `docs/reference/agent.md` lists them.
 
 mod exposition;
 

@@ -1,4 +1,4 @@
-//! The driver for Wormhole and Blackhole cards. `docs/tenstorrent.md` lists every access that it makes.
+//! The driver for Wormhole and Blackhole cards. `docs/reference/tenstorrent.md` lists every access that it makes.
 //!
 //! This file decides when a card may be held at all: only while a workload has it, by one agent, and never once it has
 //! stopped answering.

@@ -1,4 +1,4 @@
-//! The command line and the configuration file as one set of settings. `docs/analyzer.md` lists the keys.
+//! The command line and the configuration file as one set of settings. `docs/reference/analyzer.md` lists the keys.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-// Compute kernels. docs/simulator.md lists their arguments.
+// Compute kernels. docs/internals/simulator.md lists their arguments.
 #include "compute.h"
 
 INLINE void load_block(u32 in, u32 pages, u32 repeats) {

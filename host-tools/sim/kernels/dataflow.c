@@ -1,4 +1,4 @@
-// Sound kernels for BRISC and NCRISC. They hang only when their arguments disagree. docs/simulator.md lists those.
+// Sound kernels for BRISC and NCRISC. They hang only when their arguments disagree. docs/internals/simulator.md lists those.
 #include "dataflow.h"
 
 enum { READY = 0, VALID = 1, ONE = 2 };

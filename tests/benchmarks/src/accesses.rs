@@ -89,7 +89,7 @@ fn exalens(block: &Contents) -> f64 {
     let [starting, reading] = [&[], &places[..]].map(|places| {
         let mut host = Host::new(&cards::long_launch());
         fs::write(host.scratch("places"), places.concat()).unwrap();
-        let mut command = Command::new(repository("tests/card/in-sysroot"));
+        let mut command = Command::new(repository("tests/e2e/card/in-sysroot"));
         command.arg(host.sysroot()).args(["python3", "-B"]).arg(repository("tests/benchmarks/exalens_snapshot.py"));
         command.stdin(File::open(host.scratch("places")).unwrap());
         let client = host.spawn_trusted(command);

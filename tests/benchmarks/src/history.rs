@@ -70,7 +70,7 @@ fn write_watched(directory: &Path) {
     }
 }
 
-/// Moves a frame to its segment's stream, that many recordings earlier. `docs/format.md` gives the offsets.
+/// Moves a frame to its segment's stream, that many recordings earlier. `docs/reference/format.md` gives the offsets.
 fn antedate(header: &mut [u8], segment: usize, recordings: u64) {
     const STREAM: usize = 24;
     const SEQUENCE: usize = 40;

@@ -1,4 +1,4 @@
-//! Prints rows of the tables in `docs/performance.md`. `tests/benchmarks/run` builds it, and installs what it needs.
+//! Prints rows of the tables in `docs/internals/performance.md`. `tests/benchmarks/run` builds it, and installs what it needs.
 //!
 //! Counts that do not depend on the machine are also tests, beside the benchmark that prints them.
 

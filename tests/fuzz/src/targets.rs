@@ -1,4 +1,4 @@
-//! What is done with each input. A panic is a finding. `tests/faults` runs these too, so they keep compiling.
+//! What is done with each input. A panic is a finding. `tests/e2e/faults` runs these too, so they keep compiling.
 
 use std::sync::OnceLock;
 

@@ -88,7 +88,7 @@ pub struct CircularBuffer {
     pub queue: Queue,
 }
 
-/// One instance's columns by name. `docs/tenstorrent.md` lists the names.
+/// One instance's columns by name. `docs/reference/tenstorrent.md` lists the names.
 #[derive(Clone)]
 pub struct Registers<'a> {
     pub instance: Instance<'a>,

@@ -1,4 +1,4 @@
-//! The routes. `docs/analyzer-api.md` describes them.
+//! The routes. `docs/reference/analyzer-api.md` describes them.
 
 mod api;
 mod connections;

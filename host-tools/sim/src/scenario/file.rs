@@ -1,4 +1,4 @@
-//! A scenario file as it is written. docs/simulator.md explains each key.
+//! A scenario file as it is written. docs/internals/simulator.md explains each key.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -3,7 +3,7 @@
 //! A [`Host`] traces its programs, serves their system calls on `/dev/tenstorrent/N` and every load and store of their
 //! mappings, and fails the test when one breaks a [`Rule`]. It owns their clock too, so the load on the machine changes
 //! no result. Its tables come from the vendor's sources and share nothing with the agent's.
-//! `docs/testing-cards.md` describes it.
+//! `docs/internals/testing.md` describes it.
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 mod chip;

@@ -1,0 +1,13 @@
+//! The agent's binary on the fake Tenstorrent kernel driver. Every test also fails if the agent breaks one of the
+//! fake's rules. `docs/internals/testing.md` describes the rig.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+mod coexistence;
+mod cost;
+mod doctor;
+mod faults;
+mod profiles;
+mod rig;
+mod vendor;
+mod verdicts;
+mod wedges;
