@@ -145,6 +145,10 @@ impl Description {
         })
     }
 
+    pub fn instances_of(&self, block: &str) -> impl Iterator<Item = Instance<'_>> {
+        self.instances().filter(move |instance| instance.block.name == block)
+    }
+
     /// The instance that a column belongs to, and its index among that instance's registers.
     pub fn locate(&self, column: usize) -> Option<(Instance<'_>, usize)> {
         let mut block_start = 0;
@@ -166,6 +170,12 @@ impl Description {
 
     pub fn stall_after(&self) -> Option<Duration> {
         self.properties.get(STALL_AFTER_NS)?.parse().ok().map(Duration::from_nanos)
+    }
+}
+
+impl Instance<'_> {
+    pub fn column(&self, register: &str) -> Option<usize> {
+        Some(self.first_column + self.block.registers.iter().position(|known| known.name == register)?)
     }
 }
 

@@ -70,7 +70,17 @@ pub struct Mark {
     pub numbers: BTreeMap<String, u64>,
 }
 
+impl Text {
+    /// The source of one that says what an importer skipped or assumed.
+    pub const IMPORT_NOTE: &str = "import-note";
+}
+
 impl Mark {
+    /// The label of a [`Self::LOST`] mark starts with the way in which the device was lost, up to any colon.
+    pub fn cause(&self) -> &str {
+        self.label.split(':').next().unwrap_or_default()
+    }
+
     /// The agent took the device: what came before says nothing about what follows.
     pub const ATTACHED: &str = "attached";
     /// The agent let the device go. The label says why.

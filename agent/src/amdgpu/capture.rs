@@ -190,7 +190,7 @@ impl Capture {
         if record.is_wave() || is_raw {
             step.bytes(snapshot::WAVE, slot, self.pass, record.0);
         }
-        let wave = Some(record).filter(|record| record.is_wave() && !record.is_torn());
+        let wave = Some(record).filter(|record| record.is_sound());
         let before = self.waves.remove(&slot).map(|bytes| fingerprint(WaveRecord(&bytes)));
         self.has_turnover |= self.pass > 0 && before != wave.map(fingerprint);
         if let Some(wave) = wave {

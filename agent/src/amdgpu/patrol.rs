@@ -98,7 +98,7 @@ impl Patrol {
             let Some(record) = gpu.wave(self.slots[index].0, &mut buffer) else {
                 return Visit { simd, waves: None, pc: None };
             };
-            let wave = Some(record).filter(|record| record.is_wave() && !record.is_torn());
+            let wave = Some(record).filter(|record| record.is_sound());
             waves += u64::from(wave.is_some());
             pc = pc.or_else(|| wave?.pc());
             self.compare(index, wave, now_ns);

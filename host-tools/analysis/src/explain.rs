@@ -1,86 +1,71 @@
-//! Joins each architecture's account into one explanation, and adds what holds for any device.
+//! Has each family read its devices, adds what holds for any recording, and gives it all to the judge.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use stallscope_model::detail::Annotated;
+use stallscope_model::device::State;
+use stallscope_model::explanation::{Explanation, Phase};
 use stallscope_model::finding::{Confidence, Finding, Kind};
-use stallscope_model::system::{Device, Explanation, Group, Phase, State, UnitState};
-use stallscope_protocol::phase;
-use stallscope_protocol::record::Mark;
+use stallscope_model::judge;
+use stallscope_model::system::System;
+use stallscope_protocol::record::{Mark, Text};
 use stallscope_protocol::stall::Activity;
-use stallscope_protocol::tenstorrent::Chip;
-use stallscope_protocol::user_data;
+use stallscope_protocol::{phase, user_data};
 
+use crate::Replay;
+use crate::families::FAMILIES;
+use crate::family::{Facts, Family};
 use crate::time::seconds_between;
 use crate::timeline::Timeline;
-use crate::{Replay, amdgpu, compare, hexagon, import, names, outlook, tenstorrent, window};
+use crate::window::Window;
 
-const SCHEMA: u32 = 1;
-
-/// What one architecture makes of its devices.
-#[derive(Debug, Default)]
-pub struct Account {
-    /// One for each timeline, in their order, and then any more that a log tells of.
-    pub devices: Vec<Device>,
-    /// The cause first.
-    pub findings: Vec<Finding>,
-    pub notes: Vec<String>,
-}
-
-/// An architecture sees all of its devices together, since one may wait for another.
-type Explainer = fn(&[&Timeline]) -> Account;
-
-fn explainer(arch: &str) -> (&'static str, Explainer) {
-    match arch {
-        amdgpu::ARCH => (amdgpu::ARCH, amdgpu::account),
-        hexagon::ARCH => (hexagon::ARCH, hexagon::account),
-        _ if Chip::named(arch).is_some() => ("tenstorrent", tenstorrent_with_names),
-        _ => ("window", window::account),
-    }
-}
-
-fn tenstorrent_with_names(timelines: &[&Timeline]) -> Account {
-    let mut account = tenstorrent::account(timelines);
-    timelines.iter().enumerate().for_each(|(device, timeline)| names::add(timeline, device, &mut account));
-    account
+/// An input is analysed once, and every report is made from this.
+pub struct Analysis<'a> {
+    pub explanation: Explanation,
+    pub(crate) facts: Vec<Box<dyn Facts + 'a>>,
 }
 
 pub fn explain(replay: &Replay) -> Explanation {
-    let mut families: BTreeMap<&str, (Explainer, Vec<&Timeline>)> = BTreeMap::new();
-    for timeline in replay.timelines() {
-        let (family, explainer) = explainer(&timeline.description.arch);
-        families.entry(family).or_insert((explainer, Vec::new())).1.push(timeline);
+    Analysis::of(replay).explanation
+}
+
+impl<'a> Analysis<'a> {
+    pub fn of(replay: &'a Replay) -> Self {
+        Self::with(&FAMILIES, replay)
     }
-    let (mut devices, mut findings, mut notes) = (Vec::new(), Vec::new(), Vec::new());
-    for (explainer, timelines) in families.into_values() {
-        let mut account = explainer(&timelines);
-        for (device, timeline) in account.devices.iter_mut().zip(&timelines) {
-            add_aftermath(timeline, device, &mut account.findings, &mut account.notes);
+
+    pub fn with(families: &[&dyn Family], replay: &'a Replay) -> Self {
+        let (mut system, mut facts, mut rest) = (System::default(), Vec::new(), Vec::from_iter(replay.timelines()));
+        for family in families.iter().copied().chain([&Window as &dyn Family]) {
+            let timelines: Vec<_> = rest.extract_if(.., |timeline| family.owns(&timeline.description)).collect();
+            let (mut part, own_facts) = family.read(&timelines);
+            for (device, timeline) in timelines.into_iter().enumerate() {
+                part.devices[device].has_older_incident = has_older_incident(replay, timeline);
+                add_ending(timeline, device, &mut part);
+            }
+            system.merge(part);
+            facts.push(own_facts);
         }
-        for (device, timeline) in account.devices.iter_mut().zip(timelines) {
-            device.outlook = outlook::of(device, timeline, &account.findings);
-        }
-        devices.append(&mut account.devices);
-        findings.append(&mut account.findings);
-        notes.append(&mut account.notes);
+        system.notes.extend(replay.notes());
+        let mut explanation = judge(system);
+        let troubled = explanation.findings.first().and_then(|first| replay.timeline(first.device()?));
+        let hung = explanation.blamed().filter(|_| explanation.state == State::Stalled);
+        explanation.last_good = troubled.zip(hung).and_then(|(timeline, unit)| timeline.last_good(&unit.location));
+        explanation.phases = phases(replay, troubled);
+        Self { explanation, facts }
     }
-    let older: Vec<&Timeline> =
-        replay.timelines().iter().filter(|timeline| has_older_incident(replay, timeline)).collect();
-    let is_older = |finding: &Finding| older.iter().any(|timeline| is_about(finding, &timeline.description.name));
-    findings.sort_by_key(|finding| (is_older(finding), finding.kind != Kind::DeviceLost));
-    notes.extend(replay.notes());
-    let state = devices.iter().map(|device| device.state).max().unwrap_or_default();
-    let story =
-        findings.first().map_or(state.name().to_owned(), |first| format!("{} {}", first.kind.name(), first.signature));
-    let fingerprint = format!("{:08x}", xxhash_rust::xxh64::xxh64(story.as_bytes(), 0) as u32);
-    let cause = findings.first().and_then(|first| {
-        Some((first, replay.timelines().iter().find(|timeline| is_about(first, &timeline.description.name))?))
-    });
-    let hung = cause.filter(|_| state == State::Stalled);
-    let last_good = hung.and_then(|(finding, timeline)| compare::last_good(timeline, finding));
-    let phases = phases(replay, cause.map(|(_, timeline)| timeline));
-    let groups = groups(&devices);
-    Explanation { schema: SCHEMA, state, fingerprint, findings, groups, devices, notes, phases, last_good }
+
+    /// The blamed unit's listing comes first, and then the suspect's. It is empty when no code was captured.
+    pub fn code(&self) -> Annotated {
+        let (blamed, first) = (self.explanation.blamed(), self.explanation.findings.first());
+        let suspect = first.and_then(|finding| finding.suspect.as_ref());
+        let all = self.facts.iter().filter_map(|facts| facts.code(&self.explanation));
+        let shows_blamed = |code: &Annotated| code.listings.iter().any(|listing| Some(&listing.unit) == blamed);
+        let mut code = all.min_by_key(|code| !shows_blamed(code)).unwrap_or_default();
+        code.listings.sort_by_key(|listing| (Some(&listing.unit) != blamed, Some(&listing.unit) != suspect));
+        code
+    }
 }
 
 /// A host runs ahead of its device, so the phase that counts is the one in which the device stopped.
@@ -100,11 +85,6 @@ fn phases(replay: &Replay, troubled: Option<&Timeline>) -> Vec<Phase> {
     current.into_iter().map(|(_, phase::Phase { label, long, job })| Phase { label, long, job }).collect()
 }
 
-pub(crate) fn is_about(finding: &Finding, device: &str) -> bool {
-    let is_there = |id: &String| id.strip_prefix(device).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
-    finding.unit.iter().chain(&finding.resource).any(is_there)
-}
-
 /// Whether the device was hung or lost already when another device opened this incident.
 fn has_older_incident(replay: &Replay, timeline: &Timeline) -> bool {
     let opening = replay.opening().filter(|mark| !mark.label.is_empty() && mark.label != timeline.description.name);
@@ -116,9 +96,9 @@ fn has_older_incident(replay: &Replay, timeline: &Timeline) -> bool {
 }
 
 /// How the capture went, and what became of the device.
-fn add_aftermath(timeline: &Timeline, device: &mut Device, findings: &mut Vec<Finding>, notes: &mut Vec<String>) {
-    let name = &timeline.description.name;
-    notes.extend(timeline.texts.iter().filter(|text| text.source == import::NOTE).map(|text| text.text.clone()));
+fn add_ending(timeline: &Timeline, device: usize, system: &mut System) {
+    let (name, notes) = (&timeline.description.name, &mut system.notes);
+    notes.extend(timeline.texts.iter().filter(|text| text.source == Text::IMPORT_NOTE).map(|text| text.text.clone()));
     notes.extend(
         timeline
             .mark(Mark::ATTACHED)
@@ -141,15 +121,9 @@ fn add_aftermath(timeline: &Timeline, device: &mut Device, findings: &mut Vec<Fi
         notes.push(format!("{name} is shown as it last stood: {}", blocked.label));
     }
     if let Some(lost) = timeline.mark(Mark::LOST) {
-        findings.push(device_lost(timeline, lost));
-        device.state = State::Unreadable;
+        system.findings.push(device_lost(timeline, lost));
     } else if let Some((resumed, since)) = timeline.ending(Mark::RESUMED).zip(timeline.still_since_ns()) {
-        let seconds = seconds_between(since, resumed.time_ns);
-        notes.insert(0, format!("{name} moved again after {seconds:.1} s, so it was slow and not stuck; any finding says what it waited for"));
-        (device.state, device.resumed_after_seconds) = (State::Running, Some(seconds));
-        for finding in findings.iter_mut().filter(|finding| is_about(finding, name)) {
-            finding.confidence = Confidence::Possible;
-        }
+        system.devices[device].resumed_after_seconds = Some(seconds_between(since, resumed.time_ns));
     } else if timeline.ending(Mark::CLEARED).is_some() {
         notes.push(format!("{name}: the work was later abandoned without progress, as by a reset"));
     } else if let Some(detached) = timeline.mark(Mark::DETACHED).filter(|mark| mark.label != Mark::AGENT_STOPPED) {
@@ -169,29 +143,11 @@ fn device_lost(timeline: &Timeline, lost: &Mark) -> Finding {
     let last_good = timeline.last_sweep_ns.and_then(|at| timeline.wall_clock_text(at));
     let last_good = last_good.map(|at| format!("at the last good sweep, {at}, {before}"));
     Finding {
-        unit: Some(description.name.clone()),
+        unit: Some(timeline.id.as_unit()),
         evidence: [lost.label.clone()].into_iter().chain(last_good).collect(),
         advice: "Reset the device before anything reads it again. Only the history before this is evidence.".to_owned(),
-        signature: format!("{} {}", description.arch, lost.label.split(':').next().unwrap_or_default()),
+        signature: format!("{} {}", description.arch, lost.cause()),
         ..Finding::new(Kind::DeviceLost, Confidence::Certain, format!("{} stopped answering", description.name))
     }
 }
 
-fn groups(devices: &[Device]) -> Vec<Group> {
-    let mut by_pc: BTreeMap<_, Group> = BTreeMap::new();
-    for unit in devices.iter().flat_map(|device| &device.units).filter(|unit| unit.state == UnitState::Busy) {
-        let Some(pc) = unit.pc else { continue };
-        let group = || Group {
-            pc,
-            count: 0,
-            instruction: unit.instruction.clone(),
-            source: unit.source.clone(),
-            unit: unit.id.clone(),
-            detail: unit.detail.as_deref().cloned(),
-        };
-        by_pc.entry((pc, &unit.instruction)).or_insert_with(group).count += 1;
-    }
-    let mut groups: Vec<Group> = by_pc.into_values().collect();
-    groups.sort_by_key(|group| std::cmp::Reverse(group.count));
-    groups
-}

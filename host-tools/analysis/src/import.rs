@@ -1,23 +1,16 @@
 //! A foreign dump or log as a recording. `explain` reads dumps through here too, so the two cannot disagree.
 
-pub(crate) mod errors;
-pub(crate) mod wrapping;
-
 use std::borrow::Cow;
 use std::io::Read;
 
 use stallscope_isa::paste::plain_text;
-use stallscope_protocol::description::Description;
 use stallscope_protocol::frame::{self, StreamId};
-use stallscope_protocol::record::{Record, Text};
 use stallscope_protocol::writer::{FrameWriter, Moment, Origin};
 use xxhash_rust::xxh64::xxh64;
 
-use crate::integrity::{ReadError, check_readable};
-use crate::{amdgpu, hexagon};
-
-/// The source of a [`Text`] that says what an importer skipped or assumed. `explain` shows it as a note.
-pub const NOTE: &str = "import-note";
+use crate::dump::{Dump, ImportError, Imported, wrapping};
+use crate::families::FAMILIES;
+use crate::integrity::check_readable;
 
 /// A gzip file may hold this much whatever its size, and beyond that several times what the dullest log packs to.
 const FREE_GUNZIP_BYTES: u64 = 32 << 20;
@@ -26,50 +19,6 @@ const MAX_GUNZIP_BYTES: u64 = 512 << 20;
 const RECORDS_A_FRAME: usize = 256;
 const GZIP_MAGIC: [u8; 2] = [0x1F, 0x8B];
 
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum ImportError {
-    #[error(transparent)]
-    Read(#[from] ReadError),
-    #[error("it is none of the formats that are read: a Stallscope recording; {}", FORMATS.join("; "))]
-    Unrecognised,
-    /// The format was recognised, and gave nothing.
-    #[error("{0}")]
-    Malformed(String),
-    #[error("it is gzip, and {0}")]
-    Gzip(String),
-    #[error("it cannot be stored: {0}")]
-    Store(#[from] std::io::Error),
-}
-
-/// One device of a dump.
-#[derive(Debug, Default)]
-pub struct Imported {
-    pub description: Description,
-    pub records: Vec<Record>,
-}
-
-impl Imported {
-    pub fn note(&mut self, text: impl Into<String>) {
-        self.records.push(Record::Text(Text { time_ns: 0, source: NOTE.to_owned(), text: text.into() }));
-    }
-}
-
-/// What an importer is given.
-pub struct Dump<'a> {
-    pub bytes: &'a [u8],
-    /// The same as plain text: decoded, with LF line ends, and without colour codes or mail quoting.
-    pub text: &'a str,
-    /// The user's `--arch`.
-    pub arch: Option<&'a str>,
-}
-
-/// Gives no device when the dump is not in its formats. Every importer sees every dump, since one paste can mix them.
-type Importer = fn(&Dump) -> Result<Vec<Imported>, ImportError>;
-
-const IMPORTERS: [Importer; 2] = [amdgpu::import, hexagon::import];
-const FORMATS: [&str; 2] = [amdgpu::FORMATS, hexagon::FORMATS];
-
 /// Gives a recording as it is, and anything else that is recognised as a recording. `arch` overrides what is inferred.
 pub fn as_recording<'a>(bytes: &'a [u8], arch: Option<&str>) -> Result<Cow<'a, [u8]>, ImportError> {
     let (bytes, is_cut) = if bytes.starts_with(&GZIP_MAGIC) { gunzip(bytes)? } else { (Cow::Borrowed(bytes), false) };
@@ -77,14 +26,15 @@ pub fn as_recording<'a>(bytes: &'a [u8], arch: Option<&str>) -> Result<Cow<'a, [
         return Ok(check_readable(&bytes).map(|()| bytes)?);
     }
     let text = if bytes.starts_with(b"\x7fELF") { String::new() } else { plain_text(&bytes) };
-    let unwrapped = wrapping::unwrap(&text, |text| amdgpu::understood(text) + hexagon::understood(text));
+    let unwrapped = wrapping::unwrap(&text, |text| FAMILIES.iter().map(|family| family.understood(text)).sum());
     let (text, width) = unwrapped.map_or((text, None), |(text, width)| (text, Some(width)));
     let dump = Dump { bytes: &bytes, text: &text, arch };
     let mut devices = Vec::new();
-    for importer in IMPORTERS {
-        devices.extend(importer(&dump)?);
+    for family in FAMILIES {
+        devices.extend(family.import(&dump)?);
     }
-    let first = devices.first_mut().ok_or(ImportError::Unrecognised)?;
+    let formats = || FAMILIES.iter().filter_map(|family| family.formats()).collect();
+    let first = devices.first_mut().ok_or_else(|| ImportError::Unrecognised(formats()))?;
     if let Some(width) = width {
         first.note(format!("the text is wrapped at {width} characters, and its lines were joined again"));
     }

@@ -1,11 +1,14 @@
 //! Recordings to one timeline a device.
 
+use std::time::Duration;
+
+use stallscope_model::id::DeviceId;
 use stallscope_protocol::description::{Description, HOST};
 use stallscope_protocol::reader::Contents;
 use stallscope_protocol::record::{Mark, Record};
 
 use crate::integrity::{CountingReader, Integrity};
-use crate::timeline::Timeline;
+use crate::timeline::{DEFAULT_STALL_AFTER, Timeline};
 
 /// A timeline costs memory for each column, so a hostile file cannot have any number of them.
 const MAX_COLUMNS: usize = 8 << 20;
@@ -82,6 +85,19 @@ impl Replay {
 
     pub fn timelines(&self) -> &[Timeline] {
         &self.timelines
+    }
+
+    pub fn timeline(&self, device: &DeviceId) -> Option<&Timeline> {
+        self.timelines.iter().find(|timeline| timeline.id == *device)
+    }
+
+    /// How long a device that may resolve itself can stand before it is taken as hung, as the recording agent had it.
+    pub fn alert_after(&self) -> Duration {
+        let recorded = self.opening().and_then(|mark| mark.numbers.get(Mark::ALERT_AFTER_NS));
+        recorded.map(|&ns| Duration::from_nanos(ns)).unwrap_or_else(|| {
+            let stall_after = self.timelines.iter().find_map(|timeline| timeline.description.stall_after());
+            stallscope_protocol::alert::default_after(stall_after.unwrap_or(DEFAULT_STALL_AFTER))
+        })
     }
 
     pub fn integrity(&self) -> &Integrity {

@@ -1,23 +1,38 @@
 //! A device known only by its description: a `[[window]]`, or an architecture from a later release.
 
 use stallscope_model::finding::{Confidence, Finding, Kind};
-use stallscope_model::system::{Device, Queue, State, Unit, UnitState};
-use stallscope_protocol::description;
+use stallscope_model::device::{Device, Queue, State, Unit, UnitState};
+use stallscope_model::system::{Node, Status, System, Wait};
+use stallscope_protocol::description::{self, Description};
 use stallscope_protocol::stall::{Activity, PendingQueue};
 
-use crate::Account;
+use crate::family::{Facts, Family};
 use crate::time::seconds_between;
 use crate::timeline::Timeline;
 
-pub fn account(timelines: &[&Timeline]) -> Account {
-    let mut account = Account::default();
-    for timeline in timelines {
-        let mut device = timeline.outline();
-        add_parts(timeline, &mut device);
-        account.findings.extend(stalled_queues(timeline));
-        account.devices.push(device);
+pub struct Window;
+
+impl Family for Window {
+    fn owns(&self, _: &Description) -> bool {
+        true
     }
-    account
+
+    fn read<'a>(&self, timelines: &[&'a Timeline]) -> (System, Box<dyn Facts + 'a>) {
+        let mut system = System::default();
+        for timeline in timelines {
+            let mut device = timeline.outline();
+            add_parts(timeline, &mut device);
+            system.devices.push(device);
+            // Nothing shows who consumes a queue, so each wait is the end of its chain.
+            system.nodes.extend(stalled_queues(timeline).into_iter().map(|stall| Node {
+                unit: stall.unit.clone().unwrap_or_default(),
+                status: Status::Waiting(stall.resource.iter().map(|queue| Wait::on(queue.clone(), [])).collect()),
+                finding: Some(stall.into()),
+                ..Node::default()
+            }));
+        }
+        (system, Box::new(()))
+    }
 }
 
 fn add_parts(timeline: &Timeline, device: &mut Device) {
@@ -27,7 +42,7 @@ fn add_parts(timeline: &Timeline, device: &mut Device) {
         for (column, register) in (instance.first_column..).zip(&instance.block.registers) {
             if let Some(track) = timeline.track(column).filter(|_| register.kind == description::Kind::Pc) {
                 device.units.push(Unit::seen_at(
-                    timeline.description.path(instance.name, &register.name),
+                    timeline.id.at(instance.name).unit(&register.name),
                     state,
                     [track.value],
                 ));
@@ -60,7 +75,7 @@ fn queue_stall(timeline: &Timeline, pending: &PendingQueue) -> Option<Finding> {
     let items = if length == 1 { "item" } else { "items" };
     let summary = format!("{id} holds {length} {items}, and nothing has been taken from it for {seconds:.1} s");
     Some(Finding {
-        unit: Some(timeline.description.path(instance.name, "")),
+        unit: Some(id.location.unit("")),
         resource: Some(id),
         evidence: vec![
             format!("{consumer} = {consumed}, unchanged{since}"),
@@ -70,6 +85,7 @@ fn queue_stall(timeline: &Timeline, pending: &PendingQueue) -> Option<Finding> {
             ),
         ],
         advice: format!("Look at what advances {consumer}. `stallscope export` gives the counters' history."),
+        precedence: pending.since_ns,
         signature: format!("{} {}", timeline.description.arch, queue.name),
         ..Finding::new(Kind::QueueStall, Confidence::Certain, summary)
     })

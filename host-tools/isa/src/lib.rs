@@ -3,8 +3,6 @@
 pub mod amdgpu;
 pub mod code_file;
 pub mod hexagon;
-mod listing;
-mod parts;
 pub mod paste;
 pub mod registers;
 pub mod target;

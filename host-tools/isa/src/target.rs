@@ -3,14 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
+use stallscope_protocol::tenstorrent;
 use stallscope_protocol::user_input::nearest;
 
-use crate::amdgpu::{Gpu, code_object};
+use crate::amdgpu::Gpu;
+use crate::amdgpu::code_object::{self, BundleError};
 use crate::code_file::{CodeFile, CodeFileError};
 use crate::hexagon::{UnknownVersion, Version};
 use crate::tensix::Chip;
-
-const CHIPS: [Chip; 2] = [Chip::Blackhole, Chip::Wormhole];
 
 #[derive(Debug, thiserror::Error)]
 pub enum TargetError {
@@ -36,13 +36,14 @@ impl FromStr for Target {
         if Version::is_meant_by(name) {
             return Ok(Self::Hexagon(name.parse()?));
         }
-        let chip = CHIPS.into_iter().find(|chip| chip.name().eq_ignore_ascii_case(name.trim()));
+        let chip = tenstorrent::Chip::all().into_iter().find(|chip| chip.name().eq_ignore_ascii_case(name.trim()));
         chip.map(Self::Tensix).or_else(|| Gpu::from_name(name).map(Self::Amd)).ok_or_else(|| {
             let base = name.split(':').next().unwrap_or_default();
             if Gpu::from_name(base).is_some() {
                 return TargetError::UnknownMode(name.into());
             }
-            let names = CHIPS.map(Chip::name).into_iter().chain(Gpu::names()).chain(["hexagonv73"]);
+            let names = tenstorrent::Chip::all().into_iter().map(|chip| chip.name());
+ let names = names.chain(Gpu::names()).chain(["hexagonv73"]);
             TargetError::Unknown { name: name.into(), nearest: nearest(base, names, 3) }
         })
     }
@@ -68,12 +69,8 @@ pub enum LoadError {
     Mismatch { found: String, wanted: String },
     #[error("{0}. With --arch it is read as one of those")]
     Hexagon(UnknownVersion),
-    #[error("the offload bundle is cut off or damaged")]
-    DamagedBundle,
-    #[error("the offload bundle is compressed; unpack it with clang-offload-bundler")]
-    CompressedBundle,
-    #[error("the offload bundle holds code for {}, so name one of those", .0.join(", "))]
-    BundleChoice(Vec<String>),
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
 }
 
 /// Reads a code file and settles its architecture: the one asked for, or else the file's own.
@@ -87,7 +84,7 @@ pub fn load(bytes: &[u8], asked: Option<Target>) -> Result<(Target, CodeFile), L
     let is_amd = code_object::is_amdgpu(bytes);
     let is_riscv = elf.architecture == object::Architecture::Riscv32;
     let is_hexagon = elf.architecture == object::Architecture::Hexagon;
-    let own_gpu = is_amd.then(|| code_object::gpu(bytes, elf.flags)).flatten();
+    let own_gpu = is_amd.then(|| code_object::gpu(&elf)).flatten();
     let own_version = is_hexagon.then(|| Version::from_elf_flags(elf.flags).ok()).flatten();
     let contradicted = match asked {
         Some(Target::Amd(gpu)) => own_gpu.filter(|own| !gpu.may_be(*own)).map(|own| own.to_string()),

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::Address;
+use crate::graph::Graph;
+use crate::id::UnitId;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Detail {
@@ -43,3 +45,36 @@ pub struct CodeLine {
     /// Code before the window could affect it, so it is neither clean nor at fault.
     pub unchecked: bool,
 }
+
+/// The code behind a verdict: where each unit stands in it, and what depends on what.
+#[derive(Debug, Default)]
+pub struct Annotated {
+    /// Whose code the graph is of.
+    pub subject: String,
+    pub graph: Graph,
+    pub listings: Vec<Listing>,
+}
+
+#[derive(Debug, Default)]
+pub struct Listing {
+    /// The unit, or the first of several.
+    pub unit: UnitId,
+    pub count: usize,
+    pub source: Option<String>,
+    pub lines: Vec<AnnotatedLine>,
+    /// Of waves: their registers, and remarks.
+    pub detail: Option<Detail>,
+}
+
+#[derive(Debug, Default)]
+pub struct AnnotatedLine {
+    pub code: CodeLine,
+    /// Code before it is left out.
+    pub follows_gap: bool,
+    /// The unit was seen here.
+    pub is_current: bool,
+    /// It should have released another unit, and has not.
+    pub is_unmet: bool,
+    pub notes: Vec<String>,
+}
+

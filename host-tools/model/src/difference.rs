@@ -2,8 +2,10 @@
 
 use serde::Serialize;
 
+use crate::id::Location;
+
 /// In the order in which differences are listed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Topic {
@@ -53,7 +55,7 @@ pub struct Comparison {
 /// The last time that the kernels which hang ran to their end on the same tile.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct LastGood {
-    pub tile: String,
+    pub tile: Location,
     /// The runtime's number for that launch, if it gave one.
     pub run_id: Option<u64>,
     /// How many such launches the samples caught. One that fits between two sweeps is not counted.

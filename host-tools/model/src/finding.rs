@@ -2,6 +2,8 @@
 
 use serde::{Serialize, Serializer};
 
+use crate::id::{DeviceId, Location, ResourceId, UnitId};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Kind {
@@ -34,6 +36,15 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// When a device reports one of these by itself, its work has ended.
+    pub fn is_fatal(self) -> bool {
+        use Kind::*;
+        matches!(
+            self,
+            PageFault | MemoryViolation | IllegalInstruction | Assert | HardwareError | FirmwareCrash | DeviceLost
+        )
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::QueueEmpty => "queue-empty",
@@ -73,9 +84,10 @@ impl Serialize for Kind {
 }
 
 /// Ordered from weakest to strongest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Confidence {
+    #[default]
     Possible,
     Likely,
     Certain,
@@ -97,22 +109,28 @@ pub struct Finding {
     pub confidence: Confidence,
     pub summary: String,
     /// The waiter at the end of the chain, or the unit that faulted.
-    pub unit: Option<String>,
-    pub resource: Option<String>,
+    pub unit: Option<UnitId>,
+    pub resource: Option<ResourceId>,
     /// Who should have released the waiter.
-    pub suspect: Option<String>,
+    pub suspect: Option<UnitId>,
     /// Units that wait only because of this.
     pub victims: usize,
     /// Other places, such as tiles, with the same story.
-    pub also_on: Vec<String>,
-    /// Units at other PCs of which the same holds. There may be thousands, so the evidence only counts them.
+    pub also_on: Vec<Location>,
+    /// Other units of which the same holds. There may be thousands, so the evidence only counts them.
     #[serde(skip)]
-    pub alike: Vec<String>,
+    pub alike: Vec<UnitId>,
     pub evidence: Vec<String>,
     pub advice: String,
-    /// The story without positions, addresses or counts: what the fingerprint is made from.
+    /// What the fingerprint is made from: keywords and names, with no position, address, count or sentence.
     #[serde(skip)]
     pub signature: String,
+    /// Set if findings with this signature become one, which lists this place.
+    #[serde(skip)]
+    pub folds_at: Option<Location>,
+    /// Among findings of equal rank the lower leads, such as the earlier in time.
+    #[serde(skip)]
+    pub precedence: u64,
 }
 
 impl Finding {
@@ -130,6 +148,19 @@ impl Finding {
             evidence: Vec::new(),
             advice: String::new(),
             signature: String::new(),
+            folds_at: None,
+            precedence: 0,
         }
+    }
+
+    /// The unit, the resource and the suspect, each under that word.
+    pub fn parties(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let [unit, suspect] = [&self.unit, &self.suspect].map(|id| id.as_ref().map(UnitId::to_string));
+        let all = [("unit", unit), ("resource", self.resource.as_ref().map(ResourceId::to_string)), ("suspect", suspect)];
+        all.into_iter().filter_map(|(role, id)| Some((role, id?)))
+    }
+
+    pub fn device(&self) -> Option<&DeviceId> {
+        self.unit.as_deref().or(self.resource.as_deref()).map(|part| part.device())
     }
 }

@@ -84,6 +84,20 @@ pub mod snapshot {
     pub const VGPRS: &str = "vgprs";
     /// The page tables of the subject, an address space, map nothing at `address`, which is a wave's PC.
     pub const UNMAPPED: &str = "unmapped";
+
+    /// Only dumps have the rest. One register: `address` is its number, and `bytes` has a dword for each lane.
+    pub const VGPR: &str = "vgpr";
+    pub const AGPR: &str = "agpr";
+    /// As [`SGPRS`].
+    pub const LDS: &str = "lds";
+    pub const TRAP_ADDRESSES: &str = "tba-tma";
+    /// `bytes` is text about a wave.
+    pub const STOP_REASONS: &str = "stop-reasons";
+    pub const FUNCTION: &str = "function";
+    /// `bytes` is the text of the instruction at `address`, from a dump that lacks its words.
+    pub const INSTRUCTION: &str = "instruction";
+    /// Among a wave's registers: how many waves it was printed for.
+    pub const COPIES: &str = "copies";
 }
 
 /// Sources of texts.
@@ -94,6 +108,10 @@ pub mod text {
     pub const DEVCOREDUMP: &str = "devcoredump";
     /// A sentence on something that a capture could not take.
     pub const NOTE: &str = "capture-note";
+    /// The user's `--arch` for a dump.
+    pub const ARCH_OVERRIDE: &str = "arch";
+    /// The lines of a dump that the driver or the runtime wrote, as they were.
+    pub const DRIVER_LINES: &str = "driver-lines";
 }
 
 /// Kinds of marks that raise an incident. The label is the kernel's line, or says what else showed it.

@@ -28,6 +28,19 @@ pub fn layout(record_type: u32) -> Option<&'static [&'static str]> {
     LAYOUTS.get(record_type as usize).copied()
 }
 
+/// False when the slot held no wave, or the wave ended while it was being read and so tore its record.
+pub fn is_sound<'a>(registers: impl IntoIterator<Item = (&'a str, u32)>) -> bool {
+    registers.into_iter().all(|(name, value)| match name {
+        "STATUS" => value & VALID != 0 && value != u32::MAX,
+        "PC_LO" | "PC_HI" | "HW_ID" | "HW_ID1" | "HW_ID2" | "GPR_ALLOC" | "LDS_ALLOC" | "MODE" => value != FILLER,
+        // These two give the filler with their unused bits cleared.
+        "TRAPSTS" => value != FILLER && value != 0x101E_BCEF,
+        "IB_STS" => value != FILLER && value != 0xBC00_BEE7,
+        // Any other may hold the filler's value by chance or by design.
+        _ => true,
+    })
+}
+
 /// Where a wave runs. From gfx10 on, `cu` is the workgroup processor.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slot {
@@ -97,15 +110,8 @@ impl WaveRecord<'_> {
         self.dword(1).is_some_and(|status| status & VALID != 0 && status != u32::MAX)
     }
 
-    /// The wave ended while it was being read, so its later registers mean nothing.
-    pub fn is_torn(&self) -> bool {
-        self.registers().any(|(name, value)| match name {
-            "PC_LO" | "PC_HI" | "HW_ID" | "HW_ID1" | "HW_ID2" | "GPR_ALLOC" | "LDS_ALLOC" | "MODE" => value == FILLER,
-            // These two give the filler with their unused bits cleared.
-            "TRAPSTS" => value == FILLER || value == 0x101E_BCEF,
-            "IB_STS" => value == FILLER || value == 0xBC00_BEE7,
-            _ => false,
-        })
+    pub fn is_sound(&self) -> bool {
+        self.is_wave() && is_sound(self.registers())
     }
 
     pub fn pc(&self) -> Option<u64> {
@@ -139,7 +145,7 @@ mod tests {
     fn a_short_record_gives_what_it_has() {
         let bytes = [1u32, 0x1_2000, 0x404, 0x8001, 1, 0, 0x4650_0080].map(u32::to_le_bytes).concat();
         let record = WaveRecord(&bytes);
-        assert!(record.is_wave() && !record.is_torn());
+        assert!(record.is_sound());
         assert_eq!((record.pc(), record.get("MODE")), (Some(0x8001_0000_0404), None));
         assert_eq!(record.origin(), Some(Origin { vmid: 5, me: 1, pipe: 2, queue: 6 }));
         assert!(!WaveRecord(&bytes[..7]).is_wave());
@@ -150,6 +156,6 @@ mod tests {
         let record = |status, rest| [3, status, rest, rest].map(u32::to_le_bytes).concat();
         assert!(!WaveRecord(&record(FILLER, FILLER)).is_wave());
         assert!(!WaveRecord(&record(u32::MAX, u32::MAX)).is_wave());
-        assert!(WaveRecord(&record(VALID, FILLER)).is_torn());
+        assert!(!WaveRecord(&record(VALID, FILLER)).is_sound());
     }
 }

@@ -1,12 +1,14 @@
 //! A chip's grid and registers.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, PoisonError, RwLock};
 
 use serde::Deserialize;
 
-use super::CORES;
+use super::{CORES, column};
+use crate::user_input::{TomlError, parse_toml};
 
 const NIU: [u32; 2] = [0xFFB2_0000, 0xFFB3_0000];
 const NIU_CONFIG: u32 = 0x100;
@@ -76,10 +78,17 @@ impl Selector {
 #[derive(Debug)]
 pub struct Chip(Table);
 
+#[derive(Deserialize)]
+struct Tables {
+    chip: Vec<Table>,
+}
+
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Table {
     name: String,
+    /// The chip whose Tensix instructions and mailbox layouts it shares, if it has none of its own.
+    based_on: Option<String>,
     pci_device: u16,
     l1_bytes: u32,
     window_bytes: u32,
@@ -96,6 +105,24 @@ struct Table {
     debug_bus: DebugBus,
     arc: Arc,
     ethernet: Ethernet,
+    tensix: Tensix,
+}
+
+/// What the analysis of kernels must know.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tensix {
+    pub config_bank_bytes: u32,
+    pub thread_config_words: u32,
+    /// Where a stall instruction's conditions for a free and for a filled SrcA are. SrcB's follow them.
+    pub stall_source_bits: (u32, u32),
+    /// `UNPACR_NOP` hands a source to the matrix unit when all the bits of one of these are set.
+    pub nop_valid_masks: Vec<u32>,
+    /// In a command buffer: the coordinates' offset from the address, and their lowest bit.
+    pub coordinates: (u32, u32),
+    /// A command buffer still holds them after its request.
+    pub keeps_coordinates: bool,
+    pub has_data_cache: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -172,10 +199,12 @@ struct Ethernet {
     link_up: u32,
 }
 
-static CHIPS: LazyLock<[Chip; 2]> = LazyLock::new(|| {
-    [include_str!("blackhole.toml"), include_str!("wormhole.toml")]
-        .map(|text| Chip(toml::from_str(text).expect("a test parses the built-in tables")))
-});
+static CHIPS: LazyLock<RwLock<Vec<&'static Chip>>> =
+    LazyLock::new(|| parse(include_str!("chips.toml")).expect("a test parses the built-in tables").into());
+
+fn parse(text: &str) -> Result<Vec<&'static Chip>, TomlError> {
+    Ok(parse_toml::<Tables>(text)?.chip.into_iter().map(|table| &*Box::leak(Box::new(Chip(table)))).collect())
+}
 
 fn register(address: u32) -> Address {
     Address(Space::Registers, address)
@@ -185,21 +214,69 @@ fn grid(xs: &[u8], ys: &[u8]) -> Vec<(u8, u8)> {
     ys.iter().flat_map(|&y| xs.iter().map(move |&x| (x, y))).collect()
 }
 
+impl PartialEq for Chip {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Eq for Chip {}
+
+impl PartialOrd for Chip {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Chip {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.name().cmp(other.name())
+    }
+}
+
 impl Chip {
-    pub fn all() -> &'static [Self] {
-        &*CHIPS
+    pub fn all() -> Vec<&'static Self> {
+        CHIPS.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Makes known to this process the chips of a text like `chips.toml`.
+    pub fn add(tables: &str) -> Result<(), TomlError> {
+        parse(tables).map(|chips| CHIPS.write().unwrap_or_else(PoisonError::into_inner).extend(chips))
     }
 
     pub fn named(name: &str) -> Option<&'static Self> {
-        CHIPS.iter().find(|chip| chip.0.name == name)
+        Self::all().into_iter().find(|chip| chip.0.name == name)
     }
 
     pub fn with_pci_device(device: u16) -> Option<&'static Self> {
-        CHIPS.iter().find(|chip| chip.0.pci_device == device)
+        Self::all().into_iter().find(|chip| chip.0.pci_device == device)
     }
 
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// Its name in the tables of instructions and of mailbox layouts.
+    pub fn base_name(&self) -> &str {
+        self.0.based_on.as_ref().unwrap_or(&self.0.name)
+    }
+
+    pub fn tensix(&self) -> &Tensix {
+        &self.0.tensix
+    }
+
+    pub fn command_stride(&self) -> u32 {
+        self.0.niu.command_stride
+    }
+
+    /// In a command buffer: the offset of the register whose store starts a request.
+    pub fn command_start(&self) -> u32 {
+        self.0.niu.command_fields.get(column::BUSY).copied().unwrap_or_default()
+    }
+
+    /// In a stream: the offsets of the acked and the received counter.
+    pub fn cb_offsets(&self) -> [u32; 2] {
+        [self.0.stream.acked, self.0.stream.received]
     }
 
     pub fn window_bytes(&self) -> u32 {
@@ -293,8 +370,7 @@ impl Chip {
 
     /// A stream's acked and received counters, in the order in which to read them.
     pub fn cb_counters(&self, stream: u32) -> Option<[Address; 2]> {
-        let offsets = [self.0.stream.acked, self.0.stream.received];
-        (stream < STREAMS).then(|| offsets.map(|offset| register(STREAM_BASE + STREAM_STRIDE * stream + offset)))
+        (stream < STREAMS).then(|| self.cb_offsets().map(|offset| register(STREAM_BASE + STREAM_STRIDE * stream + offset)))
     }
 
     pub fn pc_signals(&self) -> [Selector; CORES.len()] {

@@ -72,7 +72,7 @@ impl Layout {
     }
 
     pub fn cb_count(&self, chip: &Chip) -> u32 {
-        self.cb_count.get(chip.name()).copied().unwrap_or(0)
+        self.cb_count.get(chip.base_name()).copied().unwrap_or(0)
     }
 
     /// The form in which a recording carries a layout. [`Layouts::parse`] reads it.
@@ -105,7 +105,8 @@ impl Layout {
         }
         if let Some(chip) = self.cb_count.keys().chain(self.core_magic.keys()).find(|name| Chip::named(name).is_none())
         {
-            return Err(format!("{chip:?} is not a chip; use blackhole or wormhole"));
+            let known: Vec<_> = Chip::all().into_iter().map(Chip::name).collect();
+            return Err(format!("{chip:?} is not a chip; use {}", known.join(" or ")));
         }
         if self.cb_count.values().any(|count| count.saturating_add(self.cb_first_stream) > STREAMS) {
             return Err(format!("its circular buffers go past the tile's {STREAMS} streams"));

@@ -4,6 +4,7 @@
 //! [`Selector`], and nothing outside this module can make one: the tables are the allow-list.
 
 mod chip;
+pub mod column;
 mod layout;
 mod mailbox;
 

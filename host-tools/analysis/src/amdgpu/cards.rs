@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::log::Log;
 use super::messages::{Mention, Message, is_the_drivers, mentions};
-use crate::import::errors;
+use crate::dump::errors;
 
 /// A line without an address is a card's if that card has a line within this many seconds.
 const NEIGHBOUR_SECONDS: f64 = 2.0;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use stallscope_isa::amdgpu::{Decoder, Detail};
 use stallscope_model::program::{Flow, Instruction, Program};
 
-use super::schema;
+use stallscope_protocol::amdgpu::schema::{address_space, snapshot};
 use super::wave::Wave;
 use crate::timeline::Capture;
 
@@ -30,7 +30,7 @@ impl<'a> Memory<'a> {
             let words = code.bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes);
             memory.words.entry(&code.subject).or_default().extend((code.address..u64::MAX).step_by(4).zip(words));
         }
-        let listed = capture.snapshots.iter().filter(|snapshot| snapshot.name == schema::INSTRUCTION);
+        let listed = capture.snapshots.iter().filter(|snapshot| snapshot.name == snapshot::INSTRUCTION);
         memory.listed =
             listed.filter_map(|line| Some((line.address, std::str::from_utf8(&line.bytes).ok()?))).collect();
         memory
@@ -44,7 +44,7 @@ impl<'a> Memory<'a> {
     fn space(&self, wave: &Wave, vmid: Option<u32>) -> Option<&BTreeMap<u64, u32>> {
         let xcc = wave.place.strip_prefix("xcc").and_then(|rest| rest.split('/').next()?.parse().ok());
         let Some(vmid) = vmid else { return self.words.values().find(|words| words.contains_key(&wave.pc())) };
-        [xcc, None].into_iter().find_map(|xcc| self.words.get(schema::address_space(xcc, vmid as u8).as_str()))
+        [xcc, None].into_iter().find_map(|xcc| self.words.get(address_space(xcc, vmid as u8).as_str()))
     }
 
     pub fn window(&self, wave: &Wave, vmid: Option<u32>, decoder: Option<&Decoder>) -> Window {

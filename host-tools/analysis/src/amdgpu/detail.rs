@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use stallscope_isa::amdgpu::{Checker, Profile};
+use stallscope_isa::amdgpu::{self, Checker, Profile};
 use stallscope_model::Address;
 use stallscope_model::detail::{CodeLine, Detail};
 use stallscope_model::lint::Report;
-use stallscope_model::program::Program;
+use stallscope_model::program::{Instruction, Program};
 
-use super::code::is_invalid;
+use super::code::{Window, is_invalid};
 use super::group::{Group, commonest, tally};
-use super::schema::{self, snapshot};
+use stallscope_protocol::amdgpu::schema::{snapshot};
 use super::wave::Wave;
 use super::{counted, listed};
 
@@ -73,7 +73,7 @@ pub(super) fn describe(group: &Group, lint: Option<&Report>) -> Detail {
 
 fn state(group: &Group, wave: &Wave) -> String {
     let layout = group.layout;
-    let stopped = wave.text(schema::STOP_REASONS).map(|reasons| format!("stopped for {reasons}"));
+    let stopped = wave.text(snapshot::STOP_REASONS).map(|reasons| format!("stopped for {reasons}"));
     let facts = [
         (layout.has(wave, "FATAL_HALT"), "fatally halted"),
         (layout.has(wave, "HALT") && stopped.is_none(), "halted"),
@@ -104,17 +104,20 @@ fn odd_value(group: &Group, name: &str, usual: u32, value: u32) -> String {
     format!("{name} = {value:#x}{why} in {}", listed(holders.map(|wave| wave.place.as_str()), 2))
 }
 
+pub(super) fn shown(window: &Window) -> &[Instruction<amdgpu::Detail>] {
+    let (all, start) = (window.program.instructions(), window.program.index_of(window.pc).unwrap_or(0));
+    &all[start.saturating_sub(SHOWN_INSTRUCTIONS)..all.len().min(start + SHOWN_INSTRUCTIONS + 1)]
+}
+
 fn code_lines(group: &Group, lint: Option<&Report>) -> Vec<CodeLine> {
-    let (window, all) = (&group.window, group.window.program.instructions());
-    let start = window.program.index_of(window.pc).unwrap_or(0);
-    let shown = &all[start.saturating_sub(SHOWN_INSTRUCTIONS)..all.len().min(start + SHOWN_INSTRUCTIONS + 1)];
+    let window = &group.window;
     let line = |instruction| CodeLine {
         words: window.words_of(instruction).iter().map(|word| format!("{word:08x}")).collect::<Vec<_>>().join(" "),
         pc: Address(instruction.pc),
         text: instruction.text.clone(),
         unchecked: lint.is_some_and(|report| report.unchecked.contains(&Address(instruction.pc))),
     };
-    shown.iter().map(line).collect()
+    shown(window).iter().map(line).collect()
 }
 
 fn remarks(group: &Group, lint: Option<&Report>) -> Vec<String> {
@@ -128,7 +131,7 @@ fn remarks(group: &Group, lint: Option<&Report>) -> Vec<String> {
     }
     let outstanding = layout.outstanding(first).into_iter().filter(|access| access.count > 0);
     remarks.extend(outstanding.map(|access| format!("{} outstanding", counted(access.count as usize, access.noun))));
-    if group.waves.iter().any(|wave| layout.has(wave, "HALT")) && first.text(schema::STOP_REASONS).is_none() {
+    if group.waves.iter().any(|wave| layout.has(wave, "HALT")) && first.text(snapshot::STOP_REASONS).is_none() {
         remarks.push("HALT is no fault: the tool that takes a dump sets it".to_owned());
     }
     remarks.extend(

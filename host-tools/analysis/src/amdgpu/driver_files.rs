@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use stallscope_model::finding::{Confidence, Finding, Kind};
-use stallscope_model::system::{Queue, State};
+use stallscope_model::device::{Queue, State};
+use stallscope_model::id::{DeviceId, Location};
 use stallscope_protocol::amdgpu::fences;
 use stallscope_protocol::amdgpu::generation::target_name;
 use stallscope_protocol::amdgpu::queues::{self, KfdQueue, Place};
@@ -145,7 +146,7 @@ pub(super) struct DriverFiles {
 }
 
 impl DriverFiles {
-    pub fn read(text: &str, device: &str) -> Self {
+    pub fn read(text: &str, device: &DeviceId) -> Self {
         let mut files = Self::default();
         files.add_fences(text, device);
         // grep's prefix, or a quote, may be joined to a line's first word.
@@ -162,7 +163,7 @@ impl DriverFiles {
                 Line::RingData => files.add_ring_data(numbers, text.get(phrase.span.end..).unwrap_or_default(), device),
                 Line::CoredumpRing => {
                     files.queues.push(ring(
-                        format!("{device}/{}", texts[0]),
+                        device.at(texts[0]),
                         numbers[2],
                         numbers[3],
                         numbers[4].saturating_add(1),
@@ -211,12 +212,12 @@ impl DriverFiles {
     }
 
     /// The file may have been printed more than once.
-    fn add_fences(&mut self, text: &str, device: &str) {
+    fn add_fences(&mut self, text: &str, device: &DeviceId) {
         let mut rings: BTreeMap<&str, Vec<fences::RingFences>> = BTreeMap::new();
         fences::parse(text).for_each(|ring| rings.entry(ring.name).or_default().push(ring));
         let (mut busy, mut has_moved) = (0, false);
         for (name, readings) in &rings {
-            let (first, last, id) = (readings[0], readings[readings.len() - 1], format!("{device}/{name}"));
+            let (first, last, id) = (readings[0], readings[readings.len() - 1], device.at(name).resource(""));
             let (produced, consumed, length) = (last.emitted.into(), last.signaled.into(), last.pending().into());
             let counts = format!("signaled {consumed:#x}, emitted {produced:#x}");
             has_moved |= first.signaled != last.signaled;
@@ -224,7 +225,7 @@ impl DriverFiles {
                 busy += 1;
                 let summary = format!("ring {name} has {} unfinished", counted(length as usize, "job"));
                 self.findings.push(Finding {
-                    unit: Some(id.clone()),
+                    unit: Some(id.location.unit("")),
                     resource: Some(id.clone()),
                     evidence: vec![format!(
                         "{counts}, in {}; a busy ring looks the same",
@@ -247,7 +248,7 @@ impl DriverFiles {
         }
     }
 
-    fn add_kfd_queues(&mut self, all: &[KfdQueue], device: &str) {
+    fn add_kfd_queues(&mut self, all: &[KfdQueue], device: &DeviceId) {
         let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
         let has_several = all.iter().any(|queue| queue.gpu_id != all[0].gpu_id);
         for (number, queue) in all.iter().enumerate() {
@@ -264,7 +265,7 @@ impl DriverFiles {
             let is_descriptor = queue.place == Place::Compute;
             if let Some(registers) = queue.registers.filter(|registers| registers.active || is_descriptor) {
                 let queue =
-                    ring(format!("{device}/{node}{name}"), registers.read, registers.write, registers.ring_dwords);
+                    ring(device.at(&format!("{node}{name}")), registers.read, registers.write, registers.ring_dwords);
                 self.add_queue(queue, (!is_descriptor).then_some(registers.vmid.into()), registers.pending_packets());
             } else if queue.registers.is_none() && !name.is_empty() {
                 self.note(format!("the registers of {name} are cut off, or are not laid out as in gfx9 to gfx12"));
@@ -279,7 +280,7 @@ impl DriverFiles {
     }
 
     /// umr names the engine after the queues of each pipe.
-    fn add_umr_queues(&mut self, lines: &[(Line, [u64; 10])], device: &str) {
+    fn add_umr_queues(&mut self, lines: &[(Line, [u64; 10])], device: &DeviceId) {
         let mut count = 0;
         for pipe in lines.split_inclusive(|(line, _)| *line == Line::UmrEngine) {
             let engine = pipe.last().filter(|(line, _)| *line == Line::UmrEngine);
@@ -290,7 +291,7 @@ impl DriverFiles {
                     (Line::UmrQueuePointers, [_, read, write, _, control, ..]),
                 ] = pair
                 {
-                    let id = format!("{device}/{engine}pipe{pipe}/queue{queue}");
+                    let id = device.at(&format!("{engine}pipe{pipe}/queue{queue}"));
                     self.add_queue(ring(id, *read, *write, 2 << (control & 0x3f).min(40)), Some(*vmid), None);
                     count += 1;
                 }
@@ -317,7 +318,7 @@ impl DriverFiles {
         self.queues.push(queue);
     }
 
-    fn add_ring_data(&mut self, pointers: &[u64], rest: &str, device: &str) {
+    fn add_ring_data(&mut self, pointers: &[u64], rest: &str, device: &DeviceId) {
         let contents = rest.split(['}', '{']).next().unwrap_or_default();
         let dwords = contents.matches("0x").count() as u64;
         let [read, write, driver] = [pointers[0], pointers[1], pointers[2]];
@@ -325,7 +326,7 @@ impl DriverFiles {
             "a ring of {dwords} dwords: read {read:#x}, write {write:#x}, the driver's write {driver:#x}"
         ));
         if dwords.is_power_of_two() && dwords > read.max(write) {
-            self.queues.push(ring(format!("{device}/ring"), read, write, dwords));
+            self.queues.push(ring(device.at("ring"), read, write, dwords));
         }
     }
 
@@ -370,7 +371,7 @@ impl DriverFiles {
 }
 
 /// The read pointer wraps at the end of the ring, and the write pointer does not.
-fn ring(id: String, read: u64, write: u64, dwords: u64) -> Queue {
+fn ring(at: Location, read: u64, write: u64, dwords: u64) -> Queue {
     let length = write.wrapping_sub(read) % dwords.max(1);
-    Queue { id, produced: write, consumed: read, length, capacity: Some(dwords), ..Queue::default() }
+    Queue { id: at.resource(""), produced: write, consumed: read, length, capacity: Some(dwords), ..Queue::default() }
 }

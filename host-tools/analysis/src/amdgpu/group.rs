@@ -16,13 +16,13 @@ use super::{counted, data, loops};
 const FROZEN_READINGS: usize = 64;
 
 /// Waves that one tool listed from one generation. A paste may hold several such.
-pub(super) struct Cohort<'a> {
+pub(super) struct WaveSet<'a> {
     pub identity: Identity,
     pub layout: Layout,
     pub waves: Vec<Wave<'a>>,
 }
 
-impl<'a> Cohort<'a> {
+impl<'a> WaveSet<'a> {
     pub fn new(known: &Known, waves: Vec<Wave<'a>>, memory: &Memory) -> Self {
         let identity = Identity::of(known, &waves, memory);
         Self { layout: identity.gpu.map(Layout::of_waves).unwrap_or_default(), identity, waves }
@@ -50,6 +50,16 @@ pub(super) struct Hold {
     pub text: String,
     /// Nothing can release it, so one snapshot is enough to tell.
     pub is_permanent: bool,
+    /// For a loop with no way out: why it has none.
+    pub endless: Option<String>,
+    /// For a loop: its mnemonics.
+    pub signature: String,
+}
+
+impl Hold {
+    fn new(kind: Kind, text: &str, is_permanent: bool) -> Self {
+        Self { kind, text: text.to_owned(), is_permanent, endless: None, signature: String::new() }
+    }
 }
 
 pub(super) struct Group<'a> {
@@ -68,9 +78,9 @@ pub(super) struct Group<'a> {
 }
 
 impl<'a> Group<'a> {
-    pub fn new(cohort: &'a Cohort, waves: Vec<&'a Wave<'a>>, memory: &Memory) -> Self {
-        let (layout, first) = (&cohort.layout, waves[0]);
-        let decoder = cohort.identity.decoder(layout.is_wave64(first));
+    pub fn new(wave_set: &'a WaveSet, waves: Vec<&'a Wave<'a>>, memory: &Memory) -> Self {
+        let (layout, first) = (&wave_set.layout, waves[0]);
+        let decoder = wave_set.identity.decoder(layout.is_wave64(first));
         let window = memory.window(first, layout.id(first, "VM_ID"), decoder.as_ref());
         let in_memory = window.words.get(window.at_pc);
         // A running wave's registers are read at different moments, and what gfx10 keeps here is not confirmed.
@@ -88,7 +98,7 @@ impl<'a> Group<'a> {
         let stale_words = fetched.filter(|_| in_memory.is_some());
         let mut group = Self {
             layout,
-            identity: &cohort.identity,
+            identity: &wave_set.identity,
             waves,
             holds: Vec::new(),
             window,
@@ -125,19 +135,22 @@ impl<'a> Group<'a> {
         if self.data.is_some() || self.stale_words.is_some() {
             return None;
         }
-        let (kind, text, is_permanent) = match loops::endless(&self.window, flags) {
-            // This is how compilers abort where `s_trap` cannot be used.
-            Some(body) if body.has("s_sethalt") => (Kind::Assert, format!("nothing: {body} halts for good"), true),
-            Some(body) => (Kind::SpinLoop, format!("nothing: {body} is endless, as {}", body.reason(flags)), true),
-            None => {
-                (Kind::SpinLoop, format!("a change in the memory polled by {}", loops::polling(&self.window)?), false)
-            }
+        let Some(body) = loops::endless(&self.window, flags) else {
+            let body = loops::polling(&self.window)?;
+            let hold = Hold::new(Kind::SpinLoop, &format!("a change in the memory polled by {body}"), false);
+            return Some(Hold { signature: body.mnemonics(), ..hold });
         };
-        Some(Hold { kind, text, is_permanent })
+        let (kind, why) = match body.has("s_sethalt") {
+            // This is how compilers abort where `s_trap` cannot be used.
+            true => (Kind::Assert, format!("{body} halts for good")),
+            false => (Kind::SpinLoop, format!("{body} is endless, as {}", body.reason(flags))),
+        };
+        let hold = Hold::new(kind, &format!("nothing: {why}"), true);
+        Some(Hold { endless: Some(why), signature: body.mnemonics(), ..hold })
     }
 
     fn wait(&self, wave: &Wave) -> Option<Hold> {
-        let hold = |kind, text: &str| Some(Hold { kind, text: text.to_owned(), is_permanent: false });
+        let hold = |kind, text: &str| Some(Hold::new(kind, text, false));
         let (layout, name) = (self.layout, self.mnemonic());
         let is_still = wave.pcs.len() > 1 && !wave.moves();
         if layout.has(wave, "IN_BARRIER") || matches!(name, "s_barrier" | "s_barrier_wait") {
@@ -148,7 +161,7 @@ impl<'a> Group<'a> {
             let is_stray = self.data.is_some() || layout.id(wave, "ME_ID").is_some_and(|engine| engine > 0);
             let is_permanent = is_stray && !layout.has(wave, "MUST_EXPORT");
             let text = if is_permanent { "export space, which a compute wave is never given" } else { "export space" };
-            return Some(Hold { kind: Kind::ExportWait, text: text.to_owned(), is_permanent });
+            return Some(Hold::new(Kind::ExportWait, text, is_permanent));
         }
         let outstanding = layout.outstanding(wave);
         // With no code, a wave that stands still with accesses outstanding is taken to wait for them.

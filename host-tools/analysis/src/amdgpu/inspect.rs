@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use stallscope_model::Address;
 use stallscope_model::detail::{Detail, Reading};
+use stallscope_model::id::UnitId;
 use stallscope_protocol::amdgpu::wave::WaveRecord;
 use stallscope_protocol::user_input::{nearest, parse_integer};
 
-use super::group::{Cohort, Group};
+use super::group::{WaveSet, Group};
 use super::layout::Layout;
-use super::scene::Scene;
-use super::schema::{self, snapshot};
+use super::evidence::Evidence;
+use stallscope_protocol::amdgpu::schema::{snapshot};
 use super::wave::Wave;
-use super::{ARCH, detail};
+use super::{ARCH, detail, system};
 use crate::Replay;
-use crate::timeline::Timeline;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -42,7 +42,7 @@ pub struct Inspection {
 #[derive(Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct WholeWave {
-    pub id: String,
+    pub id: UnitId,
     pub pc: Option<Address>,
     /// One for each pass that saw it.
     pub pcs: Vec<Address>,
@@ -60,33 +60,33 @@ pub struct WholeWave {
 /// `wanted` is the end of a wave's id, a PC or a number from 0. Without it, this gives the wave that `explain` blames.
 pub fn inspect(replay: &Replay, wanted: Option<&str>) -> Result<Inspection, InspectError> {
     let gpus = replay.timelines().iter().filter(|timeline| timeline.description.arch == ARCH);
-    let scenes: Vec<(&Timeline, Scene)> = gpus.map(|timeline| (timeline, Scene::of(timeline))).collect();
+    let gpus: Vec<Evidence> = gpus.map(Evidence::of).collect();
     let mut waves = Vec::new();
-    for (index, (timeline, scene)) in scenes.iter().enumerate() {
-        let sound = scene.cohorts.iter().flat_map(|cohort| cohort.waves.iter().map(move |wave| (cohort, wave)));
-        let all = sound.chain(scene.torn.iter().map(|wave| (&scene.cohorts[0], wave)));
-        waves.extend(all.map(|(cohort, wave)| (timeline.description.path(&wave.place, ""), index, cohort, wave)));
+    for gpu in &gpus {
+        let sound = gpu.wave_sets.iter().flat_map(|wave_set| wave_set.waves.iter().map(move |wave| (wave_set, wave)));
+        let all = sound.chain(gpu.torn.iter().map(|wave| (&gpu.wave_sets[0], wave)));
+        waves.extend(all.map(|(wave_set, wave)| (wave.id(&gpu.timeline.id), gpu, wave_set, wave)));
     }
-    let ids: Vec<(&str, u64)> = waves.iter().map(|(id, .., wave)| (id.as_str(), wave.pc())).collect();
+    let ids: Vec<(&UnitId, u64)> = waves.iter().map(|(id, .., wave)| (id, wave.pc())).collect();
     let chosen = match wanted.filter(|_| !ids.is_empty()) {
         Some(wanted) => Some(find(&ids, wanted)?),
-        None => most_telling(replay, &ids),
+        None => most_telling(&gpus, &ids),
     };
     let chosen = chosen.map(|index| &waves[index]);
-    let with_status = || scenes.iter().position(|(_, scene)| !scene.files.registers.is_empty());
-    let (timeline, scene) = &scenes[chosen.map(|chosen| chosen.1).or_else(with_status).ok_or(InspectError::Nothing)?];
-    let identity = &chosen.map_or(&scene.cohorts[0], |chosen| chosen.2).identity;
+    let with_status = || gpus.iter().find(|gpu| !gpu.files.registers.is_empty());
+    let evidence = chosen.map(|chosen| chosen.1).or_else(with_status).ok_or(InspectError::Nothing)?;
+    let identity = &chosen.map_or(&evidence.wave_sets[0], |chosen| chosen.2).identity;
     let layout = identity.gpu.map(Layout::of_status).unwrap_or_default();
     Ok(Inspection {
-        device: timeline.description.name.clone(),
+        device: evidence.timeline.description.name.clone(),
         arch: identity.label.clone(),
         waves: waves.len(),
-        wave: chosen.map(|(id, _, cohort, wave)| whole(id, cohort, wave, scene)),
-        status: scene.files.registers.iter().map(|(name, value)| layout.reading(name, *value, 1)).collect(),
+        wave: chosen.map(|(id, _, wave_set, wave)| whole(id, wave_set, wave, evidence)),
+        status: evidence.files.registers.iter().map(|(name, value)| layout.reading(name, *value, 1)).collect(),
     })
 }
 
-fn find(ids: &[(&str, u64)], wanted: &str) -> Result<usize, InspectError> {
+fn find(ids: &[(&UnitId, u64)], wanted: &str) -> Result<usize, InspectError> {
     // umr and the agent name two steps of a place differently.
     let plain = |id: &str| {
         format!("/{}", id.trim().to_lowercase().replace('.', "/").replace("wave_", "wave"))
@@ -98,11 +98,12 @@ fn find(ids: &[(&str, u64)], wanted: &str) -> Result<usize, InspectError> {
             .iter()
             .position(|&(_, pc)| pc == number)
             .or(usize::try_from(number).ok().filter(|&index| index < ids.len())),
-        Err(_) => ids.iter().position(|(id, _)| plain(id).ends_with(&plain(wanted))),
+        Err(_) => ids.iter().position(|(id, _)| plain(&id.to_string()).ends_with(&plain(wanted))),
     };
+    let places: Vec<String> = ids.iter().filter(|_| found.is_none()).map(|(id, _)| id.within_device()).collect();
     found.ok_or_else(|| InspectError::NoSuchWave {
         wanted: wanted.to_owned(),
-        nearest: nearest(wanted, ids.iter().filter_map(|(id, _)| Some(id.split_once('/')?.1)), 1)
+        nearest: nearest(wanted, places.iter().map(String::as_str), 1)
             .into_iter()
             .map(str::to_owned)
             .collect(),
@@ -110,17 +111,17 @@ fn find(ids: &[(&str, u64)], wanted: &str) -> Result<usize, InspectError> {
     })
 }
 
-fn most_telling(replay: &Replay, ids: &[(&str, u64)]) -> Option<usize> {
-    let explanation = crate::explain(replay);
+fn most_telling(gpus: &[Evidence], ids: &[(&UnitId, u64)]) -> Option<usize> {
+    let explanation = stallscope_model::judge(system::of(gpus).0);
     let blamed = explanation.findings.iter().filter_map(|finding| finding.unit.as_ref());
     let mut candidates = blamed.chain(explanation.groups.iter().map(|group| &group.unit));
-    candidates.find_map(|unit| ids.iter().position(|(id, _)| id == unit)).or((!ids.is_empty()).then_some(0))
+    candidates.find_map(|unit| ids.iter().position(|(id, _)| *id == unit)).or((!ids.is_empty()).then_some(0))
 }
 
-fn whole(id: &str, cohort: &Cohort, wave: &Wave, scene: &Scene) -> WholeWave {
+fn whole(id: &UnitId, wave_set: &WaveSet, wave: &Wave, evidence: &Evidence) -> WholeWave {
     let address = |word: u32| Address(word.into());
     // umr prints 64 lanes of a wave that has 32.
-    let lane_count = if cohort.layout.is_wave64(wave) { 64 } else { 32 };
+    let lane_count = if wave_set.layout.is_wave64(wave) { 64 } else { 32 };
     let lanes = |name| {
         wave.lanes(name)
             .into_iter()
@@ -131,17 +132,17 @@ fn whole(id: &str, cohort: &Cohort, wave: &Wave, scene: &Scene) -> WholeWave {
         (name, wave.words(name).into_iter().map(|(number, word)| (number, address(word))).collect::<BTreeMap<_, _>>())
     };
     let mut whole = WholeWave {
-        id: id.to_owned(),
+        id: id.clone(),
         pc: wave.registers.pc().map(Address),
         pcs: wave.pcs.iter().copied().map(Address).collect(),
-        function: wave.text(schema::FUNCTION).map(str::to_owned),
-        banks: [snapshot::SGPRS, snapshot::TTMPS, schema::TRAP_ADDRESSES, schema::LDS]
+        function: wave.text(snapshot::FUNCTION).map(str::to_owned),
+        banks: [snapshot::SGPRS, snapshot::TTMPS, snapshot::TRAP_ADDRESSES, snapshot::LDS]
             .map(bank)
             .into_iter()
             .filter(|(_, words)| !words.is_empty())
             .collect(),
-        vgprs: lanes(schema::VGPR),
-        agprs: lanes(schema::AGPR),
+        vgprs: lanes(snapshot::VGPR),
+        agprs: lanes(snapshot::AGPR),
         ..WholeWave::default()
     };
     if wave.is_torn() {
@@ -157,14 +158,14 @@ fn whole(id: &str, cohort: &Cohort, wave: &Wave, scene: &Scene) -> WholeWave {
                 && record.registers.is_empty()
                 && WaveRecord(&record.bytes).pc().is_none()
         };
-        let raw = scene
+        let raw = evidence
             .snapshots
             .iter()
             .find(is_raw)
             .map(|record| (0..).zip(super::wave::dwords(record).map(address)).collect());
         whole.banks.extend(raw.map(|words| ("record", words)));
     } else {
-        let group = Group::new(cohort, vec![wave], &scene.memory);
+        let group = Group::new(wave_set, vec![wave], &evidence.memory);
         whole.detail = detail::describe(&group, detail::lint(&group).as_ref());
         whole.instruction = group.instruction.map(|instruction| instruction.text);
     }

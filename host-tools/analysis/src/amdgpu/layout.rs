@@ -8,7 +8,7 @@ use stallscope_isa::target::Target;
 use stallscope_model::Address;
 use stallscope_model::detail::Reading;
 
-use super::schema::{self, snapshot};
+use stallscope_protocol::amdgpu::schema::{snapshot};
 use super::wave::Wave;
 
 /// Each counter that a wait can name, in words, with the fields that hold it from its lowest bits up.
@@ -133,7 +133,7 @@ impl Layout {
     }
 
     fn stopped_for(wave: &Wave, reasons: &[&str]) -> bool {
-        wave.text(schema::STOP_REASONS)
+        wave.text(snapshot::STOP_REASONS)
             .is_some_and(|given| given.split('|').any(|reason| reasons.contains(&reason.trim())))
     }
 
@@ -200,7 +200,7 @@ impl Layout {
     pub fn workgroup<'a>(&self, wave: &'a Wave) -> Option<(&'a str, u32)> {
         let number = self.id(wave, "TG_ID").or_else(|| self.id(wave, "WG_ID"))?;
         let is_member = self.has(wave, "IN_TG") || self.has(wave, "IN_WG") || self.has(wave, "IN_BARRIER");
-        Some((wave.place.split_once("/simd").filter(|_| is_member)?.0, number))
+        Some((super::wave::compute_unit(&wave.place).filter(|_| is_member)?, number))
     }
 }
 

@@ -31,6 +31,10 @@ impl Loop<'_> {
         self.0.iter().any(|instruction| mnemonic(instruction).contains(wanted))
     }
 
+    pub fn mnemonics(&self) -> String {
+        self.0.iter().map(|instruction| mnemonic(instruction)).collect::<Vec<_>>().join(" ")
+    }
+
     fn writes(&self, registers: Registers) -> bool {
         self.0.iter().flat_map(|instruction| &instruction.writes).any(|written| written.overlaps(registers))
     }

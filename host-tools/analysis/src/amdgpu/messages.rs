@@ -4,8 +4,8 @@
 use std::ops::Range;
 
 use super::scan::{Phrase, Scanner};
-use crate::import::errors::looks_like_an_error;
-use crate::import::wrapping::{CUT, has_stamp};
+use crate::dump::errors::looks_like_an_error;
+use crate::dump::wrapping::{CUT, has_stamp};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Message {

@@ -1,36 +1,68 @@
 //! AMD GPUs: the dumps that people paste, the agent's captures, and what both show.
 //!
-//! `read` turns a paste into the records that the agent writes. `scene` reads those back, `verdict` judges the waves,
-//! `log` judges the driver's lines, and `account` puts the two in order.
+//! `read` turns a paste into the records that the agent writes, and `evidence` reads those back. `findings` says what
+//! the waves show, `log` what the driver's lines do, and `system` joins the two.
 
-mod account;
 mod cards;
 mod code;
 mod data;
 mod detail;
 mod driver_files;
+mod evidence;
+mod facts;
+mod findings;
 mod group;
 mod identify;
 mod inspect;
 mod layout;
 mod log;
 mod loops;
+mod map;
 mod messages;
 mod page_fault;
 mod read;
 mod scan;
-mod scene;
-mod schema;
-mod verdict;
+mod system;
 mod wave;
 
-pub(crate) use account::account;
-pub use inspect::{InspectError, Inspection, WholeWave, inspect};
-pub(crate) use read::{import, understood};
+use stallscope_model::system::System;
 pub use stallscope_protocol::amdgpu::schema::ARCH;
+use stallscope_protocol::description::Description;
 
-pub(crate) const FORMATS: &str = "from an AMD GPU, umr's waves (columns or -O bits), queues (-cpc), registers and recordings, \
-    rocr-debug-agent's output, a devcoredump, amdgpu_fence_info, KFD's hqds, mqds, rls and properties, and the kernel's log";
+use self::evidence::Evidence;
+pub use self::inspect::{InspectError, Inspection, WholeWave, inspect};
+use crate::dump::{Dump, ImportError, Imported};
+use crate::family::{Facts, Family};
+use crate::timeline::Timeline;
+
+pub struct AmdGpu;
+
+impl Family for AmdGpu {
+    fn owns(&self, description: &Description) -> bool {
+        description.arch == ARCH
+    }
+
+    fn read<'a>(&self, timelines: &[&'a Timeline]) -> (System, Box<dyn Facts + 'a>) {
+        let (system, facts) = system::of(&timelines.iter().map(|timeline| Evidence::of(timeline)).collect::<Vec<_>>());
+        (system, Box::new(facts))
+    }
+
+    fn formats(&self) -> Option<&'static str> {
+        Some(
+            "from an AMD GPU, umr's waves (columns or -O bits), queues (-cpc), registers and recordings, \
+             rocr-debug-agent's output, a devcoredump, amdgpu_fence_info, KFD's hqds, mqds, rls and properties, and \
+             the kernel's log",
+        )
+    }
+
+    fn import(&self, dump: &Dump) -> Result<Vec<Imported>, ImportError> {
+        read::import(dump)
+    }
+
+    fn understood(&self, text: &str) -> usize {
+        read::understood(text)
+    }
+}
 
 /// Such as "1 wave" or "2 accesses".
 fn counted(count: usize, noun: &str) -> String {

@@ -6,6 +6,7 @@ use stallscope_isa::amdgpu::Gpu;
 use stallscope_isa::registers::{FieldValue, RegisterMap};
 use stallscope_isa::target::Target;
 use stallscope_model::finding::{Confidence, Finding, Kind};
+use stallscope_model::id::DeviceId;
 
 use super::counted;
 use super::messages::{Mention, Message};
@@ -89,7 +90,7 @@ impl PageFault {
     }
 
     /// The first of `faults` speaks for the rest.
-    pub fn finding(faults: &[&Self], generation: Option<&str>) -> Finding {
+    pub fn finding(faults: &[&Self], device: &DeviceId, generation: Option<&str>) -> Finding {
         let first = faults[0];
         // The register is cleared once read, so a zero says nothing, and nor does the client decoded from it.
         let status = first.status.filter(|status| status.value != 0);
@@ -120,7 +121,7 @@ impl PageFault {
         evidence
             .extend(first.is_latched.then(|| "this is the last fault since boot, which may be an earlier one".into()));
         Finding {
-            resource: address.map(|address| format!("{address:#x}")),
+            resource: address.map(|address| device.memory(address)),
             evidence,
             advice: advice(address, client.as_deref()).to_owned(),
             signature: format!("{} {}", client.unwrap_or_default(), access.unwrap_or_default()),

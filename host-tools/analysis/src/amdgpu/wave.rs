@@ -2,20 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use stallscope_protocol::amdgpu::wave::{FILLER, WaveRecord};
+use stallscope_protocol::amdgpu::wave::{self, WaveRecord};
+use stallscope_model::id::{DeviceId, UnitId};
 use stallscope_protocol::record::Snapshot;
 
-use super::schema::{self, snapshot};
+use stallscope_protocol::amdgpu::schema::{snapshot};
 
-const VALID: u32 = 1 << 16;
 const MAX_COPIES: usize = 16_384;
 /// What stays the same for as long as a wave lives.
 const IDENTITY: [&str; 5] = ["HW_ID", "HW_ID1", "HW_ID2", "GPR_ALLOC", "LDS_ALLOC"];
-/// Any other register may hold the filler's value by chance or by design.
-const NEVER_FILLER: [&str; 11] =
-    ["STATUS", "PC_LO", "PC_HI", "HW_ID", "HW_ID1", "HW_ID2", "GPR_ALLOC", "LDS_ALLOC", "TRAPSTS", "IB_STS", "MODE"];
-/// Two registers give the filler with their unused bits cleared.
-const MASKED_FILLERS: [(&str, u32); 2] = [("TRAPSTS", 0x101E_BCEF), ("IB_STS", 0xBC00_BEE7)];
 
 /// One reading of a wave's registers.
 #[derive(Clone, Default)]
@@ -25,7 +20,7 @@ impl<'a> Registers<'a> {
     fn of(record: &'a Snapshot) -> Self {
         let named = record.registers.iter().map(|(name, value)| (name.as_str(), *value as u32));
         let raw: Vec<(&str, u32)> = WaveRecord(&record.bytes).registers().collect();
-        Self(named.filter(|(name, _)| *name != schema::COPIES).chain(raw).collect())
+        Self(named.filter(|(name, _)| *name != snapshot::COPIES).chain(raw).collect())
     }
 
     pub fn get(&self, name: &str) -> Option<u32> {
@@ -38,11 +33,7 @@ impl<'a> Registers<'a> {
 
     /// False when the wave ended while it was being read, or the slot never held one.
     fn is_sound(&self) -> bool {
-        let is_filler = |&(name, value): &(&str, u32)| {
-            (value == FILLER && NEVER_FILLER.contains(&name)) || MASKED_FILLERS.contains(&(name, value))
-        };
-        let is_valid = self.get("STATUS").is_none_or(|status| status & VALID != 0 && status != u32::MAX);
-        is_valid && self.pc().is_some() && !self.0.iter().any(is_filler)
+        self.pc().is_some() && wave::is_sound(self.0.iter().copied())
     }
 }
 
@@ -60,6 +51,11 @@ pub(super) struct Wave<'a> {
 }
 
 impl<'a> Wave<'a> {
+    pub fn id(&self, device: &DeviceId) -> UnitId {
+        let unit = compute_unit(&self.place).unwrap_or_default();
+        device.at(unit).unit(self.place[unit.len()..].trim_start_matches('/'))
+    }
+
     pub fn is_torn(&self) -> bool {
         self.pcs.is_empty()
     }
@@ -89,7 +85,7 @@ impl<'a> Wave<'a> {
     pub fn lanes(&self, name: &'a str) -> BTreeMap<u64, Vec<u32>> {
         let mut rows: BTreeMap<_, Vec<_>> =
             self.parts(name).rev().map(|row| (row.address, dwords(row).collect())).collect();
-        for lane in self.parts(snapshot::VGPRS).filter(|_| name == schema::VGPR) {
+        for lane in self.parts(snapshot::VGPRS).filter(|_| name == snapshot::VGPR) {
             for (register, value) in (0..).zip(dwords(lane)) {
                 let row = rows.entry(register).or_default();
                 row.extend((row.len() as u64 == lane.address).then_some(value));
@@ -97,6 +93,11 @@ impl<'a> Wave<'a> {
         }
         rows
     }
+}
+
+/// The start of the place that a record gives for a wave or a SIMD, such as `se0/sh0/cu1`.
+pub(super) fn compute_unit(place: &str) -> Option<&str> {
+    place.split_once("/simd").map(|(unit, _)| unit).filter(|unit| unit.contains('/'))
 }
 
 pub(super) fn dwords(part: &Snapshot) -> impl Iterator<Item = u32> {
@@ -123,7 +124,7 @@ pub(super) fn collect(snapshots: &[Snapshot]) -> Vec<Wave<'_>> {
         let Some(first) = records.first() else { continue };
         let mut wave = Wave { place: place.to_owned(), parts, ..follow(&records) };
         wave.has_ended |= last_whole_pass.is_some_and(|pass| records.iter().all(|record| record.address < pass));
-        let copies = first.registers.iter().find(|(name, _)| name == schema::COPIES).map_or(1, |copies| copies.1);
+        let copies = first.registers.iter().find(|(name, _)| name == snapshot::COPIES).map_or(1, |copies| copies.1);
         let others = (copies.saturating_sub(1) as usize).min(copies_left);
         copies_left -= others;
         let alike = Wave { registers: wave.registers.clone(), pcs: wave.pcs.clone(), ..Wave::default() };

@@ -7,14 +7,13 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
+
+use crate::dump::pattern;
 use stallscope_protocol::hexagon::{Message, is_relevant};
 
 const MAX_ENTRIES: usize = 20_000;
 const MAX_ENTRY_BYTES: usize = 2048;
 
-pub fn pattern(text: &str) -> Regex {
-    Regex::new(text).unwrap_or_else(|error| panic!("{error}"))
-}
 
 /// As `dmesg` prints it, or a record of `/dev/kmsg`.
 static UPTIME: LazyLock<Regex> = LazyLock::new(|| {

@@ -4,19 +4,17 @@ mod crashes;
 mod dump;
 mod log;
 mod reason;
-mod verdict;
+mod system;
 
+use stallscope_model::system::System;
 use stallscope_protocol::description::Description;
 pub use stallscope_protocol::hexagon::ARCH;
 use stallscope_protocol::hexagon::{self, CORE_DUMP, KERNEL_LOG, Message};
 use stallscope_protocol::record::{Record, Text};
 
-pub(crate) use self::log::pattern;
-pub(crate) use self::verdict::account;
-use crate::import::{Dump, ImportError, Imported, errors};
+use crate::dump::{Dump, ImportError, Imported, errors};
+use crate::family::{Facts, Family};
 use crate::timeline::Timeline;
-
-pub(crate) const FORMATS: &str = "a kernel log with remoteproc's messages, or a DSP's core dump or minidump";
 
 /// For a DSP that its evidence does not name.
 const UNNAMED: &str = "dsp";
@@ -24,19 +22,34 @@ const UNNAMED: &str = "dsp";
 const MAX_DEVICES: usize = 16;
 const MAX_OTHER_ERRORS: usize = 1000;
 
-pub(crate) fn import(dump: &Dump) -> Result<Vec<Imported>, ImportError> {
-    if !dump::is_core(dump.bytes) {
-        // One search of the whole text spares other devices' dumps a look at each line.
-        return Ok(if hexagon::is_relevant(dump.text) { import_log(dump.text) } else { Vec::new() });
-    }
-    dump::Core::parse(dump.bytes).map_err(ImportError::Malformed)?;
-    Ok(vec![device(UNNAMED, hexagon::core_dump_records(0, 0, dump.bytes).collect())])
-}
+pub struct Hexagon;
 
-/// A measure of how much of a text is read.
-pub(crate) fn understood(text: &str) -> usize {
-    const MESSAGE_BYTES: usize = 32;
-    MESSAGE_BYTES * text.lines().filter(|line| Message::parse(line).is_some()).count()
+impl Family for Hexagon {
+    fn owns(&self, description: &Description) -> bool {
+        description.arch == ARCH
+    }
+
+    fn read<'a>(&self, timelines: &[&'a Timeline]) -> (System, Box<dyn Facts + 'a>) {
+        (system::of(timelines), Box::new(()))
+    }
+
+    fn formats(&self) -> Option<&'static str> {
+        Some("a kernel log with remoteproc's messages, or a DSP's core dump or minidump")
+    }
+
+    fn import(&self, dump: &Dump) -> Result<Vec<Imported>, ImportError> {
+        if !dump::is_core(dump.bytes) {
+            // One search of the whole text spares other devices' dumps a look at each line.
+            return Ok(if hexagon::is_relevant(dump.text) { import_log(dump.text) } else { Vec::new() });
+        }
+        dump::Core::parse(dump.bytes).map_err(ImportError::Malformed)?;
+        Ok(vec![device(UNNAMED, hexagon::core_dump_records(0, 0, dump.bytes).collect())])
+    }
+
+    fn understood(&self, text: &str) -> usize {
+        const MESSAGE_BYTES: usize = 32;
+        MESSAGE_BYTES * text.lines().filter(|line| Message::parse(line).is_some()).count()
+    }
 }
 
 fn device(name: &str, records: Vec<Record>) -> Imported {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::log::pattern;
+use crate::dump::pattern;
 
 /// Words of a DSP that was taken down, or whose memory still holds the text that it wrote at its start.
 const SECOND_HAND: [&str; 5] = ["SFR Init", "err fatal notification", "crash initiated by", "(unknown,", "force stop"];

@@ -1,20 +1,16 @@
 //! A device as cells: tiles or compute units where it has them, and its queues and other units in lists.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
+use stallscope_model::device::{self, Device, Queue, State, Unit, UnitState};
 use stallscope_model::finding::{Confidence, Finding};
-use stallscope_model::system::{Device, Queue, State, Unit, UnitState};
-use stallscope_protocol::amdgpu::generation::Generation;
-use stallscope_protocol::amdgpu::schema::{block, column, property};
-use stallscope_protocol::tenstorrent::names;
+use stallscope_model::id::{DeviceId, Part};
 
 use super::Chart;
-use super::lane::{Lane, MOVING, OWING, Place};
-use crate::timeline::Timeline;
+use super::device::{CellHistory, DeviceHistory, MOVING, OWING};
 
-/// A place that moved this recently is running.
+/// A cell that moved this recently is running.
 pub(super) const RECENT_NS: u64 = 1_000_000_000;
 /// The most rows, and the most columns.
 const MAX_SIDE: usize = 64;
@@ -98,40 +94,29 @@ pub struct Grid<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Sort {
-    Tile,
-    ComputeUnit,
+    OnTheMap,
     Queue,
     Unit,
 }
 
 struct Cells<'a, 'b> {
     device: &'b Device,
+    id: DeviceId,
     by_name: BTreeMap<String, (Sort, Cell<'a>)>,
 }
 
-pub(super) fn grids<'a>(
-    device: &Device,
-    timeline: &Timeline,
-    lane: Option<&'a Lane>,
-    findings: &[Finding],
-) -> Vec<Grid<'a>> {
-    let mut cells = Cells { device, by_name: BTreeMap::new() };
-    cells.add_described(timeline);
+pub(super) fn grids<'a>(device: &Device, history: Option<&'a DeviceHistory>, findings: &[Finding]) -> Vec<Grid<'a>> {
+    let mut cells = Cells { device, id: device.id(), by_name: BTreeMap::new() };
     cells.add_parts();
-    if let Some(lane) = lane {
-        cells.add_history(lane);
-    }
+    history.into_iter().for_each(|history| cells.add_history(history));
     cells.add_findings(findings);
     let mut by_sort: BTreeMap<Sort, Vec<Cell>> = BTreeMap::new();
     for (sort, mut cell) in cells.by_name.into_values() {
-        cell.units.sort_by_cached_key(|unit| natural(&unit.id));
+        cell.units.sort_by_cached_key(|unit| natural(&unit.id.name));
         by_sort.entry(sort).or_default().push(cell);
     }
     let grid = |(sort, cells)| match sort {
-        Sort::Tile => Grid::map("Tiles", cells, |name| name.split_once(',').map(|(x, y)| (y, x))),
-        Sort::ComputeUnit => Grid::map("Compute units", cells, |name| {
-            name.rsplit_once('/').map(|(array, unit)| (array, unit.trim_start_matches(char::is_alphabetic)))
-        }),
+        Sort::OnTheMap => Grid::map(device.map.0, cells, &device.map.1),
         Sort::Queue => Grid::list("Queues", cells),
         Sort::Unit => Grid::list("Units", cells),
     };
@@ -139,147 +124,105 @@ pub(super) fn grids<'a>(
 }
 
 impl<'a> Cells<'a, '_> {
-    fn cell(&mut self, sort: Sort, name: &str) -> &mut Cell<'a> {
-        let new = || (sort, Cell { name: name.to_owned(), ..Cell::default() });
-        &mut self.by_name.entry(name.to_owned()).or_insert_with(new).1
-    }
-
-    /// The cell that is, or holds, what a path names.
-    fn holder(&mut self, path: &str) -> Option<&mut Cell<'a>> {
-        let name = Some(within(&self.device.name, path)).filter(|name| *name != path || path == self.device.name)?;
-        let mut outward = [name].into_iter().chain(name.rmatch_indices('/').map(|(at, _)| &name[..at]));
-        let found = outward.find(|name| self.by_name.contains_key(*name))?;
-        self.by_name.get_mut(found).map(|(_, cell)| cell)
-    }
-
-    fn add_described(&mut self, timeline: &Timeline) {
-        let description = &timeline.description;
-        let shape = description.properties.get(property::SHAPE).into_iter().flat_map(|shape| shape.split('x'));
-        if let [xccs, engines, arrays, units] =
-            shape.map_while(|count| count.parse::<u8>().ok()).collect::<Vec<_>>()[..]
-        {
-            // From gfx10 on a wave's place names a workgroup processor, which is two compute units.
-            let generation = description.properties.get(property::GENERATION).and_then(|name| Generation::named(name));
-            let units = if generation.is_none_or(|known| known.major() >= 10) { units.div_ceil(2) } else { units };
-            let rows =
-                (0..xccs).flat_map(|xcc| (0..engines).flat_map(move |se| (0..arrays).map(move |sh| (xcc, se, sh))));
-            for ((xcc, se, sh), cu) in rows.take(MAX_SIDE).flat_map(|row| (0..units).map(move |cu| (row, cu))) {
-                // A scan that found any wave has looked everywhere.
-                let state = if self.device.units.is_empty() { CellState::Unknown } else { CellState::Idle };
-                self.cell(Sort::ComputeUnit, &format!("xcc{xcc}/se{se}/sh{sh}/cu{cu}")).state = state;
-            }
+    /// The cell that is, or holds, a part. Failing that, a new one if it has a `sort`.
+    fn holder(&mut self, part: &Part, sort: Option<Sort>) -> Option<&mut Cell<'a>> {
+        if *part.device() != self.id {
+            return None;
         }
-        for instance in description.instances().take(4 * MAX_SIDE * MAX_SIDE) {
-            match instance.block.name.as_str() {
-                names::TILE_BLOCK => drop(self.cell(Sort::Tile, instance.name)),
-                block::SIMD if self.device.units.is_empty() => {
-                    let index = instance.block.registers.iter().position(|register| register.name == column::WAVES);
-                    let waves = index.and_then(|index| timeline.track(instance.first_column + index));
-                    if let Some((unit, waves)) = compute_unit(instance.name).zip(waves) {
-                        let cell = self.cell(Sort::ComputeUnit, unit);
-                        cell.waves = Some(cell.waves.unwrap_or(0).saturating_add(waves.value));
-                        cell.state = if cell.waves == Some(0) { CellState::Idle } else { CellState::Busy };
-                    }
-                }
-                _ => {}
-            }
+        let is_held = self.by_name.contains_key(&*part.location.name);
+        let name = if is_held { part.location.name.to_string() } else { part.within_device() };
+        if let Some(sort) = sort {
+            let shown = if name.is_empty() { &self.device.name } else { &name };
+            self.by_name.entry(name.clone()).or_insert_with(|| (sort, Cell { name: shown.clone(), ..Cell::default() }));
         }
+        self.by_name.get_mut(&name).map(|(_, cell)| cell)
     }
 
     fn add_parts(&mut self) {
         let device = self.device;
+        let state_of = |state: UnitState| match state {
+            UnitState::Busy => CellState::Busy,
+            UnitState::Idle | UnitState::Finished => CellState::Idle,
+            UnitState::Unknown => CellState::Unknown,
+        };
+        for device::Cell { location, state, occupancy, .. } in &device.map.1 {
+            let cell = Cell { name: location.name.to_string(), state: state_of(*state), waves: *occupancy, ..Cell::default() };
+            self.by_name.insert(cell.name.clone(), (Sort::OnTheMap, cell));
+        }
         for queue in &device.queues {
-            if self.holder(&queue.id).is_none() {
-                let state = if queue.length == 0 { CellState::Idle } else { CellState::Busy };
-                self.cell(Sort::Queue, within(&device.name, &queue.id)).state = state;
+            let is_own_cell = self.holder(&queue.id, None).is_none();
+            let Some(cell) = self.holder(&queue.id, Some(Sort::Queue)) else { continue };
+            if is_own_cell {
+                cell.state = if queue.length == 0 { CellState::Idle } else { CellState::Busy };
             }
-            self.holder(&queue.id).into_iter().for_each(|cell| cell.queues.push(queue.clone()));
+            cell.queues.push(queue.clone());
         }
         for unit in &device.units {
-            let name = within(&device.name, &unit.id);
-            if let Some(compute_unit) = compute_unit(name) {
-                *self.cell(Sort::ComputeUnit, compute_unit).waves.get_or_insert(0) += 1;
-            } else if self.holder(&unit.id).is_none() {
-                self.cell(Sort::Unit, name);
-            }
-            let Some(cell) = self.holder(&unit.id) else { continue };
-            cell.state = cell.state.max(match unit.state {
-                UnitState::Busy if device.state == State::Stalled => CellState::Stalled,
-                UnitState::Busy => CellState::Busy,
-                UnitState::Idle | UnitState::Finished => CellState::Idle,
-                UnitState::Unknown => CellState::Unknown,
-            });
+            let Some(cell) = self.holder(&unit.id, Some(Sort::Unit)) else { continue };
+            let is_stalled = unit.state == UnitState::Busy && device.state == State::Stalled;
+            cell.state = cell.state.max(if is_stalled { CellState::Stalled } else { state_of(unit.state) });
             cell.units.push(unit.clone());
         }
     }
 
-    fn add_history(&mut self, lane: &'a Lane) {
-        let (device, now_ns) = (self.device, lane.period.map_or(0, |period| period.to_ns));
-        for (path, &index) in &lane.place_at {
-            let place = &lane.places[index];
-            let Some((sort, cell)) = self.by_name.get_mut(within(&device.name, path)) else { continue };
-            let is_stalled = *sort == Sort::Tile && device.state == State::Stalled;
-            cell.state = state_of(place, is_stalled, now_ns);
-            cell.activity = Chart::new(&cell.name, &place.activity, false, now_ns);
-            for (name, series) in &place.queues {
-                let queue = cell.queues.iter().find(|queue| queue.id.ends_with(name));
-                let chart = Chart::new(if *sort == Sort::Tile { name } else { "queued" }, series, false, now_ns);
+    fn add_history(&mut self, history: &'a DeviceHistory) {
+        let now_ns = history.period.map_or(0, |period| period.to_ns);
+        for (name, &index) in &history.cell_at {
+            let Some((sort, cell)) = self.by_name.get_mut(name) else { continue };
+            let (past, is_on_the_map) = (&history.cells[index], *sort == Sort::OnTheMap);
+            cell.state = state_of(past, is_on_the_map && self.device.state == State::Stalled, now_ns);
+            cell.activity = Chart::new(&cell.name, &past.activity, false, now_ns);
+            for (name, series) in &past.queues {
+                let queue = cell.queues.iter().find(|queue| queue.id.name == *name);
+                let chart = Chart::new(if is_on_the_map { name } else { "queued" }, series, false, now_ns);
                 cell.charts.extend(chart.map(|mut chart| {
                     chart.capacity = queue.and_then(|queue| queue.capacity);
                     chart
                 }));
             }
-            cell.charts.extend(Chart::new("NOC requests", &place.requests, true, now_ns));
+            cell.charts.extend(Chart::new("NOC requests", &past.requests, true, now_ns));
         }
     }
 
     /// Only the first finding names the cause. A guess colours nothing.
     fn add_findings(&mut self, findings: &[Finding]) {
         for (index, finding) in findings.iter().enumerate().filter(|(_, it)| it.confidence > Confidence::Possible) {
-            let (blamed, suspect) = match index {
-                0 => (CellState::Cause, CellState::Suspect),
-                _ => (CellState::Stalled, CellState::Stalled),
-            };
-            // A wave speaks for all that stand where it does.
-            let units = self.device.units.iter();
-            let detail =
-                units.clone().find(|unit| Some(&unit.id) == finding.unit.as_ref()).and_then(|it| it.detail.as_ref());
-            let beside = units.filter(|unit| unit.detail.as_ref().zip(detail).is_some_and(|(a, b)| Arc::ptr_eq(a, b)));
-            let places = finding.unit.iter().chain(&finding.resource).chain(&finding.also_on).chain(&finding.alike);
-            let places = places.chain(beside.map(|unit| &unit.id)).map(|path| (path, blamed));
-            for (path, state) in places.chain(finding.suspect.iter().filter(|_| index == 0).map(|path| (path, suspect)))
-            {
-                self.holder(path).into_iter().for_each(|cell| cell.state = cell.state.max(state));
+            let blamed = if index == 0 { CellState::Cause } else { CellState::Stalled };
+            let elsewhere: Vec<_> = finding.also_on.iter().map(|location| location.unit("")).collect();
+            let units = finding.unit.iter().chain(&finding.alike).chain(&elsewhere).map(|unit| &**unit);
+            let parts = units.chain(finding.resource.as_deref()).map(|part| (part, blamed));
+            let suspect = finding.suspect.as_deref().filter(|_| index == 0).map(|part| (part, CellState::Suspect));
+            for (part, state) in parts.chain(suspect) {
+                self.holder(part, None).into_iter().for_each(|cell| cell.state = cell.state.max(state));
             }
         }
     }
 }
 
-fn state_of(place: &Place, is_stalled: bool, now_ns: u64) -> CellState {
-    match place.moved_ns {
-        _ if place.activity.is_empty() => CellState::Unknown,
-        _ if place.owes && is_stalled => CellState::Stalled,
+fn state_of(past: &CellHistory, is_stalled: bool, now_ns: u64) -> CellState {
+    match past.moved_ns {
+        _ if past.activity.is_empty() => CellState::Unknown,
+        _ if past.owes && is_stalled => CellState::Stalled,
         Some(moved_ns) if now_ns.saturating_sub(moved_ns) < RECENT_NS && !is_stalled => CellState::Running,
-        _ if place.owes => CellState::Busy,
+        _ if past.owes => CellState::Busy,
         _ => CellState::Idle,
     }
 }
 
 impl<'a> Grid<'a> {
-    /// `position` gives the headings of a cell's row and column.
-    fn map(title: &'static str, all: Vec<Cell<'a>>, position: fn(&str) -> Option<(&str, &str)>) -> Self {
-        let headings = |pick: for<'b> fn((&'b str, &'b str)) -> &'b str| {
-            let distinct: BTreeSet<_> = all.iter().filter_map(|cell| position(&cell.name)).map(pick).collect();
-            let mut headings: Vec<String> = distinct.into_iter().map(str::to_owned).collect();
+    fn map(title: &'static str, all: Vec<Cell<'a>>, map: &[device::Cell]) -> Self {
+        let headings = |pick: fn(&device::Cell) -> &String| {
+            let mut headings: Vec<String> = BTreeSet::from_iter(map.iter().map(pick)).into_iter().cloned().collect();
             headings.sort_by_cached_key(|heading| natural(heading));
             headings.truncate(MAX_SIDE);
             headings
         };
-        let (rows, columns, count) = (headings(|at| at.0), headings(|at| at.1), all.len());
+        let (rows, columns, count) = (headings(|at| &at.row), headings(|at| &at.column), all.len());
+        let positions: BTreeMap<&str, _> = map.iter().map(|at| (&*at.location.name, at)).collect();
         let place = |cell: Cell<'a>| {
-            let (row, column) = position(&cell.name)?;
-            let row = rows.iter().position(|heading| heading == row)?;
-            Some(Cell { row, column: columns.iter().position(|heading| heading == column)?, ..cell })
+            let at = positions.get(cell.name.as_str())?;
+            let row = rows.iter().position(|heading| *heading == at.row)?;
+            Some(Cell { row, column: columns.iter().position(|heading| *heading == at.column)?, ..cell })
         };
         let mut cells: Vec<_> = all.into_iter().filter_map(place).collect();
         cells.sort_by_key(|cell| (cell.row, cell.column));
@@ -301,17 +244,6 @@ impl<'a> Grid<'a> {
     pub fn is_list(&self) -> bool {
         self.columns.is_empty()
     }
-}
-
-/// The start of a wave's or a SIMD's place, such as `se0/sh0/cu1`. umr calls the last step `wgp` from gfx10 on.
-fn compute_unit(place: &str) -> Option<&str> {
-    let (unit, _) = place.split_once("/simd")?;
-    unit.contains('/').then_some(unit)
-}
-
-/// A path without its device's name. The device itself, and a path on another, stay whole.
-pub(super) fn within<'a>(device: &str, path: &'a str) -> &'a str {
-    path.strip_prefix(device).and_then(|rest| rest.strip_prefix('/')).unwrap_or(path)
 }
 
 /// A key by which `tt2` comes before `tt10`.

@@ -2,28 +2,24 @@
 //!
 //! Times here are those of [`clock`], since one history may span several starts of an agent.
 
-mod code;
+mod device;
 mod grid;
-mod lane;
 mod select;
 mod series;
 mod view;
-mod waits;
 
 use stallscope_protocol::reader::Contents;
 use stallscope_protocol::record::{Mark, Record};
 
-pub use self::code::{Annotated, AnnotatedLine, Listing};
 pub use self::grid::{Cell, CellState, Grid};
-use self::lane::Lane;
+use self::device::DeviceHistory;
 pub use self::select::{Patterns, Period, clock};
 pub use self::series::Chart;
 pub use self::view::{DeviceView, View};
-pub use self::waits::Waiter;
 use crate::Replay;
 use crate::replay::is_same_device;
 
-const MAX_LANES: usize = 256;
+const MAX_DEVICES: usize = 256;
 /// Of all devices together. Beyond it, every chart gets coarser.
 const MAX_POINTS: usize = 1 << 19;
 const MAX_EVENTS: usize = 200;
@@ -40,7 +36,7 @@ pub struct Event {
 #[derive(Default)]
 pub struct History {
     replay: Replay,
-    lanes: Vec<Lane>,
+    devices: Vec<DeviceHistory>,
     events: Vec<Event>,
     charted: Patterns,
     span_ns: Option<u64>,
@@ -82,13 +78,13 @@ impl History {
     fn observe(&mut self, contents: &Contents) {
         contents.records.iter().filter_map(|record| Event::of(contents, record)).for_each(|event| self.note(event));
         let Some(description) = contents.description.as_ref().filter(|_| !contents.sweeps.is_empty()) else { return };
-        let known = self.lanes.iter().position(|lane| is_same_device(&lane.description, description));
-        if known.is_none() && self.lanes.len() < MAX_LANES {
-            self.lanes.push(Lane::new(description.clone(), self.span_ns));
+        let known = self.devices.iter().position(|history| is_same_device(&history.description, description));
+        if known.is_none() && self.devices.len() < MAX_DEVICES {
+            self.devices.push(DeviceHistory::new(description.clone(), self.span_ns));
         }
-        let max_points = MAX_POINTS / self.lanes.len();
-        if let Some(lane) = self.lanes.iter_mut().find(|lane| is_same_device(&lane.description, description)) {
-            lane.add(contents, description, &self.charted, max_points);
+        let max_points = MAX_POINTS / self.devices.len();
+        if let Some(history) = self.devices.iter_mut().find(|history| is_same_device(&history.description, description)) {
+            history.add(contents, description, &self.charted, max_points);
         }
     }
 

@@ -3,18 +3,21 @@
 use std::time::UNIX_EPOCH;
 
 use serde::Serialize;
-use stallscope_model::system::{Device, Explanation, State};
+use stallscope_model::device::{Device, State};
+use stallscope_model::explanation::Explanation;
 use stallscope_protocol::record::Mark;
 
 use super::grid::{self, Cell, Grid, RECENT_NS};
-use super::lane::Lane;
-use super::{Chart, History, Period};
+use super::device::DeviceHistory;
+use super::{Chart, Event, History, Period};
 use crate::replay::is_same_device;
 use crate::timeline::Timeline;
-use crate::{explain, hexagon};
+use crate::Analysis;
 
 pub struct View<'a> {
-    pub explanation: Explanation,
+    pub analysis: Analysis<'a>,
+    /// The newest marks and losses, oldest first.
+    pub events: &'a [Event],
     /// In the order of their names, with numbers by their value.
     pub devices: Vec<DeviceView<'a>>,
 }
@@ -44,26 +47,24 @@ pub struct DeviceView<'a> {
 
 impl History {
     pub fn view(&self) -> View<'_> {
-        let mut explanation = explain(&self.replay);
+        self.view_of(Analysis::of(&self.replay))
+    }
+
+    /// `analysis` is of [`Self::replay`].
+    pub fn view_of<'a>(&'a self, mut analysis: Analysis<'a>) -> View<'a> {
+        let explanation = &mut analysis.explanation;
         if self.replay.is_unfinished() {
             explanation.notes.push("the incident has no end here: it is cut off, or still being written".to_owned());
         }
         let view = |device: &Device| {
-            let timeline = self.replay.timelines().iter().find(|timeline| is_of(device, timeline))?;
-            let lane = self.lanes.iter().find(|lane| is_same_device(&lane.description, &timeline.description));
-            Some(DeviceView::new(device, timeline, lane, &explanation))
+            let timeline = self.replay.timeline(&device.id())?;
+            let history = self.devices.iter().find(|it| is_same_device(&it.description, &timeline.description));
+            Some(DeviceView::new(device, timeline, history, explanation))
         };
         let mut devices: Vec<_> = explanation.devices.iter().filter_map(view).collect();
         devices.sort_by_cached_key(|device| (device.host.clone(), grid::natural(&device.name)));
-        View { explanation, devices }
+        View { analysis, events: &self.events, devices }
     }
-}
-
-/// A device's `arch` may be more exact than its description's, and a dump may have been adopted by another DSP.
-fn is_of(device: &Device, timeline: &Timeline) -> bool {
-    let outline = timeline.outline();
-    (&outline.name, &outline.host) == (&device.name, &device.host)
-        && (outline.arch == hexagon::ARCH) == (device.arch == hexagon::ARCH)
 }
 
 impl<'a> DeviceView<'a> {
@@ -71,10 +72,10 @@ impl<'a> DeviceView<'a> {
         self.grids.iter().flat_map(|grid| &grid.cells)
     }
 
-    fn new(device: &Device, timeline: &'a Timeline, lane: Option<&'a Lane>, explanation: &Explanation) -> Self {
-        let period = lane.and_then(|lane| lane.period);
+    fn new(device: &Device, timeline: &'a Timeline, history: Option<&'a DeviceHistory>, explanation: &Explanation) -> Self {
+        let period = history.and_then(|history| history.period);
         let now_ns = period.map_or(0, |period| period.to_ns);
-        let totals = lane.into_iter().flat_map(|Lane { totals, .. }| {
+        let totals = history.into_iter().flat_map(|DeviceHistory { totals, .. }| {
             [
                 ("making progress", &totals.moving, false),
                 ("owing work", &totals.owing, false),
@@ -82,8 +83,8 @@ impl<'a> DeviceView<'a> {
                 ("NOC requests", &totals.requests, true),
             ]
         });
-        let registers = lane.iter().flat_map(|lane| &lane.registers).filter_map(|charted| {
-            Chart::new(grid::within(&device.name, &charted.path), &charted.series, charted.is_rate, now_ns)
+        let registers = history.iter().flat_map(|history| &history.registers).filter_map(|charted| {
+            Chart::new(&charted.path, &charted.series, charted.is_rate, now_ns)
         });
         let detached = timeline.mark(Mark::DETACHED).map(|mark| mark.label.as_str());
         let standstill = device.still_since.as_ref().zip(device.still_seconds).and_then(|(since, seconds)| {
@@ -97,7 +98,7 @@ impl<'a> DeviceView<'a> {
             state: device.state,
             still_seconds: device.still_seconds,
             detached: detached.filter(|why| *why != Mark::AGENT_STOPPED),
-            grids: grid::grids(device, timeline, lane, &explanation.findings),
+            grids: grid::grids(device, history, &explanation.findings),
             charts: totals.filter_map(|(name, series, is_rate)| Chart::new(name, series, is_rate, now_ns)).collect(),
             registers: registers.collect(),
             period,

@@ -8,7 +8,7 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 
-use stallscope_model::system::Explanation;
+use stallscope_model::explanation::Explanation;
 use stallscope_protocol::amdgpu::schema::{column, snapshot, text};
 use stallscope_protocol::codec::Packer;
 use stallscope_protocol::description::{Description, HOST, Kind, Queue};
@@ -16,26 +16,21 @@ use stallscope_protocol::frame::StreamId;
 use stallscope_protocol::phase::Phase;
 use stallscope_protocol::reader::{Contents, Reader};
 use stallscope_protocol::record::{Mark, Record, Snapshot, Text};
-use stallscope_protocol::tenstorrent::{Chip, names};
+use stallscope_protocol::tenstorrent::Chip;
+use stallscope_protocol::user_data::{self, Privacy};
 use stallscope_protocol::writer::{FrameWriter, Moment, Origin};
-use stallscope_protocol::{hexagon, user_data};
+use stallscope_protocol::hexagon;
 use xxhash_rust::xxh64::xxh64;
 
 use self::log::scrub;
-use crate::{Replay, amdgpu, explain, import};
+use crate::families::FAMILIES;
+use crate::{Replay, explain};
 
 /// The note that a redacted recording carries.
 pub const NOTE: &str = "this recording is redacted: names, paths and what may be a workload's data were removed";
 
 const PROPERTIES: &str = "stall_after_ns layout layout_definition card_type driver harvest_mask pci_address pci_device \
     gc_version target generation shape driver_timeout_ns parent";
-#[rustfmt::skip]
-const SNAPSHOTS: [&str; 9] = [
-    names::LAUNCH, names::FINISHED_LAUNCH, names::WATCHER, names::POLLED_WORD,
-    snapshot::STATUS, snapshot::WAVE, snapshot::PASS, snapshot::UNMAPPED, "stop-reasons",
-];
-/// What a dump keeps of the driver's words. The pieces of one text are scrubbed together.
-const DRIVER_LINES: &str = "driver-lines";
 /// Marks whose labels are the agent's own sentences.
 #[rustfmt::skip]
 const OWN_MARKS: [&str; 10] = [
@@ -56,7 +51,7 @@ pub fn redact(recording: &[u8]) -> io::Result<Vec<u8>> {
     });
     let weakened = (before != after).then(|| format!("before redaction the verdict was {before}"));
     if let Some((stream, origin, now)) = redactor.last_frame {
-        let note = |text| Record::Text(Text { time_ns: now.monotonic_ns, source: import::NOTE.to_owned(), text });
+        let note = |text| Record::Text(Text { time_ns: now.monotonic_ns, source: Text::IMPORT_NOTE.to_owned(), text });
         let notes: Vec<_> = weakened.into_iter().chain([NOTE.to_owned()]).map(note).collect();
         let frame = redactor.writer(stream)?.encode(origin, now, &notes)?;
         redactor.out.extend(frame.bytes);
@@ -65,7 +60,7 @@ pub fn redact(recording: &[u8]) -> io::Result<Vec<u8>> {
 }
 
 /// A device as it is shown.
-struct Disguise {
+struct RedactedDevice {
     description: Description,
     origin: Origin,
     /// By column.
@@ -76,7 +71,7 @@ struct Disguise {
 struct Redactor {
     out: Vec<u8>,
     writers: HashMap<StreamId, FrameWriter>,
-    disguises: HashMap<(StreamId, u32, u64), Disguise>,
+    redacted: HashMap<(StreamId, u32, u64), RedactedDevice>,
     hosts: BTreeMap<String, String>,
     /// Each device's name, and what it is shown as.
     devices: BTreeMap<String, String>,
@@ -85,7 +80,7 @@ struct Redactor {
 
 /// Its owner chose every name in its description.
 fn is_window(description: &Description) -> bool {
-    ![amdgpu::ARCH, hexagon::ARCH].contains(&description.arch.as_str()) && Chip::named(&description.arch).is_none()
+    !FAMILIES.iter().any(|family| family.owns(description))
 }
 
 fn pseudonym(known: &mut BTreeMap<String, String>, name: &str, noun: &str) -> String {
@@ -107,26 +102,26 @@ impl Redactor {
         let Contents { header, description, sweeps, records, .. } = contents;
         let now = Moment { monotonic_ns: header.start_ns, wall_ns: header.wall_ns };
         let key = (header.stream, header.device, header.description_hash);
-        if let Some(description) = description.as_ref().filter(|_| !self.disguises.contains_key(&key)) {
-            let disguise = self.disguise(header.device, description)?;
-            let frames = self.writer(header.stream)?.describe(disguise.origin, now, &disguise.description)?;
+        if let Some(description) = description.as_ref().filter(|_| !self.redacted.contains_key(&key)) {
+            let shown = self.redact_description(header.device, description)?;
+            let frames = self.writer(header.stream)?.describe(shown.origin, now, &shown.description)?;
             self.out.extend(frames);
-            self.disguises.insert(key, disguise);
+            self.redacted.insert(key, shown);
         }
-        let (disguise, mut kept) = (self.disguises.get(&key), Vec::new());
-        if let Some(disguise) = disguise.filter(|_| !sweeps.is_empty()) {
+        let (shown, mut kept) = (self.redacted.get(&key), Vec::new());
+        if let Some(shown) = shown.filter(|_| !sweeps.is_empty()) {
             let mut packer = Packer::default();
             for mut sweep in sweeps {
-                let is_shown = |column: u32| disguise.is_withheld.get(column as usize) == Some(&false);
+                let is_shown = |column: u32| shown.is_withheld.get(column as usize) == Some(&false);
                 sweep.readings = sweep.readings.iter().filter(|reading| is_shown(reading.column)).collect();
                 packer.push(&sweep).map_err(io::Error::other)?;
             }
-            kept.push(Record::Sweeps(packer.finish(&disguise.description)));
+            kept.push(Record::Sweeps(packer.finish(&shown.description)));
         }
         let had_records = !records.is_empty();
         kept.extend(joined(records).into_iter().filter_map(|record| self.record(record, description.as_deref())));
-        let origin = disguise.map_or(Origin::HOST, |disguise| disguise.origin);
-        if disguise.is_some() && (had_records || !kept.is_empty()) {
+        let origin = shown.map_or(Origin::HOST, |shown| shown.origin);
+        if shown.is_some() && (had_records || !kept.is_empty()) {
             self.last_frame = Some((header.stream, origin, now));
         }
         if !kept.is_empty() {
@@ -136,7 +131,7 @@ impl Redactor {
         Ok(())
     }
 
-    fn disguise(&mut self, device: u32, real: &Description) -> io::Result<Disguise> {
+    fn redact_description(&mut self, device: u32, real: &Description) -> io::Result<RedactedDevice> {
         let mut shown = real.clone();
         shown.properties.retain(|key, _| {
             PROPERTIES.split_whitespace().any(|kept| kept == key) || (key == "firmware" && real.arch != hexagon::ARCH)
@@ -166,26 +161,19 @@ impl Redactor {
                 false => register.name == column::PID,
             })
         });
-        Ok(Disguise { origin: Origin::of(device, &shown)?, is_withheld: is_withheld.collect(), description: shown })
+        Ok(RedactedDevice { origin: Origin::of(device, &shown)?, is_withheld: is_withheld.collect(), description: shown })
     }
 
     fn record(&self, record: Record, device: Option<&Description>) -> Option<Record> {
         match record {
-            Record::Snapshot(snapshot) => harmless(snapshot).map(Record::Snapshot),
-            Record::Text(text) => self.text(text, device?).map(Record::Text),
+            _ if user_data::privacy(&record) == Privacy::Harmless => Some(record),
+            Record::Snapshot(snapshot) => harmless_part(snapshot).map(Record::Snapshot),
+            Record::Text(log) if [text::DRIVER_LINES, text::KERNEL_LOG, text::DEVCOREDUMP].contains(&&*log.source) => {
+                Some(Record::Text(Text { text: self.scrub(&log.text, Some(device?)), ..log }))
+            }
             Record::Mark(mark) => Some(Record::Mark(Mark { label: self.label(&mark, device), ..mark })),
-            Record::Code(_) | Record::Loss(_) => Some(record),
             _ => None,
         }
-    }
-
-    fn text(&self, mut record: Text, device: &Description) -> Option<Text> {
-        match record.source.as_str() {
-            DRIVER_LINES | text::KERNEL_LOG | text::DEVCOREDUMP => record.text = self.scrub(&record.text, Some(device)),
-            "arch" | user_data::WITHHELD | names::WATCHER_ASSERTS_OFF => {}
-            _ => return None,
-        }
-        Some(record)
     }
 
     fn label(&self, mark: &Mark, device: Option<&Description>) -> String {
@@ -214,12 +202,9 @@ fn verdict(explanation: &Explanation) -> String {
     let mut parts = vec![explanation.state.name().to_owned()];
     if let Some(first) = explanation.findings.first() {
         parts.push(format!("{} ({})", first.kind.name(), first.confidence.name()));
-        let is_tile = |id: &&String| {
-            let device = explanation.devices.iter().find(|device| id.split('/').next() == Some(&device.name));
-            device.is_some_and(|device| Chip::named(&device.arch).is_some())
-        };
-        let places = [("unit", &first.unit), ("resource", &first.resource), ("suspect", &first.suspect)];
-        parts.extend(places.iter().filter_map(|(role, id)| Some(format!("{role} {}", id.as_ref().filter(is_tile)?))));
+        let device = first.device().and_then(|id| explanation.device(id));
+        let is_card = device.is_some_and(|device| Chip::named(&device.arch).is_some());
+        parts.extend(first.parties().filter(|_| is_card).map(|(role, id)| format!("{role} {id}")));
     }
     parts.join(", ")
 }
@@ -229,12 +214,13 @@ pub fn release(name: &str) -> &str {
     name.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default()
 }
 
+/// The pieces of a dump's lines are scrubbed together.
 fn joined(records: Vec<Record>) -> Vec<Record> {
     let mut joined = Vec::new();
     for record in records {
         match (joined.last_mut(), record) {
             (Some(Record::Text(last)), Record::Text(next))
-                if last.source == DRIVER_LINES && next.source == DRIVER_LINES =>
+                if last.source == text::DRIVER_LINES && next.source == text::DRIVER_LINES =>
             {
                 last.text += &next.text;
             }
@@ -244,13 +230,14 @@ fn joined(records: Vec<Record>) -> Vec<Record> {
     joined
 }
 
-fn harmless(mut part: Snapshot) -> Option<Snapshot> {
-    match part.name.as_str() {
-        snapshot::TTMPS if part.address == 0 => part.bytes.truncate(SAVED_PC_BYTES),
+/// What redaction keeps of a snapshot that is not harmless as a whole.
+fn harmless_part(mut part: Snapshot) -> Option<Snapshot> {
+    let length = match part.name.as_str() {
+        snapshot::TTMPS if part.address == 0 => SAVED_PC_BYTES,
         // A disassembler puts a symbol after a branch, or in a comment.
-        "instruction" => part.bytes.truncate(part.bytes.iter().take_while(|byte| !b"<#;/".contains(byte)).count()),
-        name if SNAPSHOTS.contains(&name) => {}
+        snapshot::INSTRUCTION => part.bytes.iter().take_while(|byte| !b"<#;/".contains(byte)).count(),
         _ => return None,
-    }
+    };
+    part.bytes.truncate(length);
     Some(part)
 }

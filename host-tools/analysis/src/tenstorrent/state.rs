@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use stallscope_isa::code_file::Section;
 use stallscope_isa::tensix;
-use stallscope_model::system::{Queue, UnitState};
+use stallscope_model::device::{Queue, UnitState};
+use stallscope_model::id::{Location, UnitId};
 use stallscope_protocol::description::Instance;
 use stallscope_protocol::stall::Activity;
 use stallscope_protocol::tenstorrent::{
-    CORES, Chip, Go, LAUNCHED_BY_DISPATCHER, Launch, Layout, Layouts, Turn, names, subordinate_is_busy,
+    CORES, Chip, Go, LAUNCHED_BY_DISPATCHER, Launch, Layout, Layouts, Turn, column, names, subordinate_is_busy,
 };
 
 use crate::timeline::{Capture, Timeline, Track};
@@ -32,8 +34,7 @@ pub struct Card<'a> {
 }
 
 pub struct Tile<'a> {
-    /// Such as `tt0/1,2`.
-    pub id: String,
+    pub id: Location,
     pub coordinates: (u8, u8),
     /// It is in a launch that is not a permanent kernel.
     pub owed: bool,
@@ -63,8 +64,7 @@ pub struct Memory<'a> {
 
 #[derive(Clone, Debug)]
 pub struct Core {
-    /// Such as `tt0/1,2/trisc0`.
-    pub id: String,
+    pub id: UnitId,
     pub name: &'static str,
     pub state: UnitState,
     /// As sampled, in order.
@@ -79,7 +79,7 @@ pub struct Kernel {
     /// Where it runs from, which for Wormhole's NCRISC is not where it lies in L1.
     pub entry: u32,
     /// Empty when the capture ended before it was read.
-    pub code: Vec<u8>,
+    pub code: Rc<[u8]>,
 }
 
 #[derive(Clone, Debug)]
@@ -88,7 +88,7 @@ pub struct CircularBuffer {
     pub queue: Queue,
 }
 
-/// One instance's columns by name. `docs/reference/tenstorrent.md` lists the names.
+/// One instance's columns, by the names in [`column`].
 #[derive(Clone)]
 pub struct Registers<'a> {
     pub instance: Instance<'a>,
@@ -99,7 +99,7 @@ pub struct Registers<'a> {
 impl<'a> Registers<'a> {
     fn of_block(timeline: &'a Timeline, block: &str) -> Vec<Self> {
         let mut indexes = None;
-        let instances = timeline.description.instances().filter(|instance| instance.block.name == block);
+        let instances = timeline.description.instances_of(block);
         let registers = instances.map(|instance| {
             let names = instance.block.registers.iter().map(|register| register.name.as_str());
             let indexes = indexes.get_or_insert_with(|| Rc::new(names.zip(0..).collect()));
@@ -118,15 +118,15 @@ impl<'a> Registers<'a> {
     }
 
     pub fn owes(&self) -> bool {
-        self.track("owed").is_some_and(|track| track.value != 0)
+        self.track(column::OWED).is_some_and(|track| track.value != 0)
     }
 
     /// Of a tile that owes work which a dispatcher launched.
     fn turn(&self) -> Option<Turn> {
         let last = |name: &str| self.track(name).map(|track| track.value as u32);
-        let go = last("go").map(Go).filter(|go| go.is_running() || go.is_done())?;
-        let turn = Turn { has_go: go.is_running(), launch_index: last("launch_index")?, run_id: last("run_id") };
-        (self.owes() && last("mode")? == u32::from(LAUNCHED_BY_DISPATCHER)).then_some(turn)
+        let go = last(column::GO).map(Go).filter(|go| go.is_running() || go.is_done())?;
+        let turn = Turn { has_go: go.is_running(), launch_index: last(column::LAUNCH_INDEX)?, run_id: last(column::RUN_ID) };
+        (self.owes() && last(column::MODE)? == u32::from(LAUNCHED_BY_DISPATCHER)).then_some(turn)
     }
 
     /// The last value, if it was read during the present standstill. An older one may be another launch's.
@@ -226,8 +226,11 @@ impl<'a> Card<'a> {
         Some(card)
     }
 
-    pub fn isa(&self) -> tensix::Chip {
-        if self.chip.name() == tensix::Chip::Wormhole.name() { tensix::Chip::Wormhole } else { tensix::Chip::Blackhole }
+    pub fn disassemble(&self, pc: u32, word: u32) -> String {
+        let section = Section { address: pc.into(), bytes: word.to_le_bytes().to_vec(), ..Section::default() };
+        let mut text = String::new();
+        tensix::disassemble(self.chip, &section, &mut |line| line.text.clone_into(&mut text));
+        text
     }
 
     pub fn launch<'b>(&'b self, tile: &Tile<'b>) -> Option<Launch<'b>> {
@@ -236,13 +239,14 @@ impl<'a> Card<'a> {
 
     fn tile(&self, parts: Parts<'a>, owed: bool, registers: Registers<'a>) -> Option<Tile<'a>> {
         let (x, y) = registers.instance.name.split_once(',')?;
+        let id = self.timeline.id.at(registers.instance.name);
         Some(Tile {
-            id: self.timeline.description.path(registers.instance.name, ""),
             coordinates: (x.parse().ok()?, y.parse().ok()?),
             owed,
             lacks_go: owed && registers.turn().is_some_and(|turn| !turn.has_go),
             finished: parts.finished,
-            cores: (0..CORES.len()).map(|index| self.core(index, &registers, &parts)).collect(),
+            cores: (0..CORES.len()).map(|index| self.core(&id, index, &registers, &parts)).collect(),
+ id,
             buffers: if owed { self.buffers(&registers) } else { Vec::new() },
             launch: parts.launch,
             code_windows: parts.code.iter().filter(|(unit, _)| unit.is_empty()).map(|&(_, memory)| memory).collect(),
@@ -251,7 +255,7 @@ impl<'a> Card<'a> {
         })
     }
 
-    fn core(&self, index: usize, registers: &Registers, parts: &Parts) -> Core {
+    fn core(&self, tile: &Location, index: usize, registers: &Registers, parts: &Parts) -> Core {
         let name = CORES[index];
         let launch = self.layout.as_ref().zip(parts.launch).map(|(layout, bytes)| Launch { layout, bytes });
         let runs_here = |launch: &Launch| match parts.finished {
@@ -260,22 +264,22 @@ impl<'a> Card<'a> {
         };
         let kernel = launch.filter(runs_here).map(|launch| Kernel {
             id: launch.kernel_id(index),
-            entry: self.chip.ncrisc_code_base().filter(|_| name == "ncrisc").unwrap_or(launch.text_address(index)),
+            entry: launch.entry_point(self.chip, index),
             code: parts
                 .code
                 .iter()
                 .find(|(unit, _)| *unit == name)
-                .map(|(_, code)| code.bytes.to_vec())
+                .map(|(_, code)| code.bytes.into())
                 .unwrap_or_default(),
         });
-        let pcs = registers.samples(&format!("{name}.pc"));
+        let pcs = registers.samples(&column::of(name, column::PC));
         let last = |register: &str| registers.track(register).map(|track| track.value as u32);
         let in_kernel = match index.checked_sub(1) {
             // Its sync bytes may be those of the next launch.
             _ if parts.finished => Some(false),
             _ if registers.turn().is_some_and(|turn| !turn.has_go) => Some(true),
-            Some(subordinate) => last("sync").map(|sync| subordinate_is_busy(sync, subordinate)),
-            None if last("go").is_some_and(|go| !Go(go).is_running()) => Some(false),
+            Some(subordinate) => last(column::SYNC).map(|sync| subordinate_is_busy(sync, subordinate)),
+            None if last(column::GO).is_some_and(|go| !Go(go).is_running()) => Some(false),
             // BRISC has no sync byte. When its kernel is done it waits in firmware, which lies below the config base.
             None => launch.filter(|_| !pcs.is_empty()).map(|launch| pcs.iter().any(|&pc| pc >= launch.config_base())),
         };
@@ -286,17 +290,17 @@ impl<'a> Card<'a> {
             (Some(false), ..) => UnitState::Idle,
             (None, ..) => UnitState::Unknown,
         };
-        Core { id: self.timeline.description.path(registers.instance.name, name), name, state, pcs, kernel }
+        Core { id: tile.unit(name), name, state, pcs, kernel }
     }
 
     fn buffers(&self, registers: &Registers) -> Vec<CircularBuffer> {
         let since = self.timeline.rule.still_since_ns().unwrap_or(0);
-        let buffers = registers.instance.block.queues.iter().filter_map(|described| {
+        let buffers = registers.instance.block.queues.iter().zip(0..).filter_map(|(described, index)| {
             let mut queue = self.timeline.queue(registers.instance, described, since)?;
-            queue.capacity = registers.value(&format!("{}.pages", described.name)).map(u64::from);
+            queue.capacity = registers.value(&column::of(&described.name, column::PAGES)).map(u64::from);
             // The counters are first read some time into a standstill, and any move of theirs would have ended it.
             queue.still_seconds = self.timeline.still_seconds().unwrap_or(queue.still_seconds);
-            Some(CircularBuffer { index: described.name.strip_prefix("cb")?.parse().ok()?, queue })
+            (described.name == column::buffer(index)).then_some(CircularBuffer { index, queue })
         });
         buffers.collect()
     }

@@ -1,11 +1,13 @@
 //! One device from its attachment on, as its records leave it.
 
 mod columns;
+mod launches;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use stallscope_model::system::{Device, Queue, State};
+use stallscope_model::device::{Device, Queue, State};
+use stallscope_model::id::DeviceId;
 use stallscope_protocol::description::{self, Description, HOST, Instance};
 use stallscope_protocol::frame::{Header, StreamId};
 use stallscope_protocol::reader::Contents;
@@ -15,7 +17,7 @@ use stallscope_protocol::sweep::{Depth, Sweep};
 
 pub use self::columns::Track;
 use self::columns::{Samples, Tracks};
-use crate::compare::Launches;
+use self::launches::Launches;
 use crate::time::{seconds_between, wall_clock_text};
 
 /// For a recording that does not say what the agent used.
@@ -45,6 +47,7 @@ impl Capture {
 }
 
 pub struct Timeline {
+    pub id: DeviceId,
     pub description: Arc<Description>,
     pub rule: StallRule,
     pub texts: Vec<Text>,
@@ -58,7 +61,7 @@ pub struct Timeline {
     later_capture: Option<Capture>,
     first_sweep_ns: Option<u64>,
     tracks: Tracks,
-    pub(crate) launches: Launches,
+    launches: Launches,
     /// The newest frame's, for its wall-clock anchor.
     pub(crate) header: Header,
 }
@@ -66,6 +69,7 @@ pub struct Timeline {
 impl Timeline {
     pub(crate) fn new(description: Arc<Description>, header: Header) -> Self {
         Self {
+            id: DeviceId::new(description.properties.get(HOST).map(String::as_str), &description.name),
             rule: StallRule::new(description.clone(), description.stall_after().unwrap_or(DEFAULT_STALL_AFTER)),
             texts: Vec::new(),
             marks: Vec::new(),
@@ -191,7 +195,7 @@ impl Timeline {
         };
         let (produced, consumed) = (track(queue.produced)?, track(queue.consumed)?);
         Some(Queue {
-            id: self.description.path(instance.name, &queue.name),
+            id: self.id.at(instance.name).resource(&queue.name),
             produced: produced.value,
             consumed: consumed.value,
             length: produced.value.wrapping_sub(consumed.value) & instance.block.queue_mask(queue),

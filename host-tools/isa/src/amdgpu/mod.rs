@@ -6,7 +6,6 @@ mod encoding;
 pub mod files;
 mod gpu;
 mod hazards;
-pub(crate) mod listing;
 mod opcodes;
 pub(crate) mod table;
 mod text;

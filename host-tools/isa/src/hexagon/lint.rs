@@ -8,7 +8,7 @@ use super::packet::Flaw;
 use super::rules::{self, Violation};
 use super::{Version, registers, text};
 use crate::code_file::{CodeFile, Section};
-use crate::parts;
+use crate::code_file::parts;
 
 pub fn lint(version: Version, code: &CodeFile) -> Report {
     let mut report = Report::default();

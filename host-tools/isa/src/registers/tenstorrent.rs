@@ -43,7 +43,7 @@ fn bases(chip: Chip, register: &tensix::Register) -> Vec<u64> {
         "stream" => (0..64).map(|stream| 0xffb4_0000 + 0x1000 * stream).collect(),
         // Each of an interface's four command buffers has its own copy of these.
         "noc" if register.offset < 0x100 => {
-            let stride = if chip == Chip::Blackhole { 0x800 } else { 0x400 };
+            let stride = u64::from(chip.command_stride());
             NIUS.iter().flat_map(|niu| (0..4).map(move |buffer| niu + stride * buffer)).collect()
         }
         "noc" => NIUS.to_vec(),

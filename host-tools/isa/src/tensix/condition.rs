@@ -10,7 +10,7 @@ use super::bits::Bits;
 use super::evaluate::{Assume, Evaluator};
 use super::kernel::Value;
 use super::launched::Launched;
-use super::place::Place;
+use super::address::TileAddress;
 use super::riscv::{Alu, Compare, Op, Width};
 use super::spin::Spin;
 
@@ -21,9 +21,9 @@ const MAX_PAGES: u32 = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Input {
     /// Read each time round.
-    Polled(Place, Width),
+    Polled(TileAddress, Width),
     /// Read before the loop.
-    Earlier(Place),
+    Earlier(TileAddress),
     /// In a register or the core's own RAM.
     Hidden,
 }
@@ -99,8 +99,8 @@ impl Builder<'_> {
                     Op::Load { width, .. } => width,
                     _ => Width { bytes: 4, signed: false },
                 };
-                let place = self.launched.place(load).unwrap_or(Place::Unknown);
-                let address = matches!(place, Place::Unknown).then(|| kernel.address(load));
+                let place = self.launched.place(load).unwrap_or(TileAddress::Unknown);
+                let address = matches!(place, TileAddress::Unknown).then(|| kernel.address(load));
                 return self.input(Input::Polled(place, width), address);
             }
             // A core that spins has been round already, so what the loop itself wrote has replaced the rest.
@@ -187,7 +187,7 @@ impl Condition {
         let mut tried: Vec<_> = constants.into_iter().flat_map(near).collect();
         let [Input::Polled(place, width)] = self.inputs[..] else { return None };
         // The sign bit would make a signed comparison look like something else.
-        let bits = if matches!(place, Place::Semaphore(_)) { 4 } else { (8 * width.bytes).min(31) };
+        let bits = if matches!(place, TileAddress::Semaphore(_)) { 4 } else { (8 * width.bytes).min(31) };
         tried.retain(|&value| value >> bits == 0);
         tried.sort_unstable();
         tried.dedup();
@@ -209,7 +209,7 @@ impl Condition {
     pub(super) fn pages_wanted(&self, wants_space: bool, capacity: Option<u32>) -> Option<u32> {
         let is_counter = |input: &Input| match input {
             Input::Polled(place, _) | Input::Earlier(place) => {
-                matches!(place, Place::CbReceived(_) | Place::CbAcked(_))
+                matches!(place, TileAddress::CbReceived(_) | TileAddress::CbAcked(_))
             }
             Input::Hidden => false,
         };
@@ -227,8 +227,8 @@ impl Condition {
                 (0..=MAX_PAGES).find(|&pages| {
                     let peer = (own + pages).wrapping_sub(if wants_space { size } else { 0 });
                     let value = |(index, input): (usize, &Input)| match input {
-                        Input::Polled(Place::CbAcked(_), _) if wants_space => peer,
-                        Input::Polled(Place::CbReceived(_), _) if !wants_space => peer,
+                        Input::Polled(TileAddress::CbAcked(_), _) if wants_space => peer,
+                        Input::Polled(TileAddress::CbReceived(_), _) if !wants_space => peer,
                         _ if Some(index) == size_input => size,
                         _ => own,
                     };

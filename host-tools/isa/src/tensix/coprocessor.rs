@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Chip;
 use super::bits::Bits;
-use super::place::Place;
+use super::address::TileAddress;
 use super::signal::{Signal, Source};
 use super::tables::{self, Engine, Opcode, Operand};
 
@@ -62,8 +62,8 @@ impl Tensix {
     }
 
     /// Where a STOREREG stores.
-    pub fn stored_place(self, chip: Chip, first_stream: u32) -> Option<Place> {
-        let place = |register: u32| Place::of(chip, first_stream, 0xffb0_0000 | (register & 0x3_ffff) << 2);
+    pub fn stored_place(self, chip: Chip, first_stream: u32) -> Option<TileAddress> {
+        let place = |register: u32| TileAddress::of(chip, first_stream, 0xffb0_0000 | (register & 0x3_ffff) << 2);
         (self.mnemonic() == "STOREREG").then(|| self.operand("RegAddr").map_or(place(self.base).vaguely(), place))
     }
 
@@ -100,8 +100,8 @@ impl Tensix {
                 raised.chain(self.semaphores().filter(|_| self.may_set(1)).map(Signal::SemaphoreLowered)).collect()
             }
             "STALLWAIT" => {
-                let freed = self.sources(chip.pick(5, 8)).map(Signal::SourceFreed);
-                freed.chain(self.sources(chip.pick(7, 10)).map(Signal::SourceFilled)).collect()
+                let freed = self.sources(chip.tensix().stall_source_bits.0).map(Signal::SourceFreed);
+                freed.chain(self.sources(chip.tensix().stall_source_bits.1).map(Signal::SourceFilled)).collect()
             }
             "ATGETM" => self.operand("mutex_index").map(Signal::MutexReleased).into_iter().collect(),
             "UNPACR" => self.unpacked().map(Signal::SourceFreed).collect(),
@@ -117,7 +117,7 @@ impl Tensix {
     pub fn gives(self, chip: Chip, first_stream: u32) -> Vec<Signal> {
         let sets_valid = match self.mnemonic() {
             "UNPACR" => self.may_set(6),
-            "UNPACR_NOP" => chip.pick(self.may_set(8), self.may_set(6) || (0..3).all(|bit| self.may_set(bit))),
+            "UNPACR_NOP" => chip.tensix().nop_valid_masks.iter().any(|mask| mask & self.bits.known & !self.bits.ones == 0),
             _ => false,
         };
         let first_operand = self.opcode.operands.first().map(|operand| operand.name);

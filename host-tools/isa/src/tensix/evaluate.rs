@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::bits::Bits;
 use super::coprocessor::Tensix;
 use super::kernel::{Kernel, Value};
-use super::place::Place;
+use super::address::TileAddress;
 use super::riscv::{Alu, Op, STACK_POINTER};
 
 const MAX_ALTERNATIVES: usize = 8;
@@ -165,11 +165,11 @@ impl Kernel {
     }
 
     /// What a load or store may touch. Never empty.
-    pub(super) fn places(&self, launch: &Launch, step: usize) -> Vec<Place> {
+    pub(super) fn places(&self, launch: &Launch, step: usize) -> Vec<TileAddress> {
         if matches!(self.steps[step].op.access(), Some((STACK_POINTER, _))) {
-            return vec![Place::Stack];
+            return vec![TileAddress::Stack];
         }
-        let (address, place) = (self.address(step), |at| Place::of(self.chip(), launch.first_stream, at));
+        let (address, place) = (self.address(step), |at| TileAddress::of(self.chip(), launch.first_stream, at));
         let exact: Option<Vec<_>> =
             self.alternatives(launch, &address).iter().map(|at| at.value().map(place)).collect();
         exact.unwrap_or_else(|| vec![place(self.base(launch, &address)).vaguely()])
@@ -191,8 +191,8 @@ impl Kernel {
             let is_quiet = |step: usize| match self.steps[step].op {
                 Op::Tensix(_) => false,
                 op => {
-                    let place = self.steps[step].address.value().map(|address| Place::of(self.chip(), 0, address));
-                    op.stored_bytes().is_none() || matches!(place, Some(Place::L1(_) | Place::Local(_) | Place::Stack))
+                    let place = self.steps[step].address.value().map(|address| TileAddress::of(self.chip(), 0, address));
+                    op.stored_bytes().is_none() || matches!(place, Some(TileAddress::L1(_) | TileAddress::Local(_) | TileAddress::Stack))
                 }
             };
             let (mut read, mut changing) = (Vec::new(), BTreeSet::new());

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::coprocessor::Tensix;
 use super::evaluate::{Launch, join};
 use super::kernel::{Direction, Kernel};
-use super::place::MOP_CONFIG;
+use super::address::MOP_CONFIG;
 
 const REPLAY_SLOTS: u32 = 32;
 /// Configurations of one MOP that are told apart.

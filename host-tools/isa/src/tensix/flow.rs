@@ -11,7 +11,7 @@ use stallscope_model::dataflow::{self, Analysis};
 
 use super::bits::Bits;
 use super::code::Code;
-use super::place::{GLOBAL_POINTER, STACK_TOP, is_local};
+use super::address::{GLOBAL_POINTER, STACK_TOP, is_local};
 use super::riscv::{Alu, Op, Reg, Second};
 
 /// Calls are followed this deep, and less deep in code that then has too many paths.

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use super::code::Code;
 use super::flow::{Flow, Gap, Step, is_caller_saved};
-use super::place::is_local;
+use super::address::is_local;
 use super::riscv::{Alu, Op, Reg, Second, Width};
 use super::{Chip, Core};
 

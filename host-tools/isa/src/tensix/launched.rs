@@ -1,12 +1,12 @@
 //! A kernel with its launch: what each step touches, pushes and releases.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::bits::Bits;
 use super::evaluate::{Assume, Evaluator, Launch, join};
 use super::expand::{Issue, expand};
 use super::kernel::{Direction, Kernel, Value};
-use super::place::Place;
+use super::address::TileAddress;
 use super::riscv::Op;
 use super::signal::Signal;
 use super::{Chip, Core};
@@ -15,7 +15,7 @@ pub struct Launched<'a> {
     pub(super) kernel: &'a Kernel,
     pub(super) launch: Launch,
     /// What each step may load or store. Empty for the others.
-    places: Vec<Vec<Place>>,
+    places: Vec<Vec<TileAddress>>,
     pub(super) issues: BTreeMap<usize, Issue>,
     pub(super) releases: Vec<Release>,
     requests: Vec<Request>,
@@ -68,7 +68,7 @@ impl<'a> Launched<'a> {
             |step: usize| kernel.steps[step].op.access().map_or_else(Vec::new, |_| kernel.places(&launch, step));
         let places: Vec<_> = (0..kernel.steps.len()).map(places).collect();
         let is_push = |step: &usize| match kernel.steps[*step].op {
-            Op::Store { .. } => matches!(places[*step][0], Place::InstructionBuffer(_)),
+            Op::Store { .. } => matches!(places[*step][0], TileAddress::InstructionBuffer(_)),
             op => matches!(op, Op::Tensix(_)),
         };
         let pushes = (0..places.len()).filter(is_push);
@@ -95,6 +95,15 @@ impl<'a> Launched<'a> {
 
     pub fn requests(&self) -> &[Request] {
         &self.requests
+    }
+
+    /// What the code does to the tile and the NOC, with no address, order or count. Every build of a kernel has the same.
+    pub fn outline(&self) -> BTreeSet<String> {
+        let instructions = self.issues.values().flat_map(|issue| &issue.pushed).map(|it| it.mnemonic().to_owned());
+        let signals = self.releases.iter().filter(|release| !matches!(release.signal, Signal::Word(_)));
+        let signals = signals.map(|release| format!("{:?}", release.signal));
+        let requests = self.requests.iter().map(|request| format!("{:?}", request.kind));
+        instructions.chain(signals).chain(requests).collect()
     }
 
     /// Whether [`Self::releases`] is all that the core can do to buffers and to the coprocessor.
@@ -125,11 +134,11 @@ impl<'a> Launched<'a> {
         Site { pc: self.kernel.steps[step].pc, step }
     }
 
-    pub(super) fn place(&self, step: usize) -> Option<Place> {
-        self.places[step].iter().copied().reduce(Place::join)
+    pub(super) fn place(&self, step: usize) -> Option<TileAddress> {
+        self.places[step].iter().copied().reduce(TileAddress::join)
     }
 
-    pub(super) fn places(&self, step: usize) -> &[Place] {
+    pub(super) fn places(&self, step: usize) -> &[TileAddress] {
         &self.places[step]
     }
 
@@ -147,11 +156,11 @@ impl<'a> Launched<'a> {
     pub(super) fn fifo_signals(&self, step: usize) -> Option<(Signal, Signal)> {
         let (core, is_store) = (self.kernel.core, self.is_store(step));
         let (sent, taken) = match self.place(step)? {
-            Place::Mailbox { peer, tests: false } => {
+            TileAddress::Mailbox { peer, tests: false } => {
                 let (from, to) = if is_store { (core, peer) } else { (peer, core) };
                 (Signal::MailSent { from, to }, Signal::MailTaken { from, to })
             }
-            Place::PcBuffer(index) if is_store == (core == Core::Brisc) => {
+            TileAddress::PcBuffer(index) if is_store == (core == Core::Brisc) => {
                 let owner = if is_store { Core::TRISCS[index as usize] } else { core };
                 (Signal::PcBufferPushed(owner), Signal::PcBufferPopped(owner))
             }
@@ -178,15 +187,15 @@ impl<'a> Launched<'a> {
             .collect()
     }
 
-    fn stored(&self, step: usize, place: Place) -> Vec<Signal> {
+    fn stored(&self, step: usize, place: TileAddress) -> Vec<Signal> {
         match place {
-            Place::Semaphore(index) => {
+            TileAddress::Semaphore(index) => {
                 let ways = [(0, Signal::SemaphoreRaised(index)), (1, Signal::SemaphoreLowered(index))];
                 let parity = self.kernel.steps[step].value.field(0, 1);
                 ways.into_iter().filter(|way| parity.is_none_or(|parity| parity == way.0)).map(|way| way.1).collect()
             }
-            Place::L1(address) => vec![Signal::Word(Some(address & !3))],
-            Place::Unknown => match self.semaphore_addresses(&self.kernel.address(step)) {
+            TileAddress::L1(address) => vec![Signal::Word(Some(address & !3))],
+            TileAddress::Unknown => match self.semaphore_addresses(&self.kernel.address(step)) {
                 Some(addresses) => addresses.into_iter().map(|address| Signal::Word(Some(address & !3))).collect(),
                 None => vec![Signal::Word(None)],
             },
@@ -198,14 +207,14 @@ impl<'a> Launched<'a> {
         const CONTROL: u32 = 0x1c;
         const LENGTH: u32 = 0x20;
         let chip = self.chip();
-        let Place::NocCommand { noc, buffer, offset } = self.place(step).filter(|_| self.is_store(step))? else {
+        let TileAddress::NocCommand { noc, buffer, offset } = self.place(step).filter(|_| self.is_store(step))? else {
             return None;
         };
-        if offset != chip.command_control() {
+        if offset != chip.command_start() {
             return None;
         }
         let held = |offset: u32, assume: Assume| {
-            let sets = |s| self.is_store(s) && self.place(s) == Some(Place::NocCommand { noc, buffer, offset });
+            let sets = |s| self.is_store(s) && self.place(s) == Some(TileAddress::NocCommand { noc, buffer, offset });
             let values =
                 |s: usize| Evaluator::new(self.kernel, &self.launch, assume).alternatives(&self.kernel.result(s));
             self.kernel.nearest(Direction::Before, step, sets).steps.into_iter().flat_map(values).collect::<Vec<_>>()
@@ -222,9 +231,9 @@ impl<'a> Launched<'a> {
         };
         let remote = if kind == RequestKind::Write && !is_inline { 0x0c } else { 0 };
         let bytes = if is_inline { Some(4) } else { join(held(LENGTH, Assume::Nothing)).value() };
-        let corners = |word: u32| corners(word >> chip.pick(0, 4));
+        let corners = |word: u32| corners(word >> chip.tensix().coordinates.1);
         let tiles =
-            register(remote + chip.pick(8, 4), Assume::Nothing).map(|all| all.into_iter().map(corners).collect());
+            register(remote + chip.tensix().coordinates.0, Assume::Nothing).map(|all| all.into_iter().map(corners).collect());
         let addresses = register(remote, if bytes == Some(4) { Assume::Semaphore } else { Assume::Nothing });
         Some(Request { site: self.site(step), noc, kind, tiles, addresses, bytes })
     }

@@ -12,7 +12,7 @@ mod expand;
 mod flow;
 mod kernel;
 mod launched;
-mod place;
+mod address;
 mod riscv;
 mod signal;
 mod spin;
@@ -37,20 +37,7 @@ pub use text::disassemble;
 pub use trace::{Mark, infer_first_stream, trace};
 pub use wait::{Poll, Polled};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Chip {
-    Blackhole,
-    Wormhole,
-}
-
-impl Chip {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Blackhole => "blackhole",
-            Self::Wormhole => "wormhole",
-        }
-    }
-}
+pub type Chip = &'static stallscope_protocol::tenstorrent::Chip;
 
 /// In the order of a launch message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,7 +57,7 @@ impl Core {
     const IN_DATA_ORDER: [Self; 5] = [Self::Ncrisc, Self::Trisc0, Self::Trisc1, Self::Trisc2, Self::Brisc];
 
     pub fn name(self) -> &'static str {
-        ["brisc", "ncrisc", "trisc0", "trisc1", "trisc2"][self as usize]
+        stallscope_protocol::tenstorrent::CORES[self as usize]
     }
 }
 

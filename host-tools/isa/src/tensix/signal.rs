@@ -1,7 +1,7 @@
 //! What one instruction gives and another waits for.
 
 use super::Core;
-use super::place::Place;
+use super::address::TileAddress;
 
 /// The two register files between the unpackers and the matrix unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,10 +36,10 @@ pub enum Signal {
 }
 
 impl Signal {
-    pub(super) fn of_counter(place: Place) -> Option<Self> {
+    pub(super) fn of_counter(place: TileAddress) -> Option<Self> {
         match place {
-            Place::CbReceived(cb) => Some(Self::CbFilled(cb)),
-            Place::CbAcked(cb) => Some(Self::CbFreed(cb)),
+            TileAddress::CbReceived(cb) => Some(Self::CbFilled(cb)),
+            TileAddress::CbAcked(cb) => Some(Self::CbFreed(cb)),
             _ => None,
         }
     }

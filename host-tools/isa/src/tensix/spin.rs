@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::flow::Gap;
 use super::kernel::Value;
 use super::launched::{Launched, RequestKind};
-use super::place::Place;
+use super::address::TileAddress;
 use super::riscv::{Alu, Compare, Op};
 
 pub(super) type Region = BTreeSet<usize>;
@@ -40,7 +40,7 @@ impl Launched<'_> {
     /// Whether a waiting core may run this step. Waypoints go to L1, and a remote word is polled with NOC reads.
     pub(super) fn is_idle(&self, step: usize) -> bool {
         let is_harmless = |place| match place {
-            Place::L1(_) | Place::Unknown | Place::NocCommand { .. } => true,
+            TileAddress::L1(_) | TileAddress::Unknown | TileAddress::NocCommand { .. } => true,
             place => place.is_private(),
         };
         let request = self.requests().binary_search_by_key(&step, |request| request.site.step);
@@ -83,7 +83,7 @@ impl Launched<'_> {
         };
         let stores: Vec<_> = region.iter().copied().filter(|&step| self.is_store(step)).collect();
         let streams = |&store: &usize| {
-            let is_command = matches!(self.place(store), Some(Place::NocCommand { .. }));
+            let is_command = matches!(self.place(store), Some(TileAddress::NocCommand { .. }));
             moves(self.kernel.address(store)) || is_command && moves(self.kernel.result(store))
         };
         if !carried.iter().all(is_count) || stores.iter().any(streams) {
@@ -103,13 +103,13 @@ impl Launched<'_> {
         }
         let changes_by_itself = |&load: &usize| {
             // The wall clock.
-            matches!(self.place(load), Some(Place::Block("debug", 0x1f0..=0x1f8)))
+            matches!(self.place(load), Some(TileAddress::Block("debug", 0x1f0..=0x1f8)))
                 || stores.iter().any(|&store| store != load && self.kernel.address(store) == self.kernel.address(load))
         };
         if ends_by_itself || polled.iter().any(changes_by_itself) || self.kernel.is_exhausted() {
             return Loop::Counts;
         }
-        polled.retain(|&load| !self.place(load).is_some_and(Place::is_private));
+        polled.retain(|&load| !self.place(load).is_some_and(TileAddress::is_private));
         Loop::Waits(Spin { region, exits, polled })
     }
 
@@ -151,7 +151,7 @@ impl Launched<'_> {
     pub(super) fn polling_loops(&self) -> Vec<Spin> {
         let (mut spins, mut seen) = (Vec::new(), Region::new());
         for step in (0..self.kernel.steps.len()).filter(|&step| !self.is_store(step)) {
-            if self.place(step).is_none_or(Place::is_private) || seen.contains(&step) {
+            if self.place(step).is_none_or(TileAddress::is_private) || seen.contains(&step) {
                 continue;
             }
             if let Some(Loop::Waits(spin)) = self.idle_cycle(step).map(|region| self.judge_loop(region))

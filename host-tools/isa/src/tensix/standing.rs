@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::launched::{Launched, Site};
-use super::place::Place;
+use super::address::TileAddress;
 use super::riscv::Op;
 use super::signal::Signal;
 use super::spin::{Loop, Region, Spin};
@@ -95,7 +95,7 @@ impl Launched<'_> {
     pub fn feeds_freely(&self, site: Site) -> bool {
         let never_waits = |step: usize| match self.issues.get(&step) {
             Some(issue) => issue.instructions().all(|instruction| instruction.awaits(self.chip()).is_empty()),
-            None => self.place(step).is_none_or(Place::is_private),
+            None => self.place(step).is_none_or(TileAddress::is_private),
         };
         self.kernel.shortest_path([site.step], never_waits, |step| step == site.step).is_some()
     }
@@ -112,7 +112,7 @@ impl Launched<'_> {
     }
 
     fn blocker(&self, step: usize) -> Option<Blocker> {
-        let is_sync = matches!(self.place(step), Some(Place::ThreadSync | Place::MopSync));
+        let is_sync = matches!(self.place(step), Some(TileAddress::ThreadSync | TileAddress::MopSync));
         let by_thread = (is_sync || self.issues.contains_key(&step)).then_some(Blocker::Thread);
         by_thread.or(self.fifo_signals(step).map(|(_, needs)| Blocker::Fifo(needs)))
     }
@@ -169,10 +169,10 @@ impl Launched<'_> {
 
     /// Of several calls of one function, the address on the bus tells which is under way.
     fn matching_polls(&self, spins: &[Spin], addresses: &[u32]) -> Vec<Poll> {
-        let seen: Vec<_> = addresses.iter().map(|&at| Place::of(self.chip(), self.launch.first_stream, at)).collect();
+        let seen: Vec<_> = addresses.iter().map(|&at| TileAddress::of(self.chip(), self.launch.first_stream, at)).collect();
         let matches = |spin: &&Spin| {
             spin.polled.iter().any(|&load| {
-                let guess = self.guessed_address(load).map(Place::L1);
+                let guess = self.guessed_address(load).map(TileAddress::L1);
                 self.places(load).iter().chain(&guess).any(|place| seen.contains(place))
             })
         };

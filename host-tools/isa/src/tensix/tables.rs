@@ -1,9 +1,11 @@
-//! The checked-in descriptions of both chips. A test proves that every row parses.
+//! The checked-in descriptions of each chip. A test proves that every row parses.
 
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
+use std::sync::{LazyLock, OnceLock};
 
 use super::Chip;
 
+const EVERY_CHIP: &str = "all";
 const OPCODES: &str = include_str!("tables/opcodes.tsv");
 const CONFIG_FIELDS: &str = include_str!("tables/config-fields.tsv");
 const REGISTERS: &str = include_str!("tables/registers.tsv");
@@ -85,8 +87,9 @@ pub(super) fn opcode(chip: Chip, code: u8) -> Option<&'static Opcode> {
 }
 
 fn tables(chip: Chip) -> &'static Tables {
-    static TABLES: [OnceLock<Tables>; 2] = [const { OnceLock::new() }; 2];
-    TABLES[chip as usize].get_or_init(|| {
+    static TABLES: LazyLock<BTreeMap<&str, OnceLock<Tables>>> =
+        LazyLock::new(|| OPCODES.lines().filter_map(|line| Some((line.split_once('\t')?.0, OnceLock::new()))).collect());
+    TABLES.get(chip.base_name()).unwrap_or_else(|| &TABLES[EVERY_CHIP]).get_or_init(|| {
         let mut config_fields: Vec<_> = rows(CONFIG_FIELDS, chip).filter_map(parse_config_field).collect();
         config_fields.sort_by_key(|field| (field.space, field.word, field.shift));
         Tables {
@@ -100,7 +103,7 @@ fn tables(chip: Chip) -> &'static Tables {
 /// The rows that hold for `chip`, without their first column.
 fn rows(table: &'static str, chip: Chip) -> impl Iterator<Item = Vec<&'static str>> {
     let columns = table.lines().filter_map(|line| line.split_once('\t'));
-    columns.filter(move |(of, _)| *of == "both" || *of == chip.name()).map(|(_, row)| row.split('\t').collect())
+    columns.filter(move |(of, _)| *of == EVERY_CHIP || *of == chip.base_name()).map(|(_, row)| row.split('\t').collect())
 }
 
 fn hex(text: &str) -> Option<u32> {
@@ -150,24 +153,26 @@ fn parse_register(row: Vec<&'static str>) -> Option<Register> {
 mod tests {
     use super::*;
 
-    const CHIPS: [Chip; 2] = [Chip::Blackhole, Chip::Wormhole];
+    fn chips() -> [Chip; 2] {
+        ["blackhole", "wormhole"].map(|name| stallscope_protocol::tenstorrent::Chip::named(name).unwrap())
+    }
 
     #[test]
     fn every_row_parses() {
         for line in [OPCODES, CONFIG_FIELDS, REGISTERS].iter().flat_map(|table| table.lines()) {
-            assert!(["#", "both\t", "blackhole\t", "wormhole\t"].iter().any(|start| line.starts_with(start)), "{line}");
+            assert!(["#", "all\t", "blackhole\t", "wormhole\t"].iter().any(|start| line.starts_with(start)), "{line}");
         }
-        for chip in CHIPS {
+        for chip in chips() {
             assert_eq!(tables(chip).opcodes.len(), rows(OPCODES, chip).count());
             assert_eq!(config_fields(chip).len(), rows(CONFIG_FIELDS, chip).count());
             assert_eq!(registers(chip).len(), rows(REGISTERS, chip).count());
         }
-        assert_eq!(CHIPS.map(|chip| tables(chip).opcodes.len()), [137, 128]);
+        assert_eq!(chips().map(|chip| tables(chip).opcodes.len()), [137, 128]);
     }
 
     #[test]
     fn opcodes_are_ordered_and_their_operands_do_not_overlap() {
-        for opcodes in CHIPS.map(|chip| &tables(chip).opcodes) {
+        for opcodes in chips().map(|chip| &tables(chip).opcodes) {
             assert!(opcodes.is_sorted_by(|a, b| a.code < b.code));
             for opcode in opcodes {
                 assert!(opcode.code < 0xc0, "{opcode:?} would read as RISC-V");
@@ -182,7 +187,7 @@ mod tests {
 
     #[test]
     fn registers_are_aligned_and_named_once() {
-        for registers in CHIPS.map(registers) {
+        for registers in chips().map(registers) {
             assert!(registers.is_sorted_by(|a, b| (a.block, a.offset) < (b.block, b.offset)));
             assert!(registers.iter().all(|register| register.offset % 4 == 0));
         }
@@ -190,7 +195,7 @@ mod tests {
 
     #[test]
     fn configuration_fields_start_inside_their_word() {
-        for field in CHIPS.into_iter().flat_map(config_fields) {
+        for field in chips().into_iter().flat_map(config_fields) {
             assert!(field.width > 0 && field.shift < 32, "{field:?}");
         }
     }

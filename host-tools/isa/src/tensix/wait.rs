@@ -7,7 +7,7 @@ use super::coprocessor::Tensix;
 use super::evaluate::{Assume, Evaluator};
 use super::kernel::{Direction, Value};
 use super::launched::{Launched, RequestKind, Site};
-use super::place::Place;
+use super::address::TileAddress;
 use super::riscv::Op;
 use super::signal::Signal;
 use super::spin::Spin;
@@ -91,30 +91,30 @@ impl Launched<'_> {
         // A loop may read the core's own counter again each time round, but only the peer's can end it.
         let is_own = |place| Signal::of_counter(place).is_some_and(|own| self.releases.iter().any(|r| r.signal == own));
         let Some(&load) =
-            loads.iter().min_by_key(|&&load| self.place(load).map(|place| (is_own(place), place == Place::Unknown)))
+            loads.iter().min_by_key(|&&load| self.place(load).map(|place| (is_own(place), place == TileAddress::Unknown)))
         else {
             let first = spin.region.first().copied().unwrap_or(0);
             return Poll { site: self.site(first), polled: Polled::Nothing, condition };
         };
-        let of_code = self.place(load).unwrap_or(Place::Unknown);
-        let on_bus = seen.iter().map(|&address| Place::of(self.chip(), self.launch.first_stream, address));
+        let of_code = self.place(load).unwrap_or(TileAddress::Unknown);
+        let on_bus = seen.iter().map(|&address| TileAddress::of(self.chip(), self.launch.first_stream, address));
         let is_another_load =
             |place| spin.region.iter().any(|&other| other != load && self.place(other) == Some(place));
-        let guess = self.guessed_address(load).map(Place::L1);
+        let guess = self.guessed_address(load).map(TileAddress::L1);
         let on_bus = on_bus.filter(|&place| place == of_code || self.may_be(load, place) && !is_another_load(place));
         let place = on_bus.max_by_key(|&place| place == of_code || Some(place) == guess).unwrap_or(of_code);
         let polled = match place {
-            Place::CbReceived(cb) => Polled::Buffer { cb, wants_space: false },
-            Place::CbAcked(cb) => Polled::Buffer { cb, wants_space: true },
-            Place::Semaphore(index) => Polled::Signal(match condition.accepts(0) {
+            TileAddress::CbReceived(cb) => Polled::Buffer { cb, wants_space: false },
+            TileAddress::CbAcked(cb) => Polled::Buffer { cb, wants_space: true },
+            TileAddress::Semaphore(index) => Polled::Signal(match condition.accepts(0) {
                 Some(true) => Signal::SemaphoreLowered(index),
                 _ => Signal::SemaphoreRaised(index),
             }),
-            Place::Mailbox { peer, .. } => Polled::Signal(Signal::MailSent { from: peer, to: self.kernel.core }),
-            Place::NocCounter { noc, index } => Polled::NocCounter { noc, index },
-            Place::NocCommand { noc, buffer, .. } => Polled::NocReady { noc, buffer },
-            Place::L1(address) => self.word(spin, Some(address)),
-            Place::Unknown => self.word(spin, self.guessed_address(load)),
+            TileAddress::Mailbox { peer, .. } => Polled::Signal(Signal::MailSent { from: peer, to: self.kernel.core }),
+            TileAddress::NocCounter { noc, index } => Polled::NocCounter { noc, index },
+            TileAddress::NocCommand { noc, buffer, .. } => Polled::NocReady { noc, buffer },
+            TileAddress::L1(address) => self.word(spin, Some(address)),
+            TileAddress::Unknown => self.word(spin, self.guessed_address(load)),
             other => Polled::Register(other.name(self.chip())),
         };
         Poll { site: self.site(load), polled, condition }
@@ -140,16 +140,16 @@ impl Launched<'_> {
     }
 
     /// Whether a load may be the one that the debug bus saw reading `seen`.
-    fn may_be(&self, load: usize, seen: Place) -> bool {
+    fn may_be(&self, load: usize, seen: TileAddress) -> bool {
         let is_argument = |at: u32| self.launch.holds(at);
         match (self.place(load), seen) {
-            (Some(Place::Unknown | Place::L1(_)), Place::L1(address))
+            (Some(TileAddress::Unknown | TileAddress::L1(_)), TileAddress::L1(address))
                 if self.kernel.steps[load].address.value().is_none() =>
             {
                 self.guessed_address(load) == Some(address) || !is_argument(address)
             }
-            (Some(Place::Unknown), _) => !seen.is_private(),
-            (Some(place @ (Place::CbReceived(_) | Place::CbAcked(_))), _) => place.vaguely() == seen.vaguely(),
+            (Some(TileAddress::Unknown), _) => !seen.is_private(),
+            (Some(place @ (TileAddress::CbReceived(_) | TileAddress::CbAcked(_))), _) => place.vaguely() == seen.vaguely(),
             (place, _) => place == Some(seen),
         }
     }

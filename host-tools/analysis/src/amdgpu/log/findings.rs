@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use stallscope_model::finding::{Confidence, Finding, Kind};
+use stallscope_model::id::DeviceId;
 
 use super::{Before, Event, Log, What};
 use crate::amdgpu::counted;
@@ -10,7 +11,7 @@ use crate::amdgpu::page_fault::PageFault;
 
 impl Log {
     /// In the order of their first events, except that a fault leads the timeout that it caused.
-    pub fn findings(&self, device: &str, generation: Option<&str>) -> Vec<Finding> {
+    pub fn findings(&self, device: &DeviceId, generation: Option<&str>) -> Vec<Finding> {
         let tells = |event: &&Event| !matches!(event.what, What::Symptom | What::ContextLost);
         let mut events: Vec<&Event> = self.events.iter().filter(|event| !event.is_in_recovery).filter(tells).collect();
         let is_aftermath = events.is_empty();
@@ -32,7 +33,7 @@ impl Log {
             let advice = "Include the kernel log from a minute before the reset.".to_owned();
             findings.push(Finding { advice, ..Finding::new(Kind::QueueStall, Confidence::Possible, summary) });
         }
-        findings.iter_mut().for_each(|finding| _ = finding.unit.get_or_insert_with(|| device.to_owned()));
+        findings.iter_mut().for_each(|finding| _ = finding.unit.get_or_insert_with(|| device.as_unit()));
         if let Some(first) = findings.first_mut().filter(|_| !self.recovery.is_empty()) {
             let noise = self.events.iter().filter(|event| event.is_in_recovery && !is_aftermath).count();
             let noise =
@@ -46,7 +47,7 @@ impl Log {
         (event.key(), event.process.as_deref().filter(|_| self.is_pooled && event.is_stall()))
     }
 
-    fn finding(&self, alike: &[&Event], device: &str, generation: Option<&str>) -> Finding {
+    fn finding(&self, alike: &[&Event], device: &DeviceId, generation: Option<&str>) -> Finding {
         let first = alike[0];
         let process = alike.iter().find_map(|event| event.process.as_ref()).or_else(|| {
             let hangs = self.events.iter().filter(|event| event.what == first.what && event.is_stall());
@@ -58,10 +59,10 @@ impl Log {
                     What::Fault(fault) => Some(fault),
                     _ => None,
                 });
-                PageFault::finding(&faults.collect::<Vec<_>>(), generation)
+                PageFault::finding(&faults.collect::<Vec<_>>(), device, generation)
             }
             What::Timeout { ring, fences } => timeout(device, ring, *fences),
-            what => simple_finding(what, alike.len()),
+            what => Finding { signature: first.key().1.to_owned(), ..simple_finding(what, alike.len()) },
         };
         if first.key().0 != Kind::PageFault && !matches!(first.what, What::Timeout { fences: Some(_), .. }) {
             let mut seen = BTreeSet::new();
@@ -110,14 +111,14 @@ impl Log {
     }
 }
 
-fn timeout(device: &str, ring: &str, fences: Option<(u64, u64)>) -> Finding {
+fn timeout(device: &DeviceId, ring: &str, fences: Option<(u64, u64)>) -> Finding {
     let evidence = fences.map(|(signaled, emitted)| match emitted.checked_sub(signaled) {
         Some(jobs) => format!("signaled {signaled}, emitted {emitted}: {} unfinished", counted(jobs as usize, "job")),
         None => format!("signaled {signaled}, emitted {emitted}"),
     });
     Finding {
-        unit: Some(format!("{device}/{ring}")),
-        resource: Some(format!("{device}/{ring}")),
+        unit: Some(device.at(ring).unit("")),
+        resource: Some(device.at(ring).resource("")),
         evidence: evidence.into_iter().collect(),
         advice:
             "A timeout looks the same for a long job and an endless one, and the process named may be a bystander. \
@@ -191,6 +192,5 @@ fn simple_finding(what: &What, count: usize) -> Finding {
             "Include the kernel log from before and after these lines.",
         ),
     };
-    let signature = summary.split(" (").next().unwrap_or_default().to_owned();
-    Finding { advice: advice.to_owned(), signature, ..Finding::new(kind, confidence, summary) }
+    Finding { advice: advice.to_owned(), ..Finding::new(kind, confidence, summary) }
 }

@@ -2,7 +2,7 @@
 
 use super::listing::{Bank, Listing};
 use crate::amdgpu::scan::{Phrase, Scanner};
-use crate::amdgpu::schema;
+use stallscope_protocol::amdgpu::schema::snapshot;
 
 #[derive(Clone, Copy)]
 enum Item {
@@ -78,7 +78,7 @@ impl Reader<'_, '_> {
             Item::Wave => self.open(format!("wave{}", numbers[0]), numbers[1])?,
             Item::WavesAtPc => {
                 self.open(format!("wave{}", self.listing.wave_count()), numbers[2])?;
-                self.listing.wave()?.set(schema::COPIES, numbers[0]);
+                self.listing.wave()?.set(snapshot::COPIES, numbers[0]);
             }
             _ if self.pc.is_none() => return None,
             Item::Kernel => self.listing.wave()?.function = texts[1].to_owned(),

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use stallscope_protocol::record::{Code, Record, Snapshot};
 
-use crate::amdgpu::schema::{self, snapshot};
+use stallscope_protocol::amdgpu::schema::{address_space, snapshot};
 
 /// Several times what the largest GPU holds.
 const MAX_WAVES: usize = 100_000;
@@ -29,10 +29,10 @@ impl Bank {
         match self {
             Self::Scalar => snapshot::SGPRS,
             Self::Trap => snapshot::TTMPS,
-            Self::TrapAddresses => schema::TRAP_ADDRESSES,
-            Self::Vector => schema::VGPR,
-            Self::Accumulator => schema::AGPR,
-            Self::Local => schema::LDS,
+            Self::TrapAddresses => snapshot::TRAP_ADDRESSES,
+            Self::Vector => snapshot::VGPR,
+            Self::Accumulator => snapshot::AGPR,
+            Self::Local => snapshot::LDS,
         }
     }
 
@@ -108,7 +108,7 @@ impl ListedWave {
         for ((bank, first), words) in self.banks {
             parts.push(part(bank.snapshot_name(), first, words.into_iter().flat_map(u32::to_le_bytes).collect()));
         }
-        let texts = [(schema::FUNCTION, self.function), (schema::STOP_REASONS, self.stop_reasons)];
+        let texts = [(snapshot::FUNCTION, self.function), (snapshot::STOP_REASONS, self.stop_reasons)];
         parts.extend(
             texts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| part(name, 0, text.into())),
         );
@@ -201,7 +201,7 @@ impl Listing {
         }
         records.extend(join_code(&self.code).into_iter().map(Record::Code));
         records.extend(self.instructions.iter().map(|(&address, text)| {
-            let name = schema::INSTRUCTION.to_owned();
+            let name = snapshot::INSTRUCTION.to_owned();
             Record::Snapshot(Snapshot { name, address, bytes: text.clone().into(), ..Snapshot::default() })
         }));
         records
@@ -211,7 +211,7 @@ impl Listing {
 fn join_code(words: &BTreeMap<(u8, u64), u32>) -> Vec<Code> {
     let mut runs: Vec<Code> = Vec::new();
     for (&(vmid, address), word) in words {
-        let subject = schema::address_space(None, vmid);
+        let subject = address_space(None, vmid);
         let ends_here = |run: &&mut Code| run.subject == subject && address - run.address == run.bytes.len() as u64;
         match runs.last_mut().filter(ends_here) {
             Some(run) => run.bytes.extend(word.to_le_bytes()),

@@ -10,8 +10,9 @@ use stallscope_isa::target::Target;
 use stallscope_protocol::description::Description;
 use stallscope_protocol::record::{Record, Text};
 
-use super::{ARCH, driver_files, messages, schema};
-use crate::import::{Dump, ImportError, Imported, errors, wrapping};
+use super::{ARCH, driver_files, messages};
+use stallscope_protocol::amdgpu::schema::text;
+use crate::dump::{Dump, ImportError, Imported, errors, wrapping};
 use listing::Listing;
 
 const TEXT_RECORD_BYTES: usize = 32 << 10;
@@ -47,13 +48,13 @@ pub(crate) fn import(dump: &Dump) -> Result<Vec<Imported>, ImportError> {
     let description = Description { name: "gpu0".to_owned(), arch: ARCH.to_owned(), ..Description::default() };
     let mut imported = Imported { description, records: listing.take_records() };
     if let Some(arch) = dump.arch {
-        imported.records.push(text_record(schema::ARCH_OVERRIDE, checked_arch(arch)?));
+        imported.records.push(text_record(text::ARCH_OVERRIDE, checked_arch(arch)?));
     }
     let (driver_lines, skipped) = sort_lines(dump.text, kept, listing.spans);
     let mut rest = driver_lines.as_str();
     while !rest.is_empty() {
         let end = (TEXT_RECORD_BYTES..rest.len()).find(|&end| rest.is_char_boundary(end)).unwrap_or(rest.len());
-        imported.records.push(text_record(schema::DRIVER_LINES, &rest[..end]));
+        imported.records.push(text_record(text::DRIVER_LINES, &rest[..end]));
         rest = &rest[end..];
     }
     listing.remarks.into_iter().chain(skipped).for_each(|remark| imported.note(remark));

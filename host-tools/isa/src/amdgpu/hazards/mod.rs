@@ -18,7 +18,7 @@ use stallscope_model::program::{Program, Registers};
 
 use super::{Decoder, Detail};
 use crate::code_file::{CodeFile, Section, Stages};
-use crate::parts;
+use crate::code_file::parts;
 use code::Code;
 use rules::{Check, Rule, Rules};
 

@@ -10,7 +10,7 @@ use crate::tensix::evaluate::join;
 use crate::tensix::expand::{Issue, Run};
 use crate::tensix::kernel::{Direction, Kernel};
 use crate::tensix::launched::{Launched, RequestKind};
-use crate::tensix::place::Place;
+use crate::tensix::address::TileAddress;
 use crate::tensix::riscv::Op;
 use crate::tensix::signal::Signal;
 use crate::tensix::tables::{ConfigSpace, Engine};
@@ -31,7 +31,7 @@ impl<'a> Lane<'a> {
         let (kernel, polls) = (core.kernel, core.polls());
         let is_shown = |&step: &usize| {
             core.issues.contains_key(&step)
-                || core.place(step).is_some_and(|p| !matches!(p, Place::Stack | Place::Unknown))
+                || core.place(step).is_some_and(|p| !matches!(p, TileAddress::Stack | TileAddress::Unknown))
         };
         let mut shown: BTreeSet<_> = (0..kernel.steps.len()).filter(is_shown).collect();
         shown.extend(polls.iter().map(|poll| poll.site.step));
@@ -52,7 +52,7 @@ impl<'a> Lane<'a> {
     }
 
     fn config_written(&self, step: usize) -> Vec<ConfigWrite> {
-        if let Some(Place::Config { word, .. }) = self.core.place(step).filter(|_| self.core.is_store(step)) {
+        if let Some(TileAddress::Config { word, .. }) = self.core.place(step).filter(|_| self.core.is_store(step)) {
             return vec![ConfigWrite::whole(ConfigSpace::Shared, word, self.stored(step))];
         }
         let gpr = |gpr: u32| {
@@ -66,7 +66,7 @@ impl<'a> Lane<'a> {
     /// The steps that may have set a half of a Tensix register when `step` runs, and to what.
     fn half_setters(&self, step: usize, half: u32) -> Vec<(usize, Bits)> {
         let set = |step: usize| {
-            if self.core.is_store(step) && self.core.place(step) == Some(Place::Gpr(half / 2)) {
+            if self.core.is_store(step) && self.core.place(step) == Some(TileAddress::Gpr(half / 2)) {
                 let Bits { known, ones } = self.kernel.steps[step].value;
                 return Some(Bits::new(known >> (16 * (half % 2)), ones >> (16 * (half % 2))));
             }
@@ -106,11 +106,11 @@ impl<'a> Lane<'a> {
         for &step in &self.shown {
             let mut from = |earlier: usize, resource: String| edges.push((earlier, step, resource));
             let place = self.core.place(step).filter(|_| !self.core.is_store(step));
-            if let (Some(place @ Place::Local(address)), Op::Load { width, .. }) = (place, self.kernel.steps[step].op) {
+            if let (Some(place @ TileAddress::Local(address)), Op::Load { width, .. }) = (place, self.kernel.steps[step].op) {
                 let stores = self.kernel.stores_before(step, address, width.bytes).steps;
                 stores.into_iter().for_each(|store| from(store, self.names.of(self.core, step, place)));
             }
-            let loaded_gpr = if let Some(Place::Gpr(gpr)) = place { Some(gpr) } else { None };
+            let loaded_gpr = if let Some(TileAddress::Gpr(gpr)) = place { Some(gpr) } else { None };
             for gpr in self.instructions(step).flat_map(gprs_read).chain(loaded_gpr) {
                 let setters = [0, 1].into_iter().flat_map(|half| self.half_setters(step, 2 * gpr + half));
                 setters.for_each(|(setter, _)| from(setter, format!("regfile[{gpr}]")));
@@ -171,35 +171,35 @@ impl<'a> Lane<'a> {
         }
         let listed = self.kernel.code.text(self.kernel.steps[step].pc).unwrap_or_default();
         let Some(place) = self.core.place(step) else { return ("other", listed) };
-        let guess = (place == Place::Unknown).then(|| self.core.guessed_address(step)).flatten();
-        let place = guess.map_or(place, Place::L1);
+        let guess = (place == TileAddress::Unknown).then(|| self.core.guessed_address(step)).flatten();
+        let place = guess.map_or(place, TileAddress::L1);
         let name = self.names.of(self.core, step, place);
         let poll = self.polls.iter().find(|poll| poll.site.step == step);
         let class = match place {
-            Place::CbReceived(_) | Place::CbAcked(_) => "cb",
+            TileAddress::CbReceived(_) | TileAddress::CbAcked(_) => "cb",
             _ if name.starts_with("cb_interface") => "cb",
             _ if name.starts_with("GO_MSG") || name == "rta_l1_base" => "mailbox",
-            Place::Noc { .. } | Place::NocCommand { .. } | Place::NocCounter { .. } | Place::Stream { .. } => "noc",
-            Place::Semaphore(_) => "semaphore",
-            Place::L1(_) if guess.is_some() => "semaphore",
-            Place::L1(_) | Place::Unknown if poll.is_some() => "sync",
-            Place::Mailbox { .. } | Place::PcBuffer(_) => "mailbox",
-            Place::MopConfig(_) => "mop",
-            Place::ThreadSync | Place::MopSync => "sync",
-            Place::L1(_) | Place::Local(_) | Place::Stack | Place::Unknown => "other",
+            TileAddress::Noc { .. } | TileAddress::NocCommand { .. } | TileAddress::NocCounter { .. } | TileAddress::Stream { .. } => "noc",
+            TileAddress::Semaphore(_) => "semaphore",
+            TileAddress::L1(_) if guess.is_some() => "semaphore",
+            TileAddress::L1(_) | TileAddress::Unknown if poll.is_some() => "sync",
+            TileAddress::Mailbox { .. } | TileAddress::PcBuffer(_) => "mailbox",
+            TileAddress::MopConfig(_) => "mop",
+            TileAddress::ThreadSync | TileAddress::MopSync => "sync",
+            TileAddress::L1(_) | TileAddress::Local(_) | TileAddress::Stack | TileAddress::Unknown => "other",
             _ => "config",
         };
         let mnemonic = listed.split(' ').next().unwrap_or_default();
         let text = match (poll, place) {
             (Some(poll), _) => format!("poll {name}{}", wanted(poll)),
             _ if !self.core.is_store(step) => format!("{mnemonic} {name}"),
-            (_, Place::Config { .. }) => format!("{mnemonic} {}", self.config_text(step)),
-            (_, Place::Semaphore(_)) => {
+            (_, TileAddress::Config { .. }) => format!("{mnemonic} {}", self.config_text(step)),
+            (_, TileAddress::Semaphore(_)) => {
                 let action = ["post", "get", "post or get"][self.stored(step).field(0, 1).unwrap_or(2) as usize];
                 format!("{mnemonic} {name}: {action}")
             }
             _ => {
-                let is_instruction = matches!(place, Place::MopConfig(2..));
+                let is_instruction = matches!(place, TileAddress::MopConfig(2..));
                 let words = is_instruction.then(|| self.kernel.instructions(&self.core.launch, step)).flatten();
                 match (words.as_deref(), self.stored(step)) {
                     (Some([only]), _) => format!("{mnemonic} {name} = {only}"),
@@ -225,7 +225,7 @@ impl<'a> Lane<'a> {
         let place = first.stored_place(self.core.chip(), self.core.launch.first_stream);
         let semaphores = || {
             let named = (0..8).filter(|index| first.bits.field(2 + index, 1) != Some(0));
-            named.map(|index| Place::Semaphore(index).name(self.core.chip())).collect::<Vec<_>>().join(", ")
+            named.map(|index| TileAddress::Semaphore(index).name(self.core.chip())).collect::<Vec<_>>().join(", ")
         };
         let (class, meaning) = match (first.mnemonic(), first.opcode.engine) {
             ("REPLAY", _) if first.operand("load_mode") == Some(1) => ("mop", "record".into()),

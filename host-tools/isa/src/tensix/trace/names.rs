@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::tensix::Wanted;
 use crate::tensix::kernel::Value;
 use crate::tensix::launched::Launched;
-use crate::tensix::place::Place;
+use crate::tensix::address::TileAddress;
 use crate::tensix::signal::Signal;
 use crate::tensix::wait::{Poll, Polled};
 
@@ -63,7 +63,7 @@ impl Names {
         names
     }
 
-    pub fn of(&self, core: &Launched, step: usize, place: Place) -> String {
+    pub fn of(&self, core: &Launched, step: usize, place: TileAddress) -> String {
         let by_address = |address: u32| {
             let variables = &core.kernel.code.variables;
             let symbol = variables[..variables.partition_point(|variable| variable.address <= address)].last();
@@ -76,7 +76,7 @@ impl Names {
         };
         let named = match place {
             _ if self.by_step.contains_key(&step) => Some(self.by_step[&step].to_owned()),
-            Place::Local(address) | Place::L1(address) => by_address(address),
+            TileAddress::Local(address) | TileAddress::L1(address) => by_address(address),
             _ => None,
         };
         named.unwrap_or_else(|| place.name(core.chip()))
@@ -95,7 +95,7 @@ fn cb_interface(core: &Launched) -> Option<u32> {
     };
     let (cb, pointer_offset) = lowest(false).map(|cb| (cb, 16)).or(lowest(true).map(|cb| (cb, 20)))?;
     let record = |step: usize| {
-        let Place::Local(pointer) = core.place(step).filter(|_| core.is_store(step))? else { return None };
+        let TileAddress::Local(pointer) = core.place(step).filter(|_| core.is_store(step))? else { return None };
         let mut presets = BTreeSet::new();
         core.kernel.walk(
             core.kernel.result(step),

@@ -1,0 +1,52 @@
+//! What the families' importers share.
+
+pub(crate) mod errors;
+pub(crate) mod wrapping;
+
+use regex::Regex;
+use stallscope_protocol::description::Description;
+use stallscope_protocol::record::{Record, Text};
+
+use crate::integrity::ReadError;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ImportError {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error("it is none of the formats that are read: a Stallscope recording; {}", .0.join("; "))]
+    Unrecognised(Vec<&'static str>),
+    /// The format was recognised, and gave nothing.
+    #[error("{0}")]
+    Malformed(String),
+    #[error("it is gzip, and {0}")]
+    Gzip(String),
+    #[error("it cannot be stored: {0}")]
+    Store(#[from] std::io::Error),
+}
+
+/// One device of a dump.
+#[derive(Debug, Default)]
+pub struct Imported {
+    pub description: Description,
+    pub records: Vec<Record>,
+}
+
+impl Imported {
+    pub fn note(&mut self, text: impl Into<String>) {
+        self.records.push(Record::Text(Text { time_ns: 0, source: Text::IMPORT_NOTE.to_owned(), text: text.into() }));
+    }
+}
+
+/// What an importer is given.
+pub struct Dump<'a> {
+    pub bytes: &'a [u8],
+    /// The same as plain text: decoded, with LF line ends, and without colour codes or mail quoting.
+    pub text: &'a str,
+    /// The user's `--arch`.
+    pub arch: Option<&'a str>,
+}
+
+pub(crate) fn pattern(text: &str) -> Regex {
+    Regex::new(text).unwrap_or_else(|error| panic!("{error}"))
+}

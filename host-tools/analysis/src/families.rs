@@ -1,0 +1,6 @@
+//! The one list of families. A device that none of them owns is read as a window.
+
+use crate::family::Family;
+use crate::{amdgpu, hexagon, tenstorrent};
+
+pub const FAMILIES: [&dyn Family; 3] = [&amdgpu::AmdGpu, &hexagon::Hexagon, &tenstorrent::Tenstorrent];

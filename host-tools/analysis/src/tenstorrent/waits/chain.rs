@@ -1,0 +1,171 @@
+//! What each core and each Tensix thread waits for, with those that could release it.
+
+use stallscope_isa::tensix::Core;
+use stallscope_model::id::UnitId;
+use stallscope_protocol::stall;
+
+use super::need::{self, Need, Supply, Wait, WordNeed};
+use super::releasers::{Ability, Releaser, Search};
+use super::cluster::{Risc, Cluster};
+use super::senders::{link_trouble, only_increments};
+use super::observe::{CoreState, Thread};
+
+pub struct Dependency {
+    pub wait: Wait,
+    pub releasers: Vec<Releaser>,
+}
+
+/// A core and its thread are two units, because each can be stuck while the other is not.
+pub struct Chain<'a> {
+    pub cluster: Cluster<'a>,
+    /// By unit: what it waits for is one of these.
+    pub dependencies: Vec<Vec<Dependency>>,
+    /// By core, for a thread that may hold instructions.
+    pub thread_ids: Vec<Option<UnitId>>,
+}
+
+pub fn core_unit(risc: usize) -> usize {
+    2 * risc
+}
+
+pub fn thread_unit(risc: usize) -> usize {
+    2 * risc + 1
+}
+
+pub fn risc_of(unit: usize) -> usize {
+    unit / 2
+}
+
+impl Dependency {
+    /// Someone who should have released it never will.
+    pub fn is_let_down(&self) -> bool {
+        self.releasers.iter().any(|releaser| releaser.ability != Ability::Able)
+    }
+
+    /// Whether the state itself shows that no release would help.
+    pub fn is_futile(&self, cluster: &Cluster) -> bool {
+        match &self.wait.need {
+            Need::Buffer(need) => !matches!(need.supply(), Supply::Short | Supply::Unknown),
+            Need::Word(need) if need.has_overshot() => self
+                .releasers
+                .iter()
+                .filter_map(|releaser| releaser.risc)
+                .all(|risc| only_increments(&cluster.riscs[risc], need)),
+            Need::Word(need) => need.is_met == Some(true),
+            _ => false,
+        }
+    }
+}
+
+impl<'a> Chain<'a> {
+    pub fn new(cluster: Cluster<'a>) -> Self {
+        let of_cores: Vec<_> = cluster.riscs.iter().map(|risc| need::of_core(&cluster, risc)).collect();
+        let tiles = cluster.riscs.chunks(Core::ALL.len()).zip(of_cores.chunks(Core::ALL.len()));
+        let of_threads = tiles.flat_map(|(riscs, waits)| {
+            need::of_threads(riscs, |core| waits[core].iter().any(|wait| rests_on_thread(&riscs[core], wait)))
+        });
+        let of_threads: Vec<_> = of_threads.collect();
+        let is_occupied = |(waits, risc): (&Option<_>, &Risc)| waits.is_some() || risc.thread == Thread::Working;
+        let thread_is_occupied: Vec<_> = of_threads.iter().zip(&cluster.riscs).map(is_occupied).collect();
+        let search = Search { cluster: &cluster, thread_is_occupied: &thread_is_occupied, fabric_senders: Default::default() };
+        let mut dependencies = Vec::new();
+        for (risc, (core, thread)) in of_cores.into_iter().zip(of_threads).enumerate() {
+            for waits in [core, thread.unwrap_or_default()] {
+                dependencies.push(
+                    waits.into_iter().map(|wait| Dependency { releasers: search.releasers(risc, &wait), wait }).collect(),
+                );
+            }
+        }
+        let thread_id = |(risc, is_occupied): (&Risc, bool)| {
+            is_occupied.then(|| risc.tile.id.unit(&format!("{}/thread", risc.which)))
+        };
+        Self { thread_ids: cluster.riscs.iter().zip(thread_is_occupied).map(thread_id).collect(), cluster, dependencies }
+    }
+
+    pub fn risc(&self, unit: usize) -> &Risc<'a> {
+        &self.cluster.riscs[risc_of(unit)]
+    }
+
+    pub fn id(&self, unit: usize) -> &UnitId {
+        let thread = self.thread_ids[risc_of(unit)].as_ref().filter(|_| unit == thread_unit(risc_of(unit)));
+        thread.unwrap_or(&self.risc(unit).core.id)
+    }
+
+    /// The unit that has to move for the releaser to do its part.
+    pub fn unit_of(&self, releaser: &Releaser) -> Option<usize> {
+        let risc = releaser.risc.filter(|_| releaser.ability == Ability::Able)?;
+        Some(if releaser.by_thread && self.thread_ids[risc].is_some() { thread_unit(risc) } else { core_unit(risc) })
+    }
+
+    /// The thread, if that is what a core waits for.
+    pub fn own_thread(&self, unit: usize, dependency: &Dependency) -> Option<usize> {
+        let is_held = matches!(dependency.wait.need, Need::OwnThread) && !self.is_fed_freely(unit);
+        self.thread_ids[risc_of(unit)].as_ref().filter(|_| is_held).map(|_| thread_unit(risc_of(unit)))
+    }
+
+    pub fn is_working(&self, unit: usize) -> bool {
+        match unit == core_unit(risc_of(unit)) {
+            true => matches!(self.risc(unit).state, CoreState::Working),
+            false => self.risc(unit).thread == Thread::Working,
+        }
+    }
+
+    /// Whether a unit that has not finished could release it.
+    pub fn has_live_releaser(&self, unit: usize) -> bool {
+        let mut open = self.dependencies[unit].iter().filter(|dependency| !dependency.is_futile(&self.cluster));
+        open.any(|dependency| {
+            let releasers = dependency.releasers.iter().filter_map(|releaser| self.unit_of(releaser));
+            let mut all = releasers.chain(self.own_thread(unit, dependency));
+            all.any(|other| self.is_working(other) || !self.dependencies[other].is_empty())
+        })
+    }
+
+    pub fn may_end_unseen(&self, unit: usize, dependency: &Dependency) -> bool {
+        match &dependency.wait.need {
+            Need::OwnThread => self.is_fed_freely(unit),
+            Need::Word(need) => dependency.releasers.is_empty() && self.may_come_from_afar(self.risc(unit), need),
+            _ => false,
+        }
+    }
+
+    /// A card that moves is not captured, so nothing shows whether it will write the word. Over a sound link it may.
+    fn may_come_from_afar(&self, risc: &Risc, need: &WordNeed) -> bool {
+        let cards = self.cluster.cards;
+        let moves = |other: usize| {
+            other != risc.card && matches!(cards[other].activity, stall::Activity::Running | stall::Activity::Suspect)
+        };
+        need.semaphore.is_none()
+            && (need.is_fabric_credit || self.is_data(risc, need.address))
+            && (0..cards.len()).any(moves)
+            && link_trouble(&cards[risc.card]).is_empty()
+    }
+
+    /// A loop of one arithmetic instruction keeps the FIFO full and the same word in the gate, and is not stuck.
+    fn is_fed_freely(&self, core: usize) -> bool {
+        let risc = self.risc(core);
+        let has_no_reason = |dependency: &Dependency| matches!(dependency.wait.need, Need::Gate(_));
+        self.dependencies[thread_unit(risc_of(core))].iter().all(has_no_reason) && feeds_freely(risc)
+    }
+
+    /// Whether an address lies above the firmware's part of L1, where another card could write.
+    pub fn is_data(&self, risc: &Risc, address: Option<u32>) -> bool {
+        let base = self.cluster.card_of(risc).launch(risc.tile).map(|launch| launch.config_base());
+        address.zip(base).is_none_or(|(address, base)| address >= base)
+    }
+}
+
+pub fn feeds_freely(risc: &Risc) -> bool {
+    let is_free = |site| risc.code.as_ref().is_some_and(|code| code.feeds_freely(site));
+    matches!(risc.state, CoreState::HeldByThread(_)) && risc.sites().into_iter().any(is_free)
+}
+
+/// Whether only the core's own thread could end this wait.
+fn rests_on_thread(risc: &Risc, wait: &Wait) -> bool {
+    match wait.need {
+        Need::OwnThread => true,
+        Need::Signal(signal) => {
+            risc.code.iter().flat_map(|code| code.releases()).any(|r| r.by_thread && r.signal == signal)
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,189 @@
+//! Every captured core, with its code analysed.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use stallscope_isa::tensix::{self, Chip, Code, Kernel, Launch, Launched, Site};
+use stallscope_model::device::UnitState;
+use stallscope_protocol::stall::Activity;
+use stallscope_protocol::tenstorrent::{CONFIG_SLOT_BYTES, column};
+use xxhash_rust::xxh64::xxh64;
+
+use super::observe::{self, CoreState, Stop, Thread};
+use crate::tenstorrent::{Card, Core, Tile};
+
+/// Tiles that run the same code share its analysis.
+pub struct Kernels(BTreeMap<Key, (Kernel, u64)>);
+
+type Key = (Chip, tensix::Core, u32, Rc<[u8]>);
+
+pub struct Risc<'a> {
+    /// Among the cluster's cards.
+    pub card: usize,
+    pub tile: &'a Tile<'a>,
+    pub core: &'a Core,
+    pub which: tensix::Core,
+    pub code: Option<Rc<Launched<'a>>>,
+    /// A digest of what its kernel does, which no build, address or argument changes.
+    pub outline: u64,
+    pub state: CoreState,
+    /// Whether the sites of the state are the kernel's, and not those of firmware or of a path that was not followed.
+    pub is_on_known_path: bool,
+    pub thread: Thread,
+}
+
+pub struct Cluster<'a> {
+    pub cards: &'a [Card<'a>],
+    /// The five cores of each tile stand together.
+    pub riscs: Vec<Risc<'a>>,
+    /// The first two run ids among the busy tiles, each with the first tile that has it.
+    pub runs: Vec<(u32, &'a Tile<'a>)>,
+}
+
+/// The samples of a capture describe one state only if nothing moved while they were taken.
+pub fn stands_still(card: &Card) -> bool {
+    let began = card.timeline.capture.begin.as_ref().map(|mark| mark.time_ns);
+    match card.activity {
+        Activity::Standstill => true,
+        Activity::Suspect => card.timeline.still_since_ns().zip(began).is_some_and(|(still, began)| still <= began),
+        Activity::Idle | Activity::Running => false,
+    }
+}
+
+fn cores<'a>(tile: &'a Tile) -> impl Iterator<Item = (tensix::Core, &'a Core)> {
+    tensix::Core::ALL.into_iter().zip(&tile.cores)
+}
+
+fn key(card: &Card, which: tensix::Core, core: &Core) -> Option<Key> {
+    core.kernel
+        .as_ref()
+        .filter(|kernel| !kernel.code.is_empty())
+        .map(|kernel| (card.chip, which, kernel.entry, kernel.code.clone()))
+}
+
+fn first_stream(card: &Card) -> u32 {
+    card.layout.as_ref().map_or(0, |layout| layout.cb_first_stream)
+}
+
+impl Kernels {
+    pub fn of(cards: &[Card]) -> Self {
+        let mut kernels = BTreeMap::new();
+        for card in cards {
+            for key in card.tiles.iter().flat_map(cores).filter_map(|(which, core)| key(card, which, core)) {
+                kernels.entry(key).or_insert_with_key(|&(chip, which, entry, ref code)| {
+                    let kernel = Kernel::follow(which, Code::from_memory(chip, entry, [(entry, &code[..])]));
+                    let launch = Launch { first_stream: first_stream(card), ..Launch::default() };
+                    let outline = Launched::new(&kernel, launch).outline();
+                    (kernel, outline.iter().fold(1, |digest, part| xxh64(part.as_bytes(), digest)))
+                });
+            }
+        }
+        Self(kernels)
+    }
+}
+
+/// The addresses of the program's semaphores, by their ids.
+pub fn semaphores(card: &Card, tile: &Tile) -> Vec<u32> {
+    card.launch(tile).map_or_else(Vec::new, |launch| (0..).map_while(|id| launch.semaphore_address(id)).collect())
+}
+
+/// The kernel config without its semaphores, which are all that kernels change in it.
+fn constants(card: &Card, tile: &Tile) -> Rc<[(u32, Vec<u8>)]> {
+    let base = card.launch(tile).map(|launch| launch.config_base());
+    let Some(config) = tile.memory.iter().find(|memory| Some(memory.address) == base) else { return Rc::default() };
+    let semaphores = semaphores(card, tile);
+    let offset = |address: u32| (address.wrapping_sub(config.address) as usize).min(config.bytes.len());
+    let start = semaphores.first().map_or(0, |&first| offset(first));
+    let end = semaphores.last().map_or(0, |&last| offset(last.wrapping_add(CONFIG_SLOT_BYTES))).max(start);
+    let after = (config.address.wrapping_add(end as u32), config.bytes[end..].to_vec());
+    [(config.address, config.bytes[..start].to_vec()), after].into()
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(cards: &'a [Card<'a>], kernels: &'a Kernels) -> Self {
+        // Cores that run the same code on the same arguments, as on every card of a data-parallel job, share that too.
+        let (mut riscs, mut shared) = (Vec::new(), BTreeMap::new());
+        for (index, card) in cards.iter().enumerate() {
+            for tile in card.tiles.iter().filter(|tile| tile.owed || tile.launch.is_some()) {
+                let (message, constants) = (card.launch(tile), constants(card, tile));
+                for (which, core) in cores(tile) {
+                    let launch = Launch {
+                        first_stream: first_stream(card),
+                        arguments: card.arguments(tile, which as usize).map(|arguments| arguments.start),
+                        semaphores: message.and_then(|message| message.semaphore_address(0)),
+                        constants: constants.clone(),
+                    };
+                    let kernel = key(card, which, core).and_then(|key| kernels.0.get(&key));
+                    let code = kernel.map(|(kernel, _)| {
+                        kernel.renew_budget();
+                        let Launch { first_stream, arguments, semaphores, constants } = launch.clone();
+                        let alike =
+                            shared.entry((std::ptr::from_ref(kernel), first_stream, arguments, semaphores, constants));
+                        Rc::clone(alike.or_insert_with(|| Rc::new(Launched::new(kernel, launch.clone()))))
+                    });
+                    let mut risc = Risc {
+                        card: index,
+                        tile,
+                        core,
+                        which,
+                        code,
+ outline: kernel.map_or(0, |&(_, outline)| outline),
+                        state: CoreState::Idle,
+                        is_on_known_path: false,
+                        thread: Thread::Idle,
+                    };
+                    match core.state {
+                        UnitState::Idle => {}
+                        _ if !tile.owed => risc.state = CoreState::Finished,
+                        _ if !stands_still(card) => risc.state = CoreState::Working,
+                        _ if tile.lacks_go => risc.state = CoreState::Stopped(Stop::NoGo),
+                        _ => observe::observe(card, &mut risc, launch),
+                    }
+                    riscs.push(risc);
+                }
+            }
+        }
+        let busy = cards.iter().flat_map(|card| &card.tiles).filter(|tile| tile.owed);
+        let mut runs = busy.filter_map(|tile| Some((tile.registers.value(column::RUN_ID).filter(|&run| run != 0)?, tile)));
+        let first = runs.next();
+        let second = first.and_then(|(first, _)| runs.find(|&(run, _)| run != first));
+        Self { cards, riscs, runs: first.into_iter().chain(second).collect() }
+    }
+
+    pub fn card_of(&self, risc: &Risc) -> &'a Card<'a> {
+        &self.cards[risc.card]
+    }
+
+    /// The indexes of a card's riscs.
+    pub fn riscs_of(&self, card: usize) -> Range<usize> {
+        self.riscs.partition_point(|risc| risc.card < card)..self.riscs.partition_point(|risc| risc.card <= card)
+    }
+
+    /// The indexes of the five cores of a RISC's tile.
+    pub fn tile_mates(&self, risc: usize) -> Range<usize> {
+        let first = risc - self.riscs[risc].which as usize;
+        first..first + tensix::Core::ALL.len()
+    }
+}
+
+impl Risc<'_> {
+    /// Where the core stands in its kernel. Empty if that is not known.
+    pub fn sites(&self) -> Vec<Site> {
+        match &self.state {
+            _ if !self.is_on_known_path => Vec::new(),
+            CoreState::Polling(polls) => polls.iter().map(|poll| poll.site).collect(),
+            CoreState::HeldByThread(sites) | CoreState::HeldByFifo(sites, _) => sites.clone(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn register(&self, name: &str) -> Option<u32> {
+        self.tile.registers.value(name)
+    }
+
+    /// Whether a register changed while the capture read it.
+    pub fn saw_move(&self, name: &str) -> bool {
+        self.tile.registers.samples(name).windows(2).any(|pair| pair[0] != pair[1])
+    }
+}

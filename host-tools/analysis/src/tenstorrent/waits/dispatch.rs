@@ -1,0 +1,51 @@
+//! A dispatcher that is stuck inside a command while every worker is idle.
+
+use stallscope_model::finding::{Confidence, Finding, Kind};
+use stallscope_protocol::tenstorrent::column;
+
+use crate::tenstorrent::Card;
+
+pub fn stall(card: &Card) -> Option<Finding> {
+    if card.tiles.iter().any(|tile| tile.owed) {
+        return None;
+    }
+    // A stuck dispatcher holds up the prefetcher that feeds it, never the other way round.
+    let stage = card
+        .dispatchers
+        .iter()
+        .filter(|stage| stage.owes())
+        .min_by_key(|stage| !stage.instance.name.ends_with(column::DISPATCH_STAGE))?;
+    let (tile, role) = stage.instance.name.split_once('/')?;
+    let name = card.timeline.id.at(tile).unit(role);
+    let count = |what: &str, index: u32| stage.value(&format!("{what}{index}"));
+    let workers = (0..).map_while(|index| count(column::WORKERS_FINISHED, index).zip(count(column::WORKERS_EXPECTED, index)));
+    let behind = workers.into_iter().find(|(finished, expected)| finished != expected);
+    let (summary, advice) = match behind {
+        Some((finished, expected)) => (
+            format!("{name} has counted {finished} finished workers and expects {expected}, but no worker is running."),
+            "A worker missed its go message, or its completion was lost. Look for a stray write to the mailboxes.",
+        ),
+        None => (
+            format!("{name} is stuck inside one command, and no worker is running."),
+            "It may be waiting for the host to drain the completion queue, or for another card. See what the \
+             host's threads wait for.",
+        ),
+    };
+    let counter = |counter: &str| Some(format!("{counter} {}", stage.value(counter)?));
+    let counters: Vec<_> = [column::HANDLED, column::BLOCKED, column::UNBLOCKED].into_iter().filter_map(counter).collect();
+    Some(Finding {
+        evidence: vec![format!(
+            "its telemetry stands at {}; equal counts mean that it is not waiting for input",
+            counters.join(", ")
+        )],
+        advice: advice.to_owned(),
+        signature: format!("{role} {}", if behind.is_some() { "workers" } else { "command" }),
+        unit: Some(name),
+ folds_at: Some(card.timeline.id.at("")),
+        ..Finding::new(
+            Kind::DispatchStall,
+            if behind.is_some() { Confidence::Likely } else { Confidence::Possible },
+            summary,
+        )
+    })
+}

@@ -1,0 +1,98 @@
+//! What it means if a chain of waits ends at a core, in words for a kernel developer with one screen.
+
+mod buffers;
+mod faults;
+mod noc;
+pub mod phrases;
+mod pipeline;
+mod words;
+
+use stallscope_model::finding::{Confidence, Finding, Kind};
+use stallscope_protocol::tenstorrent::column;
+
+pub use self::faults::overwritten;
+use self::phrases::place_in_code;
+use super::chain::{Chain, Dependency, risc_of, thread_unit};
+use super::cluster::Risc;
+use super::need::Need;
+use super::observe::CoreState;
+use super::releasers::{Ability, Releaser};
+
+/// The unit at the end of a chain.
+struct End<'a> {
+    chain: &'a Chain<'a>,
+    index: usize,
+    risc: &'a Risc<'a>,
+    dependency: &'a Dependency,
+    /// Of the core and its tile's kernels.
+    signature: &'a str,
+}
+
+impl End<'_> {
+    fn subject(&self) -> String {
+        self.risc.core.id.in_words()
+    }
+
+    /// `story` is what sets this cause apart from others of its kind. It holds only keywords.
+    fn finding(&self, kind: Kind, confidence: Confidence, story: &str, summary: String, advice: &str) -> Finding {
+        Finding {
+            unit: Some(self.risc.core.id.clone()),
+            resource: self.dependency.wait.need.resource(self.risc.tile),
+            folds_at: Some(self.risc.tile.id.clone()),
+            advice: advice.to_owned(),
+            signature: format!("{} {story}", self.signature),
+            ..Finding::new(kind, confidence, summary)
+        }
+    }
+
+    /// The releaser to blame: one that will never come, before any that might.
+    fn culprit(&self) -> Option<&Releaser> {
+        self.dependency.releasers.iter().min_by_key(|releaser| (releaser.ability, !releaser.is_sure))
+    }
+
+    /// Names `releaser` as the suspect, and says what became of it.
+    fn blame(&self, finding: &mut Finding, releaser: &Releaser, duty: &str) {
+        let name = releaser.name.seen_from(&self.risc.tile.id);
+        let other = releaser.risc.map(|risc| &self.chain.cluster.riscs[risc]);
+        let (fate, story) = match releaser.ability {
+            Ability::Finished => ("has already finished", "finished"),
+            Ability::Past => ("has moved past the last code that does", "past"),
+            Ability::Able if other.is_some_and(|other| matches!(other.state, CoreState::Unseen)) => {
+                ("seems to have finished", "finished")
+            }
+            Ability::Able => ("is waiting too", "waiting"),
+        };
+        finding.summary +=
+            &format!(" {name} {}{duty}, and {fate}.", if releaser.is_sure { "should " } else { "may be the one to " });
+        finding.signature += &format!(" {} {:x} {story}", releaser.name.name, other.map_or(0, |other| other.outline));
+        finding.suspect = Some(releaser.name.clone());
+        if let Some((other, site)) = other.zip(releaser.site) {
+            finding.evidence.push(format!("{name} would {duty} at {}", place_in_code(other, site.pc)));
+        }
+    }
+}
+
+pub fn at_end(chain: &Chain, unit: usize, signature: &str) -> Option<Finding> {
+    let dependency = chain.dependencies[unit].iter().min_by_key(|it| (!it.is_let_down(), it.releasers.is_empty()))?;
+    let end = End { chain, index: risc_of(unit), risc: chain.risc(unit), dependency, signature };
+    let mut finding = match &dependency.wait.need {
+        Need::Buffer(need) => buffers::describe(&end, *need),
+        Need::Word(need) => words::describe(&end, need),
+        Need::Signal(signal) => pipeline::unreleased(&end, *signal),
+        Need::Gate(word) => pipeline::stopped(&end, *word),
+        Need::OwnThread => pipeline::stopped(&end, None),
+        Need::Hardware(polled) => noc::describe(&end, polled),
+        Need::Stop(stop) => faults::describe(&end, *stop),
+    };
+    if let Some(site) = dependency.wait.site {
+        let who = if unit == thread_unit(end.index) { "'s Tensix thread waits because of" } else { " stands at" };
+        finding.evidence.insert(0, format!("{}{who} {}", end.risc.which, place_in_code(end.risc, site.pc)));
+    }
+    let waypoint = end.risc.register(&column::of(end.risc.core.name, column::WAYPOINT)).map(u32::to_le_bytes);
+    let waypoint =
+        waypoint.map(|bytes| bytes.into_iter().take_while(u8::is_ascii_graphic).map(char::from).collect::<String>());
+    finding
+        .evidence
+        .extend(waypoint.filter(|text| !text.is_empty()).map(|text| format!("its watcher waypoint is {text}")));
+    Some(finding)
+}

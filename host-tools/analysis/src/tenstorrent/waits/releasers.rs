@@ -1,0 +1,112 @@
+//! Who could end a wait, and whether they still can.
+
+use std::cell::OnceCell;
+
+use stallscope_isa::tensix::{Signal, Site};
+use stallscope_model::id::UnitId;
+
+use super::need::{Need, Supply, Wait};
+use super::cluster::Cluster;
+use super::senders::{self, FabricSender};
+use super::observe::CoreState;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ability {
+    Finished,
+    /// It is still in its kernel, but beyond the last instruction that would do it.
+    Past,
+    Able,
+}
+
+#[derive(Clone, Debug)]
+pub struct Releaser {
+    /// A core, or a tile whose cores were not captured.
+    pub name: UnitId,
+    pub risc: Option<usize>,
+    /// The instruction that would do it.
+    pub site: Option<Site>,
+    pub by_thread: bool,
+    pub ability: Ability,
+    /// Its code names this very resource.
+    pub is_sure: bool,
+}
+
+/// `thread_is_occupied` says, by risc, whether instructions may be waiting in its Tensix FIFO.
+pub struct Search<'a> {
+    pub cluster: &'a Cluster<'a>,
+    pub thread_is_occupied: &'a [bool],
+    /// Found once, since they are the same for every waiter.
+    pub fabric_senders: OnceCell<Vec<FabricSender>>,
+}
+
+impl Search<'_> {
+    pub fn releasers(&self, waiter: usize, wait: &Wait) -> Vec<Releaser> {
+        match (&wait.need, wait.need.signal()) {
+            (Need::Word(need), _) if need.is_fabric_credit => Vec::new(),
+            (Need::Word(need), _) => senders::of_word(self, waiter, need),
+            (Need::Buffer(need), _) if need.supply() == Supply::Enough => Vec::new(),
+            (_, Some(signal)) => self.on_tile(waiter, signal),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The cores of the waiter's tile whose code gives `awaited`, or failing that those whose code may.
+    pub fn on_tile(&self, waiter: usize, awaited: Signal) -> Vec<Releaser> {
+        let matching = |accepts: &dyn Fn(Signal) -> bool, is_sure: bool| {
+            let of = |risc: usize| {
+                let all =
+                    self.cluster.riscs[risc].code.as_ref()?.releases().iter().filter(|release| accepts(release.signal));
+                // A core that spins releases nothing itself, though its thread may hold something for it.
+                let own = |by_thread: bool| {
+                    by_thread && self.thread_is_occupied[risc] && !matches!(awaited, Signal::MutexReleased(_))
+                };
+                let releases: Vec<_> = all.filter(|release| risc != waiter || own(release.by_thread)).collect();
+                let by_thread = releases.iter().any(|release| release.by_thread);
+                let sites: Vec<_> = releases.iter().map(|release| release.site).collect();
+                (!sites.is_empty()).then(|| self.releaser(risc, &sites, by_thread, is_sure))
+            };
+            self.cluster.tile_mates(waiter).filter_map(of).collect::<Vec<_>>()
+        };
+        let is_named = !matches!(awaited, Signal::CbFilled(None) | Signal::CbFreed(None) | Signal::Word(None));
+        let mut found = matching(&|signal| is_named && signal == awaited, true);
+        if found.is_empty() {
+            found = matching(&|signal| signal.may_release(awaited), false);
+        }
+        if found.is_empty() && !matches!(awaited, Signal::Word(_)) {
+            let is_obscure = |&risc: &usize| {
+                let other = &self.cluster.riscs[risc];
+                risc != waiter
+                    && !matches!(other.state, CoreState::Idle)
+                    && other.code.as_ref().is_none_or(|code| !code.is_understood())
+            };
+            found.extend(
+                self.cluster.tile_mates(waiter).filter(is_obscure).map(|risc| self.releaser(risc, &[], true, false)),
+            );
+        }
+        found
+    }
+
+    /// With no `sites`, any part of the code might do it.
+    pub fn releaser(&self, index: usize, sites: &[Site], by_thread: bool, is_sure: bool) -> Releaser {
+        let risc = &self.cluster.riscs[index];
+        let from = risc.sites();
+        let is_past = || {
+            let is_known = !sites.is_empty() && !from.is_empty();
+            is_known && risc.code.as_ref().is_some_and(|code| !code.can_reach(&from, sites.iter().copied()))
+        };
+        let ability = match risc.state {
+            CoreState::Finished | CoreState::Idle => Ability::Finished,
+            _ if by_thread && self.thread_is_occupied[index] => Ability::Able,
+            _ if is_past() => Ability::Past,
+            _ => Ability::Able,
+        };
+        Releaser {
+            name: risc.core.id.clone(),
+            risc: Some(index),
+            site: sites.last().copied(),
+            by_thread,
+            ability,
+            is_sure,
+        }
+    }
+}

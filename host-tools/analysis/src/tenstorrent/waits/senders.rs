@@ -1,0 +1,195 @@
+//! Who writes a word of L1: a core of the same tile, another tile over the NOC, or another card through the fabric.
+
+use stallscope_isa::tensix::{Core, Launched, Request, RequestKind, Signal, corners};
+use stallscope_protocol::tenstorrent::column;
+
+use super::need::WordNeed;
+use super::releasers::{Ability, Releaser, Search};
+use super::cluster::{Risc, Cluster};
+use crate::tenstorrent::{Card, Tile};
+
+/// Arguments in which the address of a word on another card is looked for.
+const ARGUMENTS_SEARCHED: u32 = 64;
+
+/// A core whose code may send to another card.
+pub struct FabricSender {
+    card: usize,
+    arguments: Vec<u32>,
+    /// By its requests to an Ethernet tile, and by those whose target it computes.
+    to_a_router: Option<Releaser>,
+    to_anywhere: Option<Releaser>,
+}
+
+fn covers(&[(x0, y0), (x1, y1)]: &[(u8, u8); 2], (x, y): (u8, u8)) -> bool {
+    (x0.min(x1)..=x0.max(x1)).contains(&x) && (y0.min(y1)..=y0.max(y1)).contains(&y)
+}
+
+fn goes_to(request: &Request, tile: Option<(u8, u8)>) -> Option<bool> {
+    Some(request.tiles.as_ref()?.iter().any(|corners| tile.is_some_and(|tile| covers(corners, tile))))
+        .filter(|_| tile.is_some())
+}
+
+fn lands_on(request: &Request, address: Option<u32>) -> Option<bool> {
+    let (address, bytes) = (address?, request.bytes.unwrap_or(4));
+    Some(request.addresses.as_ref()?.iter().any(|&start| address.wrapping_sub(start) < bytes))
+}
+
+fn is_signal(request: &Request) -> bool {
+    request.kind != RequestKind::Read && request.bytes == Some(4)
+}
+
+/// The best-founded of: code that names the word, a last request that went to it, code that may name it, the fabric.
+pub fn of_word(search: &Search, waiter: usize, need: &WordNeed) -> Vec<Releaser> {
+    let (cluster, at) = (search.cluster, &search.cluster.riscs[waiter]);
+    let others = || cluster.riscs_of(at.card).filter(|&risc| risc != waiter);
+    let on_card = |accepts: &dyn Fn(&Request) -> bool, is_sure| {
+        others().filter_map(|risc| sender(search, risc, accepts, is_sure)).collect::<Vec<_>>()
+    };
+    let fits = |request: &Request| [goes_to(request, need.home), lands_on(request, need.address)];
+    let mut found = on_card(&|request| fits(request) == [Some(true); 2], true);
+    if let Some(address) = need.address {
+        let holder = || cluster.riscs_of(at.card).find(|&risc| Some(cluster.riscs[risc].tile.coordinates) == need.home);
+        let asker = if need.is_remote { holder().map(|first| first + Core::Trisc1 as usize) } else { Some(waiter) };
+        found.extend(asker.into_iter().flat_map(|asker| search.on_tile(asker, Signal::Word(Some(address & !3)))));
+    }
+    for risc in others().filter(|&risc| last_sent_to(cluster, &cluster.riscs[risc], need)) {
+        if found.iter().all(|releaser| releaser.risc != Some(risc)) {
+            found.push(search.releaser(risc, &[], false, true));
+        }
+    }
+    // Some of several senders may compute their target as they go.
+    let may_fit = |request: &Request| is_signal(request) && !fits(request).contains(&Some(false));
+    let possible = on_card(
+        &|request| may_fit(request) && (found.is_empty() || lands_on(request, need.address) == Some(true)),
+        false,
+    );
+    let is_new = |releaser: &Releaser| found.iter().all(|known| known.risc != releaser.risc);
+    found.extend(possible.into_iter().filter(is_new).collect::<Vec<_>>());
+    found.extend(vanished_peers(cluster, at, need, &found));
+    if found.is_empty() && need.semaphore.is_none() {
+        found = through_the_fabric(search, waiter, need);
+    }
+    found
+}
+
+/// The risc as a releaser, if `accepts` any request by which its code writes.
+fn sender(search: &Search, risc: usize, accepts: &dyn Fn(&Request) -> bool, is_sure: bool) -> Option<Releaser> {
+    let requests = search.cluster.riscs[risc].code.as_ref()?.requests().iter();
+    let sends = requests.filter(|request| request.kind != RequestKind::Read && accepts(request));
+    let sites: Vec<_> = sends.map(|request| request.site).collect();
+    (!sites.is_empty()).then(|| search.releaser(risc, &sites, false, is_sure))
+}
+
+/// Whether all that the sender's code does to the word is to increment it.
+pub fn only_increments(sender: &Risc, need: &WordNeed) -> bool {
+    let requests = sender.code.iter().flat_map(|code| code.requests());
+    let mut to_the_word = requests.filter(|request| lands_on(request, need.address) == Some(true)).peekable();
+    to_the_word.peek().is_some() && to_the_word.all(|request| request.kind == RequestKind::Atomic)
+}
+
+/// Cores that signal the waiter's tile at another address, or this address on another tile.
+pub fn near_misses(cluster: &Cluster, waiter: usize, need: &WordNeed) -> Vec<usize> {
+    let misses = |request: &Request| {
+        let fits = [goes_to(request, need.home), lands_on(request, need.address)];
+        is_signal(request) && fits.contains(&Some(true)) && fits.contains(&Some(false))
+    };
+    let all = cluster.riscs_of(cluster.riscs[waiter].card).filter(|&risc| risc != waiter);
+    all.filter(|&risc| cluster.riscs[risc].code.iter().flat_map(|code| code.requests()).any(misses)).collect()
+}
+
+/// A command buffer keeps its last request. On some chips it rewrites the coordinates, and is of no use.
+fn last_sent_to(cluster: &Cluster, risc: &Risc, need: &WordNeed) -> bool {
+    let may_send = |code: &&Launched| !code.requests().is_empty() || !code.kernel().is_complete();
+    let (Some(code), card) = (risc.code.as_deref().filter(may_send), cluster.card_of(risc)) else { return false };
+    let Some(launch) = card.launch(risc.tile).filter(|_| card.chip.tensix().keeps_coordinates) else { return false };
+    // What an earlier program left says nothing, so the code must have a request that could have been this one.
+    let could = |request: &&Request| {
+        request.kind != RequestKind::Read
+            && ![goes_to(request, need.home), lands_on(request, need.address)].contains(&Some(false))
+    };
+    let mut nocs: Vec<_> = code.requests().iter().filter(could).map(|request| request.noc).collect();
+    if !code.kernel().is_complete() && risc.which <= Core::Ncrisc {
+        nocs.push(u32::from(launch.brisc_noc()) ^ risc.which as u32);
+    }
+    let holds = |noc: u32, buffer: u32| {
+        let field = |name: &str| risc.register(&column::command_field(noc, buffer, name));
+        let control = field(column::CONTROL)?;
+        let [low, _, high] = if control & 0xb == 2 { column::RETURN } else { column::TARGET };
+        let corners = corners(field(high)?);
+        Some(control & 3 != 0 && field(low)? == need.address? && covers(&corners, need.home?))
+    };
+    nocs.into_iter().any(|noc| (0..4).any(|buffer| holds(noc, buffer) == Some(true)))
+}
+
+/// Tiles that the waiter signals, and that had left the program before the capture. A handshake has two directions.
+fn vanished_peers(cluster: &Cluster, waiter: &Risc, need: &WordNeed, known: &[Releaser]) -> Vec<Releaser> {
+    let signals: Vec<_> =
+        waiter.code.iter().flat_map(|code| code.requests()).filter(|request| is_signal(request)).collect();
+    let vanished = cluster.card_of(waiter).tiles.iter().filter(|tile| !tile.owed && tile.launch.is_none());
+    let peers = vanished.filter(|tile| {
+        let is_home = need.is_remote && need.home == Some(tile.coordinates);
+        is_home || signals.iter().any(|request| goes_to(request, Some(tile.coordinates)) == Some(true))
+    });
+    // Its like on other tiles show which core it was.
+    let core = known.iter().find_map(|releaser| releaser.risc).map(|risc| cluster.riscs[risc].which);
+    let releaser = |tile: &Tile| Releaser {
+        name: tile.id.unit(core.map_or("", Core::name)),
+        risc: None,
+        site: None,
+        by_thread: false,
+        ability: Ability::Finished,
+        is_sure: false,
+    };
+    peers.map(releaser).collect()
+}
+
+/// A packet's header is built at run time, so the senders are those that write to an Ethernet tile and, if any of them
+/// was given the word's address as an argument, only those.
+fn through_the_fabric(search: &Search, waiter: usize, need: &WordNeed) -> Vec<Releaser> {
+    let all = search.fabric_senders.get_or_init(|| fabric_senders(search));
+    let afar = || all.iter().filter(|sender| sender.card != search.cluster.riscs[waiter].card);
+    let knowing = || afar().filter(|sender| need.address.is_some_and(|address| sender.arguments.contains(&address)));
+    let mut found: Vec<_> = knowing().filter_map(|sender| sender.to_a_router.clone()).collect();
+    if found.is_empty() {
+        found.extend(knowing().filter_map(|sender| sender.to_anywhere.clone()));
+    }
+    if found.is_empty() {
+        found.extend(afar().filter_map(|sender| sender.to_a_router.clone()));
+    }
+    found
+}
+
+fn fabric_senders(search: &Search) -> Vec<FabricSender> {
+    let routers: Vec<_> = search.cluster.cards.iter().map(|card| card.chip.ethernet_tiles()).collect();
+    let of = |(index, risc): (usize, &Risc)| {
+        let is_to_a_router =
+            |request: &Request| routers[risc.card].iter().any(|&router| goes_to(request, Some(router)) == Some(true));
+        let to_a_router = sender(search, index, &is_to_a_router, false);
+        let to_anywhere = sender(search, index, &|request| request.tiles.is_none(), false);
+        to_a_router.as_ref().or(to_anywhere.as_ref())?;
+        let first = risc.code.as_ref()?.launch().arguments;
+        let arguments = (0..ARGUMENTS_SEARCHED).filter_map(|at| risc.tile.word(first?.wrapping_add(4 * at))).collect();
+        Some(FabricSender { card: risc.card, arguments, to_a_router, to_anywhere })
+    };
+    search.cluster.riscs.iter().enumerate().filter_map(of).collect()
+}
+
+/// Ethernet links that went down or retrained while the recording ran.
+pub fn link_trouble(card: &Card) -> Vec<String> {
+    let first_read =
+        card.ethernet.iter().filter_map(|port| port.track(column::PORT_STATUS)).map(|track| track.since_ns).min();
+    let troubled = card.ethernet.iter().filter_map(|port| {
+        let has_changed = |name: &str| port.track(name).is_some_and(|track| Some(track.since_ns) > first_read);
+        let is_down = port.track(column::LINK)?.value != u64::from(card.chip.ethernet_link_up());
+        let what = match (is_down && has_changed(column::LINK), has_changed(column::RETRAINS)) {
+            (true, _) => "went down",
+            (false, true) => "retrained",
+            (false, false) => return None,
+        };
+        Some(format!(
+            "the link of {}/{} {what} during the recording, so packets may be lost",
+            card.name, port.instance.name
+        ))
+    });
+    troubled.collect()
+}

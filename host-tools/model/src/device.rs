@@ -1,0 +1,193 @@
+//! Devices as they stood: their units and their queues.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Serialize, Serializer};
+
+use crate::Address;
+use crate::detail::Detail;
+use crate::id::{DeviceId, Location, ResourceId, UnitId};
+
+/// Ordered so that the greatest is the one to report for a whole host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    Idle,
+    /// One snapshot cannot tell.
+    #[default]
+    Unknown,
+    Running,
+    Stalled,
+    Crashed,
+    Unreadable,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::Unknown => "unknown",
+            Self::Running => "running",
+            Self::Stalled => "stalled",
+            Self::Crashed => "crashed",
+            Self::Unreadable => "unreadable",
+        }
+    }
+}
+
+impl Serialize for State {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+/// What will become of a device that is left alone. Ordered so that the greatest is the one to act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outlook {
+    /// It waits for a peer or the host, or in a way that is not understood.
+    MayResolve,
+    Stuck,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum UnitState {
+    /// It has no part in the work.
+    Idle,
+    Busy,
+    Finished,
+    #[default]
+    Unknown,
+}
+
+impl UnitState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::Busy => "busy",
+            Self::Finished => "finished",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+/// Something that executes: a core, a wave, a DSP.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Unit {
+    pub id: UnitId,
+    pub state: UnitState,
+    /// The PC at which it was seen most often.
+    pub pc: Option<Address>,
+    /// Every PC at which it was seen, in order.
+    pub pcs: Vec<Address>,
+    /// The instruction at `pc`.
+    pub instruction: Option<String>,
+    /// The names below in a few words. All of them are there only when the recording has names.
+    pub source: Option<String>,
+    pub operation: Option<String>,
+    pub kernel: Option<String>,
+    /// The function at `pc`, then those that it is inlined in.
+    pub frames: Vec<Frame>,
+    /// Shared by the units at its PC, and shown with their group.
+    #[serde(skip)]
+    pub detail: Option<Arc<Detail>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Frame {
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+/// Such as `cb_wait_front at dataflow_api.h:471`.
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let function = self.function.as_deref().unwrap_or("?");
+        f.write_str(function.split('(').next().filter(|name| !name.is_empty()).unwrap_or(function))?;
+        self.file.iter().filter_map(|path| path.rsplit('/').next()).try_for_each(|file| write!(f, " at {file}"))?;
+        self.line.iter().try_for_each(|line| write!(f, ":{line}"))
+    }
+}
+
+impl Unit {
+    /// Its kernel, its operation and its stack as a line of evidence, if the recording has any of them.
+    pub fn names(&self) -> Option<String> {
+        let stack: Vec<String> = self.frames.iter().map(Frame::to_string).collect();
+        let parts = [
+            self.kernel.as_ref().map(|kernel| format!("kernel {kernel}")),
+            self.operation.as_ref().map(|operation| format!("operation {operation}")),
+            (!stack.is_empty()).then(|| format!("in {}", stack.join(", inlined in "))),
+        ];
+        let parts: Vec<String> = parts.into_iter().flatten().collect();
+        (!parts.is_empty()).then(|| format!("{}: {}", self.id, parts.join(", ")))
+    }
+
+    pub fn seen_at(id: UnitId, state: UnitState, samples: impl IntoIterator<Item = u64>) -> Self {
+        let mut pcs: Vec<Address> = samples.into_iter().map(Address).collect();
+        pcs.sort_unstable();
+        let pc = pcs.chunk_by(|a, b| a == b).rev().max_by_key(|same| same.len()).map(|same| same[0]);
+        pcs.dedup();
+        Self { id, state, pc, pcs, ..Self::default() }
+    }
+}
+
+/// A resource that is a produced and a consumed count.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Queue {
+    pub id: ResourceId,
+    pub produced: u64,
+    pub consumed: u64,
+    /// The difference, allowing for counters that wrap.
+    pub length: u64,
+    pub capacity: Option<u64>,
+    /// For how long the consumed count is known not to have moved.
+    pub still_seconds: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Device {
+    pub name: String,
+    pub arch: String,
+    pub host: Option<String>,
+    /// A family gives what the stall rule or the driver says. The judge then weighs a standstill against the waits.
+    pub state: State,
+    /// `None` when it is in no trouble. A family sets it only where it knows more than the findings show.
+    pub outlook: Option<Outlook>,
+    /// For how long owed work had not moved.
+    pub still_seconds: Option<f64>,
+    /// Since when, as RFC 3339.
+    pub still_since: Option<String>,
+    /// Set when it moved again after all: how long it stood in the end.
+    pub resumed_after_seconds: Option<f64>,
+    pub units: Vec<Unit>,
+    pub queues: Vec<Queue>,
+    /// What its cells are, such as `Tiles`, and where each lies.
+    #[serde(skip)]
+    pub map: (&'static str, Vec<Cell>),
+    /// It was hung or lost already when another device opened this incident.
+    #[serde(skip)]
+    pub has_older_incident: bool,
+    /// What would let a capture tell more.
+    #[serde(skip)]
+    pub remedy: Option<&'static str>,
+}
+
+impl Device {
+    pub fn id(&self) -> DeviceId {
+        DeviceId::new(self.host.as_deref(), &self.name)
+    }
+}
+
+/// A location on a device's map.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cell {
+    pub location: Location,
+    pub row: String,
+    pub column: String,
+    /// What is known of it besides its units.
+    pub state: UnitState,
+    /// How many units it holds, where that varies.
+    pub occupancy: Option<u64>,
+}

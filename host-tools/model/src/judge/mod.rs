@@ -1,0 +1,77 @@
+//! Follows the waits of a system, says how each device stands, and puts the cause first.
+
+mod causes;
+mod chain;
+mod cycle;
+mod graph;
+mod rank;
+mod state;
+mod walk;
+
+use std::collections::BTreeMap;
+
+use self::graph::Graph;
+use crate::device::{Device, State, UnitState};
+use crate::explanation::{Explanation, Group};
+use crate::finding::Confidence;
+use crate::system::System;
+
+const SCHEMA: u32 = 1;
+/// Rises when a recording that has not changed may get another fingerprint.
+pub const FINGERPRINT_VERSION: u32 = 2;
+
+pub fn judge(system: System) -> Explanation {
+    let System { mut devices, nodes, findings, mut notes } = system;
+    let graph = Graph::follow(&nodes, &devices);
+    let mut causes = causes::find(&graph, findings);
+    notes.splice(..0, state::settle(&graph, &mut devices, &mut causes));
+    let mut findings = rank::rank(&graph, &devices, causes);
+    let named: BTreeMap<_, _> =
+        devices.iter().flat_map(|device| &device.units).filter_map(|unit| Some((&unit.id, unit.names()?))).collect();
+    for finding in &mut findings {
+        let units = finding.unit.iter().chain(&finding.suspect);
+        finding.evidence.splice(..0, units.filter_map(|unit| named.get(unit).cloned()));
+    }
+    // This comes last, so that a hang keeps its fingerprint when it ends.
+    for device in &mut devices {
+        let Some(seconds) = device.resumed_after_seconds else { continue };
+        let (id, what) = (device.id(), "so it was slow and not stuck; any finding says what it waited for");
+        notes.insert(0, format!("{id} moved again after {seconds:.1} s, {what}"));
+        (device.state, device.outlook) = (State::Running, None);
+        findings.iter_mut().filter(|it| it.device() == Some(&id)).for_each(|it| it.confidence = Confidence::Possible);
+    }
+    let state = devices.iter().map(|device| device.state).max().unwrap_or_default();
+    let bug = findings.first().map_or(state.name().to_owned(), |it| format!("{} {}", it.kind.name(), it.signature));
+    Explanation {
+        schema: SCHEMA,
+        state,
+        fingerprint: format!("{:08x}", xxhash_rust::xxh64::xxh64(bug.as_bytes(), 0) as u32),
+        chain: findings.first().and_then(|first| chain::behind(&graph, first)),
+        stuck: (0..nodes.len()).filter(|&node| graph.is_stuck[node]).map(|node| nodes[node].unit.clone()).collect(),
+        groups: groups(&devices),
+        findings,
+        devices,
+        notes,
+        phases: Vec::new(),
+        last_good: None,
+    }
+}
+
+fn groups(devices: &[Device]) -> Vec<Group> {
+    let mut by_pc: BTreeMap<_, Group> = BTreeMap::new();
+    for unit in devices.iter().flat_map(|device| &device.units).filter(|unit| unit.state == UnitState::Busy) {
+        let Some(pc) = unit.pc else { continue };
+        let group = || Group {
+            pc,
+            count: 0,
+            instruction: unit.instruction.clone(),
+            source: unit.source.clone(),
+            unit: unit.id.clone(),
+            detail: unit.detail.as_deref().cloned(),
+        };
+        by_pc.entry((pc, &unit.instruction)).or_insert_with(group).count += 1;
+    }
+    let mut groups: Vec<Group> = by_pc.into_values().collect();
+    groups.sort_by_key(|group| std::cmp::Reverse(group.count));
+    groups
+}

@@ -1,0 +1,116 @@
+//! One finding for each story, the cause first, each with its victims counted.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::causes::Cause;
+use super::graph::Graph;
+use super::walk;
+use crate::device::Device;
+use crate::finding::{Confidence, Finding, Kind};
+
+/// What explains the most comes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    /// Whatever else such a unit does follows from this.
+    RunningData,
+    Fault,
+    Wait,
+    /// A queue that stands still, and what came after that and so cannot be its cause.
+    Stall,
+    Guess,
+    GuessedStall,
+    Hazard,
+}
+
+pub fn rank(graph: &Graph, devices: &[Device], causes: Vec<Cause>) -> Vec<Finding> {
+    let mut causes = fold(causes);
+    let mut first_stalls = HashMap::new();
+    for cause in causes.iter().filter(|cause| rank_of(&cause.finding, None) == Rank::Stall) {
+        let first = first_stalls.entry(cause.device).or_insert(u64::MAX);
+        *first = cause.finding.precedence.min(*first);
+    }
+    // Nothing here depends on a position or a count, so the fingerprint does not either.
+    causes.sort_by_cached_key(|Cause { finding, device: index, .. }| {
+        let device = index.map(|index| &devices[index]);
+        (
+            (device.is_some_and(|it| it.has_older_incident), finding.kind != Kind::DeviceLost),
+            Reverse(device.map(|device| device.state)),
+            (rank_of(finding, first_stalls.get(index).copied()), finding.precedence),
+            (Reverse(finding.confidence), finding.kind, finding.signature.clone()),
+        )
+    });
+    // Several reported findings may be about one unit. Its victims count for the first.
+    let mut is_counted = vec![false; graph.nodes.len()];
+    let count = |Cause { mut finding, mut victims, is_followed, .. }| {
+        if !is_followed {
+            let units = finding.unit.iter().chain(&finding.alike).filter_map(|unit| graph.node(unit));
+            let behind = walk::behind(&graph.waiters, units.collect(), &mut is_counted);
+            victims.extend(behind.into_iter().map(|node| graph.owners[node]));
+        }
+        finding.victims += BTreeSet::from_iter(victims).len();
+        finding
+    };
+    causes.into_iter().map(count).collect()
+}
+
+fn rank_of(finding: &Finding, first_stall: Option<u64>) -> Rank {
+    match (finding.kind, finding.confidence) {
+        (Kind::Hazard, _) => Rank::Hazard,
+        (Kind::QueueStall, Confidence::Possible) => Rank::GuessedStall,
+        // Only its age is in doubt.
+        (Kind::QueueStall, _) | (Kind::PageFault, Confidence::Possible) => Rank::Stall,
+        (_, Confidence::Possible) => Rank::Guess,
+        (Kind::ExecutingData, _) => Rank::RunningData,
+        (kind, _) if first_stall.is_some_and(|stall| stall < finding.precedence) => {
+            if kind.is_fatal() { Rank::Stall } else { Rank::Wait }
+        }
+        (kind, _) if kind.is_fatal() || kind == Kind::CodeCorrupt => Rank::Fault,
+        _ => Rank::Wait,
+    }
+}
+
+/// Of those that share a signature, the first speaks for the rest.
+fn fold(causes: Vec<Cause>) -> Vec<Cause> {
+    let (mut folded, mut by_signature, mut places) = (Vec::<Cause>::new(), HashMap::new(), HashSet::new());
+    for cause in causes {
+        let Some(place) = cause.finding.folds_at.clone() else {
+            folded.push(cause);
+            continue;
+        };
+        let index = *by_signature.entry((cause.finding.kind, cause.finding.signature.clone())).or_insert(folded.len());
+        let is_new_place = places.insert((index, place.clone()));
+        let Some(first) = folded.get_mut(index) else {
+            folded.push(cause);
+            continue;
+        };
+        first.victims.extend(cause.victims);
+        first.finding.confidence = first.finding.confidence.min(cause.finding.confidence);
+        first.finding.also_on.extend(is_new_place.then_some(place));
+    }
+    folded
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::id::DeviceId;
+
+    #[test]
+    fn causes_fold_by_signature_share_their_victims_and_list_a_place_once() {
+        let cause = |(signature, place, victims): (&str, &str, &[usize])| Cause {
+            finding: Finding {
+                signature: signature.into(),
+                folds_at: Some(DeviceId::default().at(place)),
+                ..Finding::new(Kind::QueueEmpty, Confidence::Certain, place)
+            },
+            device: None,
+            victims: victims.to_vec(),
+            is_followed: true,
+        };
+        let causes = [("a", "1", &[7, 8][..]), ("b", "2", &[]), ("a", "3", &[9, 7]), ("a", "1", &[]), ("a", "3", &[])];
+        let ranked = rank(&Graph::follow(&[], &[]), &[], causes.map(cause).into());
+        let facts: Vec<_> = ranked.iter().map(|it| (it.summary.as_str(), it.victims, it.also_on.clone())).collect();
+        assert_eq!(facts, [("1", 3, vec![DeviceId::default().at("3")]), ("2", 0, vec![])]);
+    }
+}
