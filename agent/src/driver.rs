@@ -1,24 +1,46 @@
 //! What the sampler needs from a kind of device.
 
+use std::fs::{File, TryLockError};
 use std::hash::Hasher;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use stallscope_protocol::control::DeviceState;
 use stallscope_protocol::description::Description;
+use stallscope_protocol::lock::FileLock;
 use stallscope_protocol::record::{Mark, Record};
 use stallscope_protocol::stall::StallRule;
 use stallscope_protocol::sweep::{Depth, Readings};
 
-use crate::doctor::{Check, Trial};
-use crate::sampler::alarm::Alarm;
+use crate::file_watch::FileWatch;
+use crate::sysroot::Sysroot;
+
+/// The longest that an announced reset is waited for.
+pub const RESET_HOLD_OFF: Duration = Duration::from_secs(60);
+
+/// Where a driver finds its device, and keeps its own files.
+#[derive(Clone)]
+pub struct Host {
+    pub sysroot: Sysroot,
+    /// The agent's own, for what a driver must remember across restarts.
+    pub directory: PathBuf,
+    /// How long a sweep waits for a thread that reads on its behalf.
+    pub reader_patience: Duration,
+}
+
+impl Host {
+    pub fn new(sysroot: Sysroot, directory: PathBuf) -> Self {
+        Self { sysroot, directory, reader_patience: Duration::from_millis(2) }
+    }
+}
 
 /// Only the device's own thread calls a driver.
 pub trait Driver: Send {
     /// Takes the device if it should be taken now. The sampler retries after any fault.
     fn attach(&mut self, now_ns: u64) -> Result<Attachment, Fault>;
 
-    /// After [`Fault::NoWorkload`]: what will ring before there is one.
-    fn alarm(&self) -> Option<Alarm> {
+    /// After [`Fault::NoWorkload`]: the file that will change before there is one.
+    fn file_watch(&self) -> Option<FileWatch> {
         None
     }
 
@@ -34,11 +56,6 @@ pub trait Driver: Send {
     /// Called after each sweep, for a driver that knows more than the stall rule does.
     fn advise(&mut self, _now_ns: u64, _: &StallRule) -> Option<Advice> {
         None
-    }
-
-    /// For `stallscope doctor`: what can be read, and the fix for what cannot. `trial` says how attaching went.
-    fn diagnose(&mut self, trial: &Trial) -> Vec<Check> {
-        vec![trial.check()]
     }
 
     /// Feeds `hasher` what tells this run of a job from another that stops at the same registers.
@@ -110,18 +127,18 @@ impl Fault {
 pub struct CapturePart {
     pub readings: Readings,
     pub records: Vec<Record>,
-    pub errand: Option<Errand>,
+    pub deferred_read: Option<DeferredRead>,
 }
 
-/// Work for a capture that may wait for a disk, so another thread does it.
-pub type Errand = Box<dyn FnOnce() -> Vec<Record> + Send>;
+/// A read for a capture that may wait for a disk, so another thread does it.
+pub type DeferredRead = Box<dyn FnOnce() -> Vec<Record> + Send>;
 
 pub enum Advice {
     /// Capture now, for this reason, and raise no incident. The capture goes to the history, from which an incident
     /// that follows takes it. It is ignored while another is under way.
     Capture(String),
     /// An incident with no standstill, such as a crash. It ends any standstill, and joins that one's incident.
-    Incident { mark: Mark, capture: bool, errand: Option<Errand> },
+    Incident { mark: Mark, capture: bool, deferred_read: Option<DeferredRead> },
 }
 
 pub enum Progress {
@@ -137,4 +154,14 @@ pub enum Notice {
     /// Some card of this host is about to be reset.
     ResetComing,
     ResetDone,
+}
+
+/// One agent owns a device, by a lock on its sysfs directory: that writes nothing, and is no handle on the device.
+pub fn lock_device(directory: &Path, noun: &str) -> Result<FileLock, Fault> {
+    let failed = |error| Fault::Failed(format!("cannot lock {}: {error}", directory.display()));
+    match FileLock::try_take(File::open(directory).map_err(failed)?) {
+        Ok(lock) => Ok(lock),
+        Err(TryLockError::WouldBlock) => Err(Fault::Unavailable(format!("another agent owns this {noun}"))),
+        Err(TryLockError::Error(error)) => Err(failed(error)),
+    }
 }

@@ -2,7 +2,18 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use crate::config::ConfigError;
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", .path.display())]
+pub struct ConfigError {
+    path: PathBuf,
+    cause: String,
+}
+
+impl ConfigError {
+    pub(crate) fn new(path: &Path, cause: impl ToString) -> Self {
+        Self { path: path.to_owned(), cause: cause.to_string() }
+    }
+}
 
 /// Why the agent cannot start, or cannot take a new configuration.
 #[derive(Debug, thiserror::Error)]

@@ -10,9 +10,9 @@ use stallscope_protocol::phase::Phase;
 use stallscope_protocol::record::{Mark, Record};
 
 use crate::config::Config;
-use crate::driver::{Errand, Notice};
-use crate::sampler::ring::RingReader;
-use crate::sampler::status::Gauges;
+use crate::driver::{DeferredRead, Notice};
+use crate::gauges::Gauges;
+use crate::ring::RingReader;
 
 /// How many events wait for the recorder before samplers hold theirs back.
 pub const CHANNEL_DEPTH: usize = 64;
@@ -27,7 +27,7 @@ pub enum Event {
     Mark(Phase, Sender<Result<(), String>>),
     /// The limits on storage have changed.
     Reconfigure(Arc<Config>),
-    /// The hooks need not hear of this [`Announcement::case`] again, even after a restart.
+    /// The hooks need not hear of this [`Announcement::hang_id`] again, even after a restart.
     Alerted(IncidentId),
     Stop,
 }
@@ -56,15 +56,15 @@ pub struct Cause {
 /// An incident whose captures have finished.
 pub struct Announcement {
     /// The hang's first incident, which is another if the disk refused that.
-    pub case: IncidentId,
+    pub hang_id: IncidentId,
     /// Empty if it could not be written anywhere.
     pub path: PathBuf,
     pub causes: Vec<Cause>,
-    pub occasion: Occasion,
+    pub kind: AnnouncementKind,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Occasion {
+pub enum AnnouncementKind {
     Opened,
     Requested,
     /// It was announced before, by this agent or an earlier one, and its verdict may be another by now.
@@ -74,7 +74,7 @@ pub enum Occasion {
 pub enum DeviceEvent {
     Attached(Box<Attached>),
     Records(Vec<Record>),
-    Errand(Errand),
+    DeferredRead(DeferredRead),
     /// Opens an incident, or joins the one that this belongs to.
     Trigger(Trigger),
     /// A standstill that lasts should be captured again. It has a trigger if the units are known to have moved on.
@@ -117,11 +117,11 @@ pub struct CaptureRequest {
     pub incident: IncidentId,
     /// A capture that ended after this is already in the incident.
     pub opened_ns: u64,
-    pub urge: Urge,
+    pub reason: CaptureReason,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Urge {
+pub enum CaptureReason {
     /// Only a device that stands still is captured.
     Standstill,
     Again,

@@ -1,18 +1,20 @@
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use stallscope_protocol::control::Status;
 
 use crate::clock::{Clock, millis, nanos};
 use crate::config::Config;
-use crate::discovery::{Discovery, Family, Host};
-use crate::driver::Notice;
+use crate::discovery::Discovery;
+use crate::driver::{Host, Notice};
 use crate::error::AgentError;
 use crate::event::{CHANNEL_DEPTH, Command, Event};
+use crate::families::Found;
 use crate::recorder::Recorder;
 use crate::sampler::Sampler;
+use crate::sync::locked;
 use crate::sysroot::Sysroot;
 
 /// A device that wants to run again at once is given this many turns before time moves on.
@@ -34,12 +36,14 @@ impl Stepped {
         let clock = Clock::Manual { now_ns: now_ns.clone(), wall_at_zero_ns: wall_at_zero_ns.clone() };
         let (sender, events) = crossbeam_channel::bounded(CHANNEL_DEPTH);
         let recorder = Recorder::open(directory, &config, clock.clone(), events)?;
-        let stall_after = config.stall_after;
-        let host = Host::new(Arc::new(config), Sysroot(sysroot.to_owned()), directory.to_owned());
+        let (stall_after, config) = (config.stall_after, Arc::new(config));
+        let host = Host::new(Sysroot(sysroot.to_owned()), directory.to_owned());
         // Virtual time stands still meanwhile.
-        let host = Host { helper_patience: Duration::from_secs(2), ..host };
-        let found = Discovery::new(host).survey(&Family::ALL).added;
-        let sampler = |(id, (_, found))| (Sampler::new(id, found, stall_after, clock.clone(), sender.clone()), 0);
+        let host = Host { reader_patience: Duration::from_secs(2), ..host };
+        let found = Discovery::all(&host, &config).flat_map(|mut discovery| discovery.scan().added);
+        let sampler = |(id, (_, Found { name, arch, driver, .. }))| {
+            (Sampler::new(id, name, arch, driver, stall_after, clock.clone(), sender.clone()), 0)
+        };
         Ok(Self { now_ns, wall_at_zero_ns, samplers: (0..).zip(found).map(sampler).collect(), recorder })
     }
 
@@ -82,12 +86,12 @@ impl Stepped {
     pub fn status(&self) -> Status {
         let now = self.now_ns.load(Relaxed);
         let devices = self.samplers.iter().map(|(sampler, _)| sampler.handle().gauges.read(now)).collect();
-        Status { devices, ..self.recorder.status().lock().unwrap_or_else(PoisonError::into_inner).clone() }
+        Status { devices, ..locked(&self.recorder.status()).clone() }
     }
 
     /// The newest incident whose capture has finished.
     pub fn last_incident(&self) -> Option<PathBuf> {
-        self.recorder.status().lock().unwrap_or_else(PoisonError::into_inner).last_incident.clone()
+        locked(&self.recorder.status()).last_incident.clone()
     }
 }
 

@@ -1,4 +1,4 @@
-//! The driver for a `[[window]]`: registers at fixed offsets of a PCI BAR, a UIO device or a file.
+//! The driver for a window: registers at fixed offsets of a PCI BAR, a UIO device or a file.
 
 use std::collections::BTreeSet;
 use std::fs::{File, Metadata, OpenOptions};
@@ -8,23 +8,37 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use stallscope_protocol::description::{Block, Description, Kind, Queue, Register, Role, low_bits};
+use stallscope_protocol::description::{self, Block, Description, Kind, Queue, Role, low_bits};
 use stallscope_protocol::sweep::{Depth, Readings};
 
-use crate::config::{RegisterConfig, RegisterKind, WindowConfig};
-use crate::discovery::{Found, Host, Survey};
-use crate::doctor::{Check, Outcome, Trial};
 use crate::driver::{Attachment, CapturePart, Driver, Fault, Progress};
 use crate::mmio::{Access, Mapping, Run};
 use crate::sysroot::Sysroot;
 
-const ARCH: &str = "window";
+pub const ARCH: &str = "window";
 const DEFAULT_PERIOD: Duration = Duration::from_millis(10);
 const GRACE_NS: u64 = crate::clock::millis(500);
 
-struct WindowDriver {
-    config: WindowConfig,
-    name: String,
+#[derive(Default)]
+pub struct Settings {
+    pub name: String,
+    pub path: PathBuf,
+    /// Where in the file the registers' offsets count from.
+    pub offset: u64,
+    pub period: Option<Duration>,
+    pub registers: Vec<Register>,
+    pub queues: Vec<Queue>,
+}
+
+pub struct Register {
+    pub name: String,
+    pub offset: u32,
+    pub bits: u8,
+    pub kind: Kind,
+}
+
+pub struct WindowDriver {
+    settings: Settings,
     path: PathBuf,
     runs: Vec<Run>,
     /// By column: what the sweep has read.
@@ -44,26 +58,13 @@ struct Mapped {
     file: Option<File>,
 }
 
-pub fn survey(host: &Host, survey: &mut Survey) {
-    for (position, config) in host.config.window.iter().enumerate() {
-        survey.present(format!("window {}", config.name(position)), || {
-            let driver = Box::new(WindowDriver::new(config.name(position), config, &host.sysroot));
-            Found { name: config.name(position), arch: ARCH.to_owned(), driver, heeds_resets: false }
-        });
-    }
-}
-
 /// Consumed counters come first, so that a queue's length cannot read as negative.
-fn runs(config: &WindowConfig) -> Vec<Run> {
-    let consumed: BTreeSet<usize> = config.queues.iter().filter_map(|q| config.register_index(&q.consumed)).collect();
-    let run = |(place, it): (u32, &RegisterConfig)| Run {
-        offset: it.offset,
-        place,
-        count: 1,
-        mask: low_bits(it.bits) as u32,
-    };
-    let mut runs: Vec<Run> = (0..).zip(&config.registers).map(run).collect();
-    runs.sort_by_key(|run| !consumed.contains(&(run.place as usize)));
+fn runs(settings: &Settings) -> Vec<Run> {
+    let consumed: BTreeSet<u32> = settings.queues.iter().map(|queue| queue.consumed).collect();
+    let run =
+        |(place, it): (u32, &Register)| Run { offset: it.offset, place, count: 1, mask: low_bits(it.bits) as u32 };
+    let mut runs: Vec<Run> = (0..).zip(&settings.registers).map(run).collect();
+    runs.sort_by_key(|run| !consumed.contains(&run.place));
     runs.dedup_by(|next, run| {
         let follows = next.offset.checked_sub(run.offset) == Some(4 * run.count)
             && (next.place, next.mask) == (run.place + run.count, run.mask);
@@ -74,17 +75,16 @@ fn runs(config: &WindowConfig) -> Vec<Run> {
 }
 
 impl WindowDriver {
-    fn new(name: String, config: &WindowConfig, sysroot: &Sysroot) -> Self {
+    pub fn new(settings: Settings, sysroot: &Sysroot) -> Self {
         Self {
-            config: config.clone(),
-            name,
-            path: sysroot.resolve(&config.path),
-            runs: runs(config),
-            words: vec![0; config.registers.len()],
-            last_offset: config.registers.iter().map(|register| register.offset).max().unwrap_or(0),
+            path: sysroot.resolve(&settings.path),
+            runs: runs(&settings),
+            words: vec![0; settings.registers.len()],
+            last_offset: settings.registers.iter().map(|register| register.offset).max().unwrap_or(0),
             mapping: None,
             was_mapped: false,
             trouble_since_ns: None,
+            settings,
         }
     }
 
@@ -102,7 +102,7 @@ impl WindowDriver {
 
     /// A PCI read that nothing answers gives all ones, also in the bits that a narrow register leaves unused.
     fn check_answers(&self, mapping: &mut Mapping) -> Result<(), Fault> {
-        let mut registers = self.config.registers.iter();
+        let mut registers = self.settings.registers.iter();
         match registers.all(|register| mapping.load(register.offset as usize).is_ok_and(|word| word == u32::MAX)) {
             true => Err(Fault::Lost(format!("every register reads as all ones: {}", self.path.display()))),
             false => Ok(()),
@@ -110,27 +110,28 @@ impl WindowDriver {
     }
 
     fn check_length(&self, metadata: &Metadata) -> Result<(), Fault> {
-        let fits = |offset: u32| self.config.offset.saturating_add(u64::from(offset) + 4) <= metadata.len();
+        let fits = |offset: u32| self.settings.offset.saturating_add(u64::from(offset) + 4) <= metadata.len();
         let is_cut = metadata.is_file() && !fits(self.last_offset);
-        match self.config.registers.iter().take_while(|_| is_cut).find(|register| !fits(register.offset)) {
+        match self.settings.registers.iter().take_while(|_| is_cut).find(|register| !fits(register.offset)) {
             Some(register) => Err(self.failed(format_args!(
                 "too short: it has {} bytes, and register {:?} is at offset {:#x}",
                 metadata.len(),
-                register.name.get_ref(),
-                self.config.offset.saturating_add(register.offset.into())
+                register.name,
+                self.settings.offset.saturating_add(register.offset.into())
             ))),
             None => Ok(()),
         }
     }
 
     fn map(&self) -> Result<Mapped, Fault> {
-        let registers = &self.config.registers;
+        let registers = &self.settings.registers;
         if registers.is_empty() {
             return Err(self.failed("the window lists no registers"));
         }
-        if let Some(register) = registers.iter().find(|r| !(self.config.offset | u64::from(r.offset)).is_multiple_of(4))
+        if let Some(register) =
+            registers.iter().find(|r| !(self.settings.offset | u64::from(r.offset)).is_multiple_of(4))
         {
-            let (name, offset) = (register.name.get_ref(), self.config.offset.wrapping_add(register.offset.into()));
+            let (name, offset) = (&register.name, self.settings.offset.wrapping_add(register.offset.into()));
             return Err(
                 self.failed(format_args!("register {name:?} is misaligned: {offset:#x} is not a multiple of 4"))
             );
@@ -141,7 +142,7 @@ impl WindowDriver {
             return Err(self.failed("it is neither a file nor a character device"));
         }
         self.check_length(&metadata)?;
-        let mapping = Mapping::new(&file, self.config.offset, self.last_offset as usize + 4, Access::Read);
+        let mapping = Mapping::new(&file, self.settings.offset, self.last_offset as usize + 4, Access::Read);
         let mapping = mapping.map_err(|e| self.failed(format_args!("cannot map it: {e}")))?;
         let file = metadata.is_file().then_some(file);
         Ok(Mapped { mapping, identity: (metadata.dev(), metadata.ino()), file })
@@ -164,31 +165,15 @@ impl WindowDriver {
     }
 
     fn describe(&self) -> Description {
-        let registers = self.config.registers.iter().map(|register| Register {
-            name: register.name.get_ref().clone(),
-            address: Some(register.offset.into()),
-            bits: register.bits,
-            kind: match register.kind {
-                RegisterKind::Counter => Kind::Counter,
-                RegisterKind::Level => Kind::Level,
-                RegisterKind::Pc => Kind::Pc,
-            },
-            role: Role::None,
-            depth: Depth::Glance,
+        let registers = self.settings.registers.iter().map(|&Register { ref name, offset, bits, kind }| {
+            let (name, address) = (name.clone(), Some(offset.into()));
+            description::Register { name, address, bits, kind, role: Role::None, depth: Depth::Glance }
         });
-        let queues = self.config.queues.iter().filter_map(|queue| {
-            Some(Queue {
-                name: queue.name.get_ref().clone(),
-                produced: self.config.register_index(&queue.produced)? as u32,
-                consumed: self.config.register_index(&queue.consumed)? as u32,
-                independent: true,
-            })
-        });
-        let (registers, queues) = (registers.collect(), queues.collect());
+        let (registers, queues) = (registers.collect(), self.settings.queues.clone());
         Description {
-            name: self.name.clone(),
+            name: self.settings.name.clone(),
             arch: ARCH.to_owned(),
-            properties: [("path".to_owned(), self.config.path.display().to_string())].into(),
+            properties: [("path".to_owned(), self.settings.path.display().to_string())].into(),
             blocks: vec![Block { name: ARCH.to_owned(), instances: vec![String::new()], registers, queues }],
         }
     }
@@ -200,10 +185,10 @@ impl Driver for WindowDriver {
         self.was_mapped = true;
         self.check_answers(&mut mapped.mapping)?;
         self.mapping = Some(mapped);
-        let limits = if self.config.queues.is_empty() { "no queues are configured, so no stall is seen" } else { "" };
+        let limits = if self.settings.queues.is_empty() { "no queues are configured, so no stall is seen" } else { "" };
         Ok(Attachment {
             description: self.describe(),
-            period: self.config.rate_hz.map_or(DEFAULT_PERIOD, |rate| rate.0),
+            period: self.settings.period.unwrap_or(DEFAULT_PERIOD),
             typical_words: self.words.len() + 2,
             limits: limits.to_owned(),
         })
@@ -211,7 +196,7 @@ impl Driver for WindowDriver {
 
     fn identify_work(&self, hasher: &mut dyn Hasher) {
         let (device, inode) = self.mapping.as_ref().map(|mapped| mapped.identity).unwrap_or_default();
-        [device, inode, self.config.offset].into_iter().for_each(|number| hasher.write_u64(number));
+        [device, inode, self.settings.offset].into_iter().for_each(|number| hasher.write_u64(number));
     }
 
     /// A file that was replaced would go on giving old values, with no fault.
@@ -234,14 +219,6 @@ impl Driver for WindowDriver {
 
     fn capture(&mut self, _: usize, now_ns: u64, part: &mut CapturePart) -> Result<Progress, Fault> {
         self.sweep(now_ns, Depth::Capture, &mut part.readings).map(|_| Progress::Done)
-    }
-
-    fn diagnose(&mut self, trial: &Trial) -> Vec<Check> {
-        let mut check = trial.check();
-        if check.outcome == Outcome::Failed {
-            check.fix = Some("check the window's path and offsets, and that this user may read the file".to_owned());
-        }
-        vec![check]
     }
 
     fn detach(&mut self) {

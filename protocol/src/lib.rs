@@ -8,7 +8,12 @@ pub mod control;
 pub mod description;
 pub mod frame;
 pub mod hexagon;
+#[cfg(feature = "http-client")]
+pub mod http_client;
+pub mod incident;
 pub mod lock;
+#[cfg(feature = "metrics")]
+pub mod metrics;
 pub mod phase;
 pub mod reader;
 pub mod record;

@@ -7,24 +7,23 @@ use stallscope_protocol::amdgpu::wave::Slot;
 use stallscope_protocol::record::Record;
 use stallscope_protocol::sweep::{Depth, Reading, Readings};
 
-use super::aftermath::Aftermath;
+use super::Settings;
 use super::capture::{Capture, Step, note};
 use super::describe::{self, Facts};
 use super::hardware::Hardware;
-use super::hive::{HiveReset, Warning};
+use super::hive::{HiveReset, ResetWarning};
 use super::identity::Identity;
-use super::journal::Journal;
 use super::pacing::{Pacing, Scope};
 use super::paths::Paths;
-use super::patrol::Patrol;
+use super::recovery::RecoveryMonitor;
 use super::registers::{self, Status};
 use super::timeouts::{Engine, Timeouts, kernel_release};
+use super::undo_log::UndoLog;
 use super::user_queues::UserQueues;
+use super::wave_sampler::WaveSampler;
 use super::work::{Busy, Work};
 use crate::clock::nanos;
-use crate::config::{Config, Profile};
-use crate::discovery::Host;
-use crate::driver::{Advice, Attachment, Fault, Progress};
+use crate::driver::{Advice, Attachment, Fault, Host, Progress};
 use crate::kernel_log::KernelLog;
 
 /// Checks come every 50 ms, and sysfs is looked at in one of this many.
@@ -40,24 +39,24 @@ struct Running {
 }
 
 pub struct Attached {
-    config: Arc<Config>,
+    settings: Settings,
     identity: Arc<Identity>,
     timeouts: Timeouts,
     work: Work,
     hardware: Hardware,
     status: Vec<&'static Status>,
     slots: Vec<Slot>,
-    patrol: Patrol,
-    may_patrol: bool,
-    is_patrolling: bool,
+    wave_sampler: WaveSampler,
+    may_sample_waves: bool,
+    is_sampling_waves: bool,
     pacing: Pacing,
     /// What the capture that was just advised should take.
     advised: Option<Scope>,
     running: Option<Running>,
     /// An early capture has taken a step since the last sweep.
     has_spent: bool,
-    aftermath: Aftermath,
-    warning: Warning,
+    recovery: RecoveryMonitor,
+    warning: ResetWarning,
     swept_ns: u64,
     checks: u32,
 }
@@ -83,47 +82,56 @@ fn sight_limits(identity: &Identity, hardware: &Hardware) -> Vec<String> {
 }
 
 impl Attached {
-    pub fn new(host: &Host, paths: &Paths, warning: Warning, now_ns: u64) -> Result<(Self, Attachment), Fault> {
-        let Host { config, sysroot, .. } = host;
+    pub fn new(
+        host: &Host,
+        settings: Settings,
+        paths: &Paths,
+        warning: ResetWarning,
+        now_ns: u64,
+    ) -> Result<(Self, Attachment), Fault> {
+        let sysroot = &host.sysroot;
         let identity = Arc::new(Identity::read(sysroot, paths).map_err(Fault::Failed)?);
         let timeouts = Timeouts::read(sysroot, paths, identity.is_virtual_function);
         let work = Work::new(paths, &timeouts, UserQueues::new(host, &identity))?;
         let mut limits = Vec::new();
-        let journal =
-            if identity.is_virtual_function { Ok(None) } else { Journal::open(host, paths, identity.clone()) };
-        let journal = journal.unwrap_or_else(|error| {
+        let undo_log = if identity.is_virtual_function {
+            Ok(None)
+        } else {
+            UndoLog::open(host, paths, identity.clone(), settings.read_only)
+        };
+        let undo_log = undo_log.unwrap_or_else(|error| {
             limits.push(format!("GFXOFF is not held and no wave is halted, since their journal failed: {error}"));
             None
         });
-        let hardware = Hardware::open(paths, identity.clone(), journal);
+        let hardware = Hardware::open(paths, identity.clone(), undo_log);
         let kernel = kernel_release(sysroot);
 
         limits.extend(sight_limits(&identity, &hardware));
         let log = KernelLog::follow(sysroot).inspect_err(|e| limits.push(format!("the kernel's log is not read: {e}")));
         let slots = identity.slots(hardware.reachable_xccs());
         let status: Vec<_> = registers::status_registers(&identity).filter(|status| status.is_swept).collect();
-        let (is_full, timeout_ns) = (config.profile == Profile::Full, timeouts.of(Engine::Graphics));
-        let may_patrol = !slots.is_empty() && !identity.has_power_gating;
-        let sampled = if is_full && may_patrol { &slots[..] } else { &[] };
+        let (is_full, timeout_ns) = (settings.wave_period.is_some(), timeouts.of(Engine::Graphics));
+        let may_sample_waves = !slots.is_empty() && !identity.has_power_gating;
+        let sampled = if is_full && may_sample_waves { &slots[..] } else { &[] };
         let facts = Facts { paths, identity: &identity, kernel, timeout_ns, status: &status, slots: sampled };
         let description = describe::describe(facts, &work);
         let attachment = Attachment {
             typical_words: Readings::MAX_WORDS_EACH * description.column_count().min(1024),
             description,
-            period: config.amdgpu.rate_hz.0,
+            period: settings.period,
             limits: limits.join("; "),
         };
-        let round = (config.stall_after / 4).min(if is_full { config.amdgpu.wave_period } else { Duration::MAX });
+        let round = (settings.stall_after / 4).min(settings.wave_period.unwrap_or(Duration::MAX));
         let attached = Self {
-            config: config.clone(),
-            patrol: Patrol::new(&slots, identity.wave_slots, nanos(round)),
-            may_patrol,
-            is_patrolling: false,
-            pacing: Pacing::new(nanos(config.stall_after), timeout_ns, slots.len(), now_ns),
+            settings,
+            wave_sampler: WaveSampler::new(&slots, identity.wave_slots, nanos(round)),
+            may_sample_waves,
+            is_sampling_waves: false,
+            pacing: Pacing::new(nanos(settings.stall_after), timeout_ns, slots.len(), now_ns),
             advised: None,
             running: None,
             has_spent: false,
-            aftermath: Aftermath::new(log.ok(), paths, HiveReset::new(sysroot, paths), config.amdgpu.ring_contents),
+            recovery: RecoveryMonitor::new(log.ok(), paths, HiveReset::new(sysroot, paths), settings.ring_contents),
             warning,
             swept_ns: now_ns,
             checks: 0,
@@ -142,7 +150,7 @@ impl Attached {
         let looks = self.checks == 0;
         self.checks = (self.checks + 1) % CHECKS_A_LOOK;
         if looks {
-            self.aftermath.look_for_coredump();
+            self.recovery.look_for_coredump();
         }
         looks && self.work.user_queues.refresh()
     }
@@ -153,12 +161,12 @@ impl Attached {
 
     /// Reads the fences, the queues and the kernel's log, which say whether the GPU may be touched.
     fn look_at_work(&mut self, now_ns: u64) -> Result<(), Fault> {
-        match self.aftermath.is_reset_by_another(now_ns) {
+        match self.recovery.is_reset_by_another(now_ns) {
             true => self.work.skip(now_ns),
             false => self.work.sample(now_ns)?,
         }
-        self.aftermath.poll(now_ns, &self.work, &self.timeouts);
-        if self.work.is_near_deadline(now_ns) || self.aftermath.is_recovering(now_ns) {
+        self.recovery.poll(now_ns, &self.work, &self.timeouts);
+        if self.work.is_near_deadline(now_ns) || self.recovery.is_recovering(now_ns) {
             self.warning.raise(now_ns);
         }
         Ok(())
@@ -170,11 +178,11 @@ impl Attached {
 
     pub fn sweep(&mut self, now_ns: u64, readings: &mut Readings) -> Result<Depth, Fault> {
         self.look_at_work(now_ns)?;
-        let (busy, is_full) = (self.busy(now_ns), self.config.profile == Profile::Full);
+        let (busy, is_full) = (self.busy(now_ns), self.settings.wave_period.is_some());
         let has_stood = |time_ns: u64| busy.filter(|busy| is_full || now_ns >= busy.since_ns() + time_ns);
         // Reading keeps the graphics block powered, so `watch` leaves work alone that is done by the next sweep.
-        let (closer, deep) = (has_stood(1), has_stood(nanos(self.config.stall_after) / 4));
-        self.is_patrolling = deep.is_some() && self.may_patrol;
+        let (closer, deep) = (has_stood(1), has_stood(nanos(self.settings.stall_after) / 4));
+        self.is_sampling_waves = deep.is_some() && self.may_sample_waves;
         self.ease_off(now_ns, busy);
 
         self.count_turnover(now_ns);
@@ -182,10 +190,12 @@ impl Attached {
         let first_column = describe::status_column(&self.work);
         closer.into_iter().for_each(|busy| self.read_status(busy, first_column, readings));
         let simd_column = first_column + self.status.len() * usize::from(self.identity.xccs());
-        match deep.filter(|_| self.may_patrol).and_then(|busy| self.hardware.power(busy).ok()) {
-            Some(gpu) if is_full => self.patrol.step(&gpu, now_ns, |v| describe::push_visit(readings, simd_column, v)),
-            Some(gpu) => self.patrol.step(&gpu, now_ns, drop),
-            None => self.patrol.rest(),
+        match deep.filter(|_| self.may_sample_waves).and_then(|busy| self.hardware.power(busy).ok()) {
+            Some(gpu) if is_full => {
+                self.wave_sampler.step(&gpu, now_ns, |v| describe::push_simd(readings, simd_column, v))
+            }
+            Some(gpu) => self.wave_sampler.step(&gpu, now_ns, drop),
+            None => self.wave_sampler.rest(),
         }
         self.swept_ns = now_ns;
         Ok(deep.map(|_| Depth::Deep).or(closer.map(|_| Depth::Closer)).unwrap_or(Depth::Glance))
@@ -196,7 +206,7 @@ impl Attached {
         if self.running.as_mut().is_none_or(|running| running.capture.must_resume(now_ns)) {
             self.hardware.resume();
         }
-        if busy.is_none() || !(self.is_patrolling || self.running.is_some()) {
+        if busy.is_none() || !(self.is_sampling_waves || self.running.is_some()) {
             self.hardware.let_go();
         }
         self.hardware.close_if_unused(now_ns);
@@ -204,13 +214,15 @@ impl Attached {
 
     fn count_turnover(&mut self, now_ns: u64) {
         for engine in [Engine::Graphics, Engine::Compute] {
-            if self.patrol.has_turned_over(engine) {
+            if self.wave_sampler.has_turned_over(engine) {
                 let waiting =
-                    self.work.lanes_mut().filter(|lane| lane.engine == Some(engine) && lane.since_ns.is_some());
-                waiting.for_each(|lane| lane.turn_over(now_ns));
+                    self.work.queues_mut().filter(|queue| queue.engine == Some(engine) && queue.since_ns.is_some());
+                waiting.for_each(|queue| queue.turn_over(now_ns));
             }
         }
-        if !self.may_patrol || (self.is_patrolling && !self.patrol.has_standing_waves(Engine::Compute, now_ns)) {
+        if !self.may_sample_waves
+            || (self.is_sampling_waves && !self.wave_sampler.has_standing_waves(Engine::Compute, now_ns))
+        {
             self.work.share_progress_within_processes(self.swept_ns, now_ns);
         }
     }
@@ -225,7 +237,7 @@ impl Attached {
 
     pub fn advise(&mut self, now_ns: u64) -> Option<Advice> {
         self.pacing.account(now_ns, std::mem::take(&mut self.has_spent));
-        if let Some(advice) = self.aftermath.next_advice() {
+        if let Some(advice) = self.recovery.next_advice() {
             return Some(advice);
         }
         self.busy(now_ns).filter(|_| self.running.is_none() && self.advised.is_none() && !self.slots.is_empty())?;
@@ -238,9 +250,9 @@ impl Attached {
         let advised = self.advised.take();
         let mut running = self.running.take().filter(|_| step > 0).unwrap_or_else(|| {
             self.pacing.begin(now_ns);
-            records.extend(advised.map_or_else(|| self.aftermath.take_log(now_ns), |_| Vec::new()));
+            records.extend(advised.map_or_else(|| self.recovery.take_log(now_ns), |_| Vec::new()));
             let scope = advised.unwrap_or(Scope::Everything);
-            let capture = Capture::new(self.identity.clone(), self.slots.clone(), scope, &self.config.amdgpu);
+            let capture = Capture::new(self.identity.clone(), self.slots.clone(), scope, &self.settings);
             Running { capture, early_at_ns: advised.map(|_| now_ns), has_begun: false }
         });
         self.has_spent |= running.early_at_ns.is_some();
@@ -263,7 +275,7 @@ impl Attached {
         if self.identity.is_virtual_function {
             return Err(Some(VIRTUAL_FUNCTION.to_owned()));
         }
-        let (is_recovering, is_near) = (self.aftermath.is_recovering(now_ns), self.warning.holds(now_ns));
+        let (is_recovering, is_near) = (self.recovery.is_recovering(now_ns), self.warning.holds(now_ns));
         if is_recovering || (is_near && running.has_begun) {
             return Err(running.has_begun.then(|| "the driver's timeout or reset cut the capture short".to_owned()));
         }

@@ -8,8 +8,8 @@ use stallscope_protocol::amdgpu::schema::{snapshot, text};
 use stallscope_protocol::amdgpu::wave::{FILLER, Slot, WaveRecord};
 use stallscope_protocol::record::{Record, Snapshot, Text};
 
+use super::Settings;
 use super::code::CodeReader;
-use super::config::AmdgpuConfig;
 use super::hardware::{Bank, Powered, RECORD_BYTES};
 use super::identity::Identity;
 use super::pacing::Scope;
@@ -88,16 +88,16 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn new(identity: Arc<Identity>, slots: Vec<Slot>, scope: Scope, config: &AmdgpuConfig) -> Self {
+    pub fn new(identity: Arc<Identity>, slots: Vec<Slot>, scope: Scope, settings: &Settings) -> Self {
         let mut stages = ESSENTIALS.to_vec();
         if scope == Scope::Everything {
-            stages.extend(FURTHER.iter().chain(config.vgprs.then_some(&Stage::Vgprs)));
+            stages.extend(FURTHER.iter().chain(settings.vgprs.then_some(&Stage::Vgprs)));
         }
         stages.retain(|&stage| stage == Stage::Status || !slots.is_empty());
         stages.reverse();
         Self {
             identity,
-            may_halt: config.halt,
+            may_halt: settings.halt,
             stages,
             pending: None,
             slots,

@@ -18,7 +18,7 @@ const CHUNK: u64 = 512;
 const MAX_WINDOWS: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct CodeChunk {
     xcc: u8,
     vmid: u8,
     chunk: u64,
@@ -33,8 +33,8 @@ struct Wanted {
 
 #[derive(Default)]
 pub struct CodeReader {
-    wanted: BTreeMap<Place, Wanted>,
-    taken: BTreeSet<Place>,
+    wanted: BTreeMap<CodeChunk, Wanted>,
+    taken: BTreeSet<CodeChunk>,
     spaces: BTreeMap<(u8, u8), Option<AddressSpace>>,
     /// Windows that could not be read, or were too many.
     pub missed: usize,
@@ -42,9 +42,9 @@ pub struct CodeReader {
 
 impl CodeReader {
     pub fn want(&mut self, slot: Slot, origin: Origin, pc: u64) {
-        let place = Place { xcc: slot.xcc, vmid: origin.vmid, chunk: pc / CHUNK * CHUNK };
-        if !self.taken.contains(&place) {
-            let wanted = self.wanted.entry(place).or_default();
+        let key = CodeChunk { xcc: slot.xcc, vmid: origin.vmid, chunk: pc / CHUNK * CHUNK };
+        if !self.taken.contains(&key) {
+            let wanted = self.wanted.entry(key).or_default();
             wanted.waves += 1;
             wanted.pcs.insert(pc);
             wanted.is_compute |= origin.me > 0;
@@ -66,12 +66,12 @@ impl CodeReader {
         if self.taken.len() >= MAX_WINDOWS {
             self.missed += std::mem::take(&mut self.wanted).len();
         }
-        let busiest = self.wanted.iter().min_by_key(|(_, wanted)| Reverse(wanted.waves)).map(|(&place, _)| place);
-        let Some((place, wanted)) = busiest.and_then(|place| self.wanted.remove_entry(&place)) else {
+        let busiest = self.wanted.iter().min_by_key(|(_, wanted)| Reverse(wanted.waves)).map(|(&key, _)| key);
+        let Some((key, wanted)) = busiest.and_then(|key| self.wanted.remove_entry(&key)) else {
             return Vec::new();
         };
-        self.taken.insert(place);
-        let Place { xcc, vmid, chunk } = place;
+        self.taken.insert(key);
+        let CodeChunk { xcc, vmid, chunk } = key;
         let space = self.spaces.entry((xcc, vmid)).or_insert_with(|| {
             let generation = identity.generation.filter(|_| !identity.is_hive_member)?;
             AddressSpace::read(generation, vmid, |address| gpu.register(xcc, address))

@@ -7,9 +7,9 @@ use stallscope_protocol::sweep::{Depth, Reading, Readings};
 
 use super::identity::Identity;
 use super::paths::Paths;
-use super::patrol::Visit;
 use super::registers::Status;
-use super::work::{Lane, Work};
+use super::wave_sampler::SimdSample;
+use super::work::{QueueProgress, Work};
 
 const RING_COLUMNS: usize = 3;
 const USER_QUEUE_COLUMNS: usize = 4;
@@ -31,8 +31,8 @@ fn lane_block(name: &str, instances: Vec<String>, counters: [&str; 2], bits: u8,
 }
 
 /// Rings that a scheduler watches come first, then those that cannot stall.
-fn rings(work: &Work, watched: bool) -> impl Iterator<Item = &(String, Lane)> {
-    work.rings.iter().filter(move |(_, lane)| lane.engine.is_some() == watched)
+fn rings(work: &Work, watched: bool) -> impl Iterator<Item = &(String, QueueProgress)> {
+    work.rings.iter().filter(move |(_, queue)| queue.engine.is_some() == watched)
 }
 
 pub struct Facts<'a> {
@@ -98,9 +98,9 @@ fn push(readings: &mut Readings, first_column: usize, values: impl IntoIterator<
     readings.extend((first_column as u32..).zip(values).map(|(column, value)| Reading { column, value }));
 }
 
-fn lane_values(lane: &Lane) -> [Option<u64>; RING_COLUMNS] {
-    let (consumed, produced) = lane.counts.unzip();
-    [consumed, produced, Some(lane.turnover.into())]
+fn queue_values(queue: &QueueProgress) -> [Option<u64>; RING_COLUMNS] {
+    let (consumed, produced) = queue.counts.unzip();
+    [consumed, produced, Some(queue.turnover.into())]
 }
 
 /// The first column of the status block.
@@ -110,17 +110,17 @@ pub fn status_column(work: &Work) -> usize {
 
 /// Also frees the places of user queues that have gone, now that a sweep shows it.
 pub fn push_work(readings: &mut Readings, work: &mut Work) {
-    push(readings, 0, rings(work, true).chain(rings(work, false)).flat_map(|(_, lane)| lane_values(lane)));
+    push(readings, 0, rings(work, true).chain(rings(work, false)).flat_map(|(_, queue)| queue_values(queue)));
     let first_column = work.rings.len() * RING_COLUMNS;
     for (index, place) in work.user_queues.places.iter_mut().enumerate() {
         if let Some(queue) = place {
-            let values = lane_values(&queue.lane).into_iter().chain([Some(queue.pid.into())]);
+            let values = queue_values(&queue.progress).into_iter().chain([Some(queue.pid.into())]);
             push(readings, first_column + index * USER_QUEUE_COLUMNS, values);
         }
         place.take_if(|queue| queue.is_gone);
     }
 }
 
-pub fn push_visit(readings: &mut Readings, first_column: usize, visit: Visit) {
+pub fn push_simd(readings: &mut Readings, first_column: usize, visit: SimdSample) {
     push(readings, first_column + visit.simd * SIMD_COLUMNS, [visit.waves].into_iter().chain(visit.pc.map(Some)));
 }

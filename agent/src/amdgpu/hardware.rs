@@ -10,10 +10,10 @@ use stallscope_protocol::amdgpu::wave::{Slot, WaveRecord};
 
 use super::identity::Identity;
 use super::ioctl;
-use super::journal::Journal;
 use super::page_walk::{Location, Memory};
 use super::paths::{Paths, Readable};
 use super::registers::GRBM_STATUS;
+use super::undo_log::UndoLog;
 use super::work::Busy;
 use crate::clock::millis;
 use crate::mmio::{Access, Mapping};
@@ -41,7 +41,7 @@ enum WaveFiles {
 pub struct Hardware {
     identity: Arc<Identity>,
     paths: Paths,
-    journal: Option<Journal>,
+    undo_log: Option<UndoLog>,
     waves: Option<WaveFiles>,
     /// With the first address that it cannot reach.
     registers: Option<(File, u64)>,
@@ -62,7 +62,7 @@ fn map_bar(paths: &Paths, identity: &Identity) -> Option<Mapping> {
 
 impl Hardware {
     /// Opens files, and touches nothing.
-    pub fn open(paths: &Paths, identity: Arc<Identity>, journal: Option<Journal>) -> Self {
+    pub fn open(paths: &Paths, identity: Arc<Identity>, undo_log: Option<UndoLog>) -> Self {
         let open = |file| (!identity.is_virtual_function).then(|| paths.open(file).ok())?;
         let by_offset = || Some(WaveFiles::ByOffset { wave: open(Readable::Wave)?, gpr: open(Readable::Gpr) });
         let old_registers = || Some((open(Readable::Regs)?, REGS_LIMIT));
@@ -75,7 +75,7 @@ impl Hardware {
             render_node: None,
             paths: paths.clone(),
             identity,
-            journal,
+            undo_log,
         }
     }
 
@@ -91,7 +91,7 @@ impl Hardware {
     /// Maps the BAR where that is safe, and else asks the kernel. `None` when neither reaches this XCC; `Some(None)`
     /// when the read failed.
     pub fn status(&mut self, busy: Busy, xcc: u8, address: u32) -> Option<Option<u32>> {
-        let has_power = !self.identity.has_gfxoff || self.journal.as_ref().is_some_and(Journal::is_holding);
+        let has_power = !self.identity.has_gfxoff || self.undo_log.as_ref().is_some_and(UndoLog::is_holding);
         let rebased = self.identity.rebase(xcc, address)?;
         let mapped = self.bar.as_mut().filter(|_| has_power).and_then(|bar| bar.load(rebased.try_into().ok()?).ok());
         let value = match mapped {
@@ -111,20 +111,20 @@ impl Hardware {
     }
 
     pub fn power(&mut self, busy: Busy) -> io::Result<Powered<'_>> {
-        let journal = self.journal.as_mut().filter(|journal| journal.can_hold());
-        if self.identity.has_gfxoff && journal.is_none_or(|journal| journal.hold().is_err()) {
+        let undo_log = self.undo_log.as_mut().filter(|undo_log| undo_log.can_hold());
+        if self.identity.has_gfxoff && undo_log.is_none_or(|undo_log| undo_log.hold().is_err()) {
             self.ask_kernel(busy, GRBM_STATUS)?;
         }
         Ok(Powered(self))
     }
 
-    /// Whatever fails here is still in the journal, and is tried again at the next call.
+    /// Whatever fails here is still in the undo log, and is tried again at the next call.
     pub fn let_go(&mut self) {
-        self.journal.iter_mut().for_each(|journal| drop(journal.undo()));
+        self.undo_log.iter_mut().for_each(|undo_log| drop(undo_log.undo()));
     }
 
     pub fn resume(&mut self) {
-        self.journal.iter_mut().for_each(|journal| drop(journal.resume()));
+        self.undo_log.iter_mut().for_each(|undo_log| drop(undo_log.resume()));
     }
 
     pub fn close_if_unused(&mut self, now_ns: u64) {
@@ -134,7 +134,7 @@ impl Hardware {
 
 impl Powered<'_> {
     pub fn halt(&mut self) -> io::Result<()> {
-        self.0.journal.as_mut().ok_or_else(|| io::Error::other("there is no journal"))?.halt()
+        self.0.undo_log.as_mut().ok_or_else(|| io::Error::other("there is no journal"))?.halt()
     }
 
     /// `None` when the read failed or gave all ones.

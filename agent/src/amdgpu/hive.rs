@@ -17,9 +17,9 @@ const BEGINNINGS: [&str; 2] = ["GPU reset begin", "GPU jobs stop begin"];
 
 /// Until when some member is close to its timeout, or is being recovered. The members' threads share it.
 #[derive(Clone, Default)]
-pub struct Warning(Arc<AtomicU64>);
+pub struct ResetWarning(Arc<AtomicU64>);
 
-impl Warning {
+impl ResetWarning {
     pub fn raise(&self, now_ns: u64) {
         self.0.fetch_max(now_ns + WARNING_NS, Relaxed);
     }

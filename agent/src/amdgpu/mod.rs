@@ -3,98 +3,79 @@
 //! Fences and queue pointers ([`work`]) are in memory, and are always read. Everything that reaches the GPU goes through
 //! [`hardware`], and only while shaders have work and the kernel is not resetting it.
 
-mod aftermath;
 mod attached;
 mod capture;
 mod code;
-mod config;
 mod describe;
-mod doctor;
 mod hardware;
 mod hive;
 mod identity;
 mod ioctl;
-mod journal;
 mod pacing;
 mod page_walk;
 mod paths;
-mod patrol;
 mod process_reader;
 mod queue_search;
+mod recovery;
 mod registers;
 mod timeouts;
+mod undo_log;
 mod user_queues;
+mod wave_sampler;
 mod work;
 
-use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::time::Duration;
 
-pub use config::AmdgpuConfig;
-use stallscope_protocol::amdgpu::schema::ARCH;
 use stallscope_protocol::lock::FileLock;
 use stallscope_protocol::stall::StallRule;
 use stallscope_protocol::sweep::{Depth, Readings};
 
 use self::attached::Attached;
-use self::hive::Warning;
-use self::paths::Paths;
-use crate::discovery::{Found, Host, Survey, lock_device};
-use crate::doctor::{Check, Trial};
-use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Progress};
-use crate::reach::{DropIn, REGISTERS};
+pub use self::hive::ResetWarning;
+pub use self::identity::Identity;
+pub use self::paths::Paths;
+pub use self::timeouts::{Engine, Timeouts};
+use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Host, Progress, lock_device};
 
-struct Gpu {
-    host: Host,
-    paths: Paths,
-    warning: Warning,
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub stall_after: Duration,
+    pub read_only: bool,
+    pub period: Duration,
+    /// Waves are sampled all the time, and not only on suspicion, with this long to visit every slot.
+    pub wave_period: Option<Duration>,
+    pub halt: bool,
+    pub vgprs: bool,
+    pub ring_contents: bool,
+}
+
+pub struct GpuDriver {
+    pub host: Host,
+    settings: Settings,
+    pub paths: Paths,
+    warning: ResetWarning,
     /// Dropping it undoes any halt or hold, so it goes before the lock.
     attached: Option<Attached>,
     lock: Option<FileLock>,
 }
 
-#[derive(Default)]
-pub struct Surveyor {
-    /// By hive id.
-    warnings: BTreeMap<u64, Warning>,
-}
-
-impl Surveyor {
-    pub fn survey(&mut self, host: &Host, survey: &mut Survey) {
-        if !host.config.amdgpu.enabled {
-            return;
-        }
-        for paths in Paths::all(&host.sysroot) {
-            let name = paths.name();
-            if let Err(error) = paths.fences.metadata() {
-                let why = format!("{}: {error}", paths.fences.display());
-                if error.kind() == ErrorKind::PermissionDenied {
-                    survey.cannot_reach(name, why, Some(DropIn::Amdgpu.lacking(REGISTERS, "debugfs may not be read")));
-                } else {
-                    survey.cannot_observe(name, format!("{why}. An AMD GPU needs root and a mounted debugfs"));
-                }
-                continue;
-            }
-            survey.present(format!("amdgpu {} {name}", paths.pci_address), || {
-                let warning =
-                    paths.hive_id().map(|id| self.warnings.entry(id).or_default().clone()).unwrap_or_default();
-                let driver = Box::new(Gpu { host: host.clone(), paths, warning, attached: None, lock: None });
-                Found { name, arch: ARCH.to_owned(), driver, heeds_resets: false }
-            });
-        }
+impl GpuDriver {
+    /// The members of a hive share one `warning`.
+    pub fn new(host: Host, settings: Settings, paths: Paths, warning: ResetWarning) -> Self {
+        Self { host, settings, paths, warning, attached: None, lock: None }
     }
-}
 
-impl Gpu {
     fn attached(&mut self) -> Result<&mut Attached, Fault> {
         self.attached.as_mut().ok_or(Fault::Changed)
     }
 }
 
-impl Driver for Gpu {
+impl Driver for GpuDriver {
     fn attach(&mut self, now_ns: u64) -> Result<Attachment, Fault> {
         self.detach();
         self.lock = Some(lock_device(&self.paths.device, "GPU")?);
-        let (attached, attachment) = Attached::new(&self.host, &self.paths, self.warning.clone(), now_ns)?;
+        let (attached, attachment) =
+            Attached::new(&self.host, self.settings, &self.paths, self.warning.clone(), now_ns)?;
         self.attached = Some(attached);
         Ok(attachment)
     }
@@ -116,10 +97,6 @@ impl Driver for Gpu {
 
     fn advise(&mut self, now_ns: u64, _: &StallRule) -> Option<Advice> {
         self.attached.as_mut()?.advise(now_ns)
-    }
-
-    fn diagnose(&mut self, trial: &Trial) -> Vec<Check> {
-        doctor::checks(&self.host, &self.paths, trial)
     }
 
     fn runs_code(&self) -> bool {

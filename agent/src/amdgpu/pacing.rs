@@ -2,7 +2,7 @@
 //! are captured on suspicion, into the history. A stream of slow, healthy jobs must not make that a constant load, so
 //! captures draw on a budget. With none left, a capture waits for the last safe moment and takes only the essentials.
 
-use super::work::{Lane, Work};
+use super::work::{QueueProgress, Work};
 use crate::clock::millis;
 
 /// Captures may take one part in this many of the time.
@@ -21,7 +21,7 @@ pub enum Scope {
 
 pub struct Pacing {
     stall_after_ns: u64,
-    /// Stands in for a lane that has no timeout of its own.
+    /// Stands in for a queue that has no timeout of its own.
     default_timeout_ns: u64,
     pass_ns: u64,
     credit_ns: i64,
@@ -54,18 +54,18 @@ impl Pacing {
     }
 
     pub fn due(&self, work: &Work, now_ns: u64) -> Option<Scope> {
-        work.lanes().filter(|lane| lane.runs_shaders()).filter_map(|lane| self.due_for(lane, now_ns)).max()
+        work.queues().filter(|queue| queue.runs_shaders()).filter_map(|queue| self.due_for(queue, now_ns)).max()
     }
 
-    fn due_for(&self, lane: &Lane, now_ns: u64) -> Option<Scope> {
-        let since_ns = lane.since_ns?;
-        let first_ns = since_ns + self.stall_after_ns.min(lane.timeout_ns.unwrap_or(self.default_timeout_ns) / 4);
+    fn due_for(&self, queue: &QueueProgress, now_ns: u64) -> Option<Scope> {
+        let since_ns = queue.since_ns?;
+        let first_ns = since_ns + self.stall_after_ns.min(queue.timeout_ns.unwrap_or(self.default_timeout_ns) / 4);
         let last_ns =
-            lane.timeout_ns.map(|timeout| first_ns.max(since_ns + (timeout / 4 * 3).saturating_sub(self.pass_ns)));
+            queue.timeout_ns.map(|timeout| first_ns.max(since_ns + (timeout / 4 * 3).saturating_sub(self.pass_ns)));
         let is_last_chance = last_ns.is_some_and(|last_ns| (self.captured_ns + 1..=now_ns).contains(&last_ns));
         let is_missing = (self.captured_ns + 1..=now_ns).contains(&first_ns);
         // Waves that have turned over since are not the ones that the reset will take.
-        let is_stale = is_last_chance && lane.turned_ns > self.captured_ns;
+        let is_stale = is_last_chance && queue.turned_ns > self.captured_ns;
         match self.credit_ns > 0 {
             true => (is_missing || is_stale).then_some(Scope::Everything),
             false => (is_last_chance && (is_missing || is_stale)).then_some(Scope::Essentials),

@@ -17,9 +17,9 @@ use super::identity::Identity;
 use super::process_reader::{Listing, ProcessReader};
 use super::queue_search::{QueuePage, Search};
 use super::timeouts::Engine;
-use super::work::Lane;
+use super::work::QueueProgress;
 use crate::clock::millis;
-use crate::discovery::Host;
+use crate::driver::Host;
 use crate::sysroot::{Sysroot, number_in, read_number};
 
 /// A description has this many places for them, so that a new queue needs no new description.
@@ -32,7 +32,7 @@ const CODE_PATIENCE: u32 = 10;
 
 pub struct UserQueue {
     pub pid: u32,
-    pub lane: Lane,
+    pub progress: QueueProgress,
     page: QueuePage,
     /// It has gone, and its place is free once a sweep has said so.
     pub is_gone: bool,
@@ -76,7 +76,7 @@ impl UserQueues {
             search: Search { gpu_ids, tries_render_nodes: identity.major().is_none_or(|major| major >= 11) },
             processes: host.sysroot.join("/sys/class/kfd/kfd/proc"),
             generation: host.sysroot.join("/sys/class/kfd/kfd/topology/generation_id"),
-            patience: host.helper_patience,
+            patience: host.reader_patience,
             digest: None,
             readers: BTreeMap::new(),
             has_overflowed: false,
@@ -141,8 +141,12 @@ impl UserQueues {
                 }
                 match self.places.iter_mut().find(|place| place.is_none()) {
                     Some(place) => {
-                        *place =
-                            Some(UserQueue { pid, lane: Lane::new(Some(Engine::Compute), None), page, is_gone: false })
+                        *place = Some(UserQueue {
+                            pid,
+                            progress: QueueProgress::new(Some(Engine::Compute), None),
+                            page,
+                            is_gone: false,
+                        })
                     }
                     None if std::mem::replace(&mut self.has_overflowed, true) => {}
                     None => log::warn!("a GPU has more than {PLACES} user queues, and the rest are not watched"),
@@ -154,7 +158,7 @@ impl UserQueues {
             let sample = reader.and_then(|reader| reader.samples.iter().find(|(page, _)| *page == queue.page));
             let is_fresh = reader.is_some_and(|reader| reader.waited_ns(now_ns) <= FRESH_NS);
             queue.is_gone = sample.is_none();
-            queue.lane.observe(now_ns, sample.filter(|_| is_fresh).map(|&(_, indexes)| indexes));
+            queue.progress.observe(now_ns, sample.filter(|_| is_fresh).map(|&(_, indexes)| indexes));
         }
     }
 

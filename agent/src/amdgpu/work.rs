@@ -22,8 +22,8 @@ const LATELY_NS: u64 = millis(1000);
 /// How long after a timeout the hardware is left alone, until the kernel's log can say what happened.
 const AFTER_TIMEOUT_NS: u64 = millis(1000);
 
-/// A ring or a user queue.
-pub struct Lane {
+/// Of a ring or a user queue.
+pub struct QueueProgress {
     /// `None` for the rings through which the driver talks to firmware, which no scheduler watches.
     pub engine: Option<Engine>,
     pub timeout_ns: Option<u64>,
@@ -39,7 +39,7 @@ pub struct Lane {
     stood: Option<(u64, u64)>,
 }
 
-impl Lane {
+impl QueueProgress {
     pub fn new(engine: Option<Engine>, timeout_ns: Option<u64>) -> Self {
         Self { engine, timeout_ns, counts: None, since_ns: None, moved_ns: 0, turnover: 0, turned_ns: 0, stood: None }
     }
@@ -102,7 +102,7 @@ pub struct Work {
     fences: PathBuf,
     runtime_status: PathBuf,
     text: Vec<u8>,
-    pub rings: Vec<(String, Lane)>,
+    pub rings: Vec<(String, QueueProgress)>,
     pub user_queues: UserQueues,
 }
 
@@ -135,9 +135,10 @@ impl Work {
             return Err(Fault::Unavailable("the GPU is asleep".to_owned()));
         }
         let mut text = vec![0; FENCE_TEXT_BYTES];
-        let lane = |name: &str| Lane::new(engine_of(name), engine_of(name).and_then(|engine| timeouts.of(engine)));
+        let queue =
+            |name: &str| QueueProgress::new(engine_of(name), engine_of(name).and_then(|engine| timeouts.of(engine)));
         let rings = fences::parse(read_fences(&fences, &mut text)?);
-        let rings: Vec<_> = rings.map(|ring| (ring.name.to_owned(), lane(ring.name))).collect();
+        let rings: Vec<_> = rings.map(|ring| (ring.name.to_owned(), queue(ring.name))).collect();
         if rings.is_empty() {
             return Err(Fault::Failed(format!("{} lists no ring in a form that is known", fences.display())));
         }
@@ -146,7 +147,7 @@ impl Work {
 
     /// For a sweep in which nothing may be read.
     pub fn skip(&mut self, now_ns: u64) {
-        self.lanes_mut().for_each(|lane| lane.observe(now_ns, None));
+        self.queues_mut().for_each(|queue| queue.observe(now_ns, None));
     }
 
     /// Allocates nothing.
@@ -156,9 +157,9 @@ impl Work {
             return Ok(());
         }
         let mut found = fences::parse(read_fences(&self.fences, &mut self.text)?).peekable();
-        for (name, lane) in &mut self.rings {
+        for (name, queue) in &mut self.rings {
             let ring = found.next_if(|ring| ring.name == name).filter(|ring| ring.pending() <= MAX_PENDING);
-            lane.observe(now_ns, ring.map(|ring| (ring.signaled.into(), ring.emitted.into())));
+            queue.observe(now_ns, ring.map(|ring| (ring.signaled.into(), ring.emitted.into())));
         }
         if found.next().is_some() {
             return Err(Fault::Changed);
@@ -167,22 +168,22 @@ impl Work {
         Ok(())
     }
 
-    pub fn lanes(&self) -> impl Iterator<Item = &Lane> {
-        let user_queues = self.user_queues.places.iter().flatten().map(|queue| &queue.lane);
-        self.rings.iter().map(|(_, lane)| lane).chain(user_queues)
+    pub fn queues(&self) -> impl Iterator<Item = &QueueProgress> {
+        let user_queues = self.user_queues.places.iter().flatten().map(|queue| &queue.progress);
+        self.rings.iter().map(|(_, queue)| queue).chain(user_queues)
     }
 
-    pub fn lanes_mut(&mut self) -> impl Iterator<Item = &mut Lane> {
-        let user_queues = self.user_queues.places.iter_mut().flatten().map(|queue| &mut queue.lane);
-        self.rings.iter_mut().map(|(_, lane)| lane).chain(user_queues)
+    pub fn queues_mut(&mut self) -> impl Iterator<Item = &mut QueueProgress> {
+        let user_queues = self.user_queues.places.iter_mut().flatten().map(|queue| &mut queue.progress);
+        self.rings.iter_mut().map(|(_, queue)| queue).chain(user_queues)
     }
 
     pub fn is_near_deadline(&self, now_ns: u64) -> bool {
-        self.lanes().any(|lane| lane.is_near_deadline(now_ns))
+        self.queues().any(|queue| queue.is_near_deadline(now_ns))
     }
 
     pub fn busy(&self, now_ns: u64) -> Option<Busy> {
-        let since_ns = self.lanes().filter(|lane| lane.runs_shaders()).filter_map(|lane| lane.since_ns).min()?;
+        let since_ns = self.queues().filter(|queue| queue.runs_shaders()).filter_map(|queue| queue.since_ns).min()?;
         (!self.is_near_deadline(now_ns)).then_some(Busy { now_ns, since_ns })
     }
 
@@ -190,11 +191,14 @@ impl Work {
     pub fn share_progress_within_processes(&mut self, after_ns: u64, now_ns: u64) {
         let places = &mut self.user_queues.places;
         for index in 0..places.len() {
-            let Some(pid) = places[index].as_ref().filter(|q| q.lane.since_ns.is_some()).map(|q| q.pid) else {
+            let Some(pid) = places[index].as_ref().filter(|q| q.progress.since_ns.is_some()).map(|q| q.pid) else {
                 continue;
             };
-            if places.iter().flatten().any(|other| other.pid == pid && other.lane.moved_ns > after_ns) {
-                places[index].iter_mut().filter(|q| q.lane.moved_ns <= after_ns).for_each(|q| q.lane.turn_over(now_ns));
+            if places.iter().flatten().any(|other| other.pid == pid && other.progress.moved_ns > after_ns) {
+                places[index]
+                    .iter_mut()
+                    .filter(|q| q.progress.moved_ns <= after_ns)
+                    .for_each(|q| q.progress.turn_over(now_ns));
             }
         }
     }

@@ -1,45 +1,35 @@
 //! The configuration file. Every key is optional; `docs/reference/agent.md` lists them.
 
+mod amdgpu;
+mod hexagon;
 mod hook;
 mod tenstorrent;
+mod uplink;
 mod window;
 
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::{Deserializer, Error as _};
 use stallscope_protocol::user_input::{self, TomlError};
 
-pub use hook::{CommandLine, HookConfig};
-pub use tenstorrent::{Group, TenstorrentConfig};
-pub use window::{RegisterConfig, RegisterKind, WindowConfig};
-
-use crate::amdgpu::AmdgpuConfig;
-use crate::hexagon::HexagonConfig;
-use crate::metrics::MetricsConfig;
-use crate::uplink::UplinkConfig;
+use self::amdgpu::AmdgpuConfig;
+use self::hexagon::HexagonConfig;
+pub use self::hook::{CommandLine, HookConfig};
+use self::tenstorrent::TenstorrentConfig;
+pub use self::uplink::UplinkConfig;
+pub use self::window::WindowConfig;
+use crate::error::ConfigError;
 
 const MIN_STALL_AFTER: Duration = Duration::from_millis(10);
 const MIN_STORAGE_BYTES: u64 = 64 << 10;
 const HISTORY_IN_MEMORY: u64 = 4 << 20;
 const INCIDENTS_IN_MEMORY: u64 = 16 << 20;
 const MAX_FILE_MIB: usize = 4;
-
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {cause}", .path.display())]
-pub struct ConfigError {
-    path: PathBuf,
-    cause: String,
-}
-
-impl ConfigError {
-    fn new(path: &Path, cause: impl ToString) -> Self {
-        Self { path: path.to_owned(), cause: cause.to_string() }
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -67,7 +57,7 @@ pub struct Config {
     #[serde(deserialize_with = "alert_after")]
     alert_after: Option<Duration>,
     pub(crate) read_only: bool,
-    pub(crate) storage: Storage,
+    pub(crate) storage: StorageConfig,
     pub(crate) tenstorrent: TenstorrentConfig,
     pub(crate) amdgpu: AmdgpuConfig,
     pub(crate) hexagon: HexagonConfig,
@@ -79,7 +69,7 @@ pub struct Config {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Storage {
+pub struct StorageConfig {
     #[serde(deserialize_with = "storage_size")]
     pub history_size: u64,
     #[serde(deserialize_with = "storage_size")]
@@ -89,6 +79,14 @@ pub struct Storage {
     pub lead_up: Duration,
 }
 
+/// `[metrics]`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MetricsConfig {
+    #[serde(deserialize_with = "address")]
+    pub listen: Option<SocketAddr>,
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -96,7 +94,7 @@ impl Default for Config {
             stall_after: Duration::from_secs(10),
             alert_after: None,
             read_only: false,
-            storage: Storage::default(),
+            storage: StorageConfig::default(),
             tenstorrent: TenstorrentConfig::default(),
             amdgpu: AmdgpuConfig::default(),
             hexagon: HexagonConfig::default(),
@@ -108,7 +106,7 @@ impl Default for Config {
     }
 }
 
-impl Default for Storage {
+impl Default for StorageConfig {
     fn default() -> Self {
         Self { history_size: 1 << 30, incidents_size: 1 << 30, lead_up: Duration::from_secs(60) }
     }
@@ -132,7 +130,7 @@ impl Config {
         config
             .amdgpu
             .check(config.read_only)
-            .and(config.hexagon.check(config.read_only))
+            .and(config.hexagon.check())
             .and(config.uplink.settle(directory))
             .map_err(|cause| ConfigError::new(path, cause))?;
         Ok(config)
@@ -145,13 +143,14 @@ impl Config {
 
     /// For an agent whose directory is in shared memory, which jobs need too.
     pub(crate) fn fit_memory(&mut self) {
-        let Storage { history_size, incidents_size, .. } = &mut self.storage;
+        let StorageConfig { history_size, incidents_size, .. } = &mut self.storage;
         (*history_size, *incidents_size) =
             (HISTORY_IN_MEMORY.min(*history_size), INCIDENTS_IN_MEMORY.min(*incidents_size));
     }
 
-    pub(crate) fn window_named(&self, name: &str) -> Option<&WindowConfig> {
-        self.window.iter().enumerate().find(|(position, window)| window.name(*position) == name).map(|found| found.1)
+    /// The keys outside the tables that a card's driver reads.
+    pub(crate) fn general(&self) -> (Duration, Profile, bool) {
+        (self.stall_after, self.profile, self.read_only)
     }
 }
 
@@ -170,6 +169,12 @@ fn read_text(path: &Path) -> Result<String, ConfigError> {
 fn stall_after<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     let duration = user_input::duration(input)?;
     if duration < MIN_STALL_AFTER { Err(D::Error::custom("stall_after must be at least 10ms")) } else { Ok(duration) }
+}
+
+fn address<'de, D: Deserializer<'de>>(input: D) -> Result<Option<SocketAddr>, D::Error> {
+    let value = toml::Value::deserialize(input)?;
+    let address = value.as_str().and_then(|text| text.parse().ok()).map(Some);
+    address.ok_or_else(|| D::Error::custom("listen needs an IP address and a port; write it like \"127.0.0.1:7451\""))
 }
 
 fn alert_after<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {

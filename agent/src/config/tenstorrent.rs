@@ -3,39 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use stallscope_protocol::tenstorrent::{Layout, Layouts};
+use stallscope_protocol::tenstorrent::Layouts;
 use stallscope_protocol::user_input::TomlError;
 use toml::Spanned;
 
-use super::{ConfigError, Rate, read_text};
-
-/// Programs that open a card without running work on it.
-const MONITORS: [&str; 11] = [
-    "stallscope",
-    "stallscope-agent",
-    "tt-smi",
-    "tt-telemetry",
-    "tt_telemetry_server",
-    "tt-toplike",
-    "tt-exalens",
-    "tt-triage",
-    "triage",
-    "tt-flash",
-    "tt-topology",
-];
-
-/// Registers that the `full` profile samples together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Group {
-    Noc,
-    CommandBuffers,
-    Cb,
-    Semaphores,
-    Pc,
-    PcBuf,
-    Watcher,
-}
+use super::{Config, Profile, Rate, read_text};
+use crate::error::ConfigError;
+use crate::tenstorrent::{Group, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
@@ -56,12 +30,10 @@ impl TryFrom<String> for TileName {
 #[serde(default, deny_unknown_fields)]
 pub struct TenstorrentConfig {
     pub enabled: bool,
-    /// Copy the workload's kernel names and ELF files into incidents.
     pub names: bool,
     noc: Option<Spanned<u8>>,
     layout: Option<Spanned<String>>,
     layout_file: Option<PathBuf>,
-    /// Added to the built-in list.
     monitors: Vec<String>,
     debug_bus: Option<Spanned<bool>>,
     pub rate_hz: Option<Rate>,
@@ -90,26 +62,27 @@ impl Default for TenstorrentConfig {
 }
 
 impl TenstorrentConfig {
-    /// Reset and the kernel driver depend on NOC0, so NOC1 is the cheaper one to lose.
-    pub fn noc(&self) -> u8 {
-        self.noc.as_ref().map_or(1, |noc| *noc.get_ref())
+    pub fn settings(&self, config: &Config) -> Settings {
+        let forced_layout = self.layout.as_ref().and_then(|release| self.layouts.for_release(release.get_ref()).ok());
+        Settings {
+            stall_after: config.stall_after,
+            read_only: config.read_only,
+            is_full: config.profile == Profile::Full,
+            period: self.rate_hz.map(|rate| rate.0),
+            copies_names: self.names,
+            // Reset and the kernel driver depend on NOC0, so NOC1 is the cheaper one to lose.
+            noc: self.noc.as_ref().map_or(1, |noc| *noc.get_ref()),
+            layouts: self.layouts.clone(),
+            forced_layout: forced_layout.cloned(),
+            monitors: self.monitors.clone(),
+            debug_bus: self.debug_bus(),
+            tiles: self.tiles.as_ref().map(|tiles| tiles.iter().map(|name| name.0).collect()),
+            groups: self.groups.clone().map(Spanned::into_inner),
+        }
     }
 
-    pub fn forced_layout(&self) -> Option<&Layout> {
-        self.layouts.for_release(self.layout.as_ref()?.get_ref()).ok()
-    }
-
-    pub fn monitors(&self) -> Vec<String> {
-        MONITORS.iter().map(|&name| name.to_owned()).chain(self.monitors.iter().cloned()).collect()
-    }
-
-    /// Whether the debug bus may be used outside a capture.
-    pub fn debug_bus(&self) -> bool {
+    fn debug_bus(&self) -> bool {
         self.debug_bus.as_ref().is_some_and(|allowed| *allowed.get_ref())
-    }
-
-    pub fn includes(&self, group: Group) -> bool {
-        self.groups.as_ref().is_none_or(|groups| groups.get_ref().contains(&group))
     }
 
     pub(super) fn load_layouts(&mut self, directory: &Path) -> Result<(), ConfigError> {
@@ -132,7 +105,9 @@ impl TenstorrentConfig {
         if let Some(allowed) = self.debug_bus.as_ref().filter(|_| self.debug_bus() && read_only) {
             return refuse(allowed.span(), "the debug bus needs a write, which read_only = true forbids");
         }
-        if let Some(groups) = self.groups.as_ref().filter(|_| self.includes(Group::PcBuf) && !self.debug_bus()) {
+        if let Some(groups) =
+            self.groups.as_ref().filter(|it| it.get_ref().contains(&Group::PcBuf) && !self.debug_bus())
+        {
             return refuse(groups.span(), "the pc_buf group is read through the debug bus: set debug_bus = true");
         }
         Ok(())

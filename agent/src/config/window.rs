@@ -3,17 +3,18 @@
 use std::path::PathBuf;
 
 use serde::Deserialize;
+use stallscope_protocol::description::{Kind, Queue};
 use stallscope_protocol::user_input::{self, TomlError, nearest};
 use toml::Spanned;
 
 use super::Rate;
+use crate::window;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WindowConfig {
     name: Option<Spanned<String>>,
     pub path: PathBuf,
-    /// Where in the file the registers' offsets count from.
     #[serde(default, deserialize_with = "user_input::integer")]
     pub offset: u64,
     pub rate_hz: Option<Rate>,
@@ -64,7 +65,36 @@ impl WindowConfig {
         self.name.as_ref().map_or_else(|| format!("window{position}"), |name| name.get_ref().clone())
     }
 
-    pub fn register_index(&self, name: &Spanned<String>) -> Option<usize> {
+    pub fn settings(&self, position: usize) -> window::Settings {
+        let registers = self.registers.iter().map(|register| window::Register {
+            name: register.name.get_ref().clone(),
+            offset: register.offset,
+            bits: register.bits,
+            kind: match register.kind {
+                RegisterKind::Counter => Kind::Counter,
+                RegisterKind::Level => Kind::Level,
+                RegisterKind::Pc => Kind::Pc,
+            },
+        });
+        let queues = self.queues.iter().filter_map(|queue| {
+            Some(Queue {
+                name: queue.name.get_ref().clone(),
+                produced: self.register_index(&queue.produced)? as u32,
+                consumed: self.register_index(&queue.consumed)? as u32,
+                independent: true,
+            })
+        });
+        window::Settings {
+            name: self.name(position),
+            path: self.path.clone(),
+            offset: self.offset,
+            period: self.rate_hz.map(|rate| rate.0),
+            registers: registers.collect(),
+            queues: queues.collect(),
+        }
+    }
+
+    fn register_index(&self, name: &Spanned<String>) -> Option<usize> {
         self.registers.iter().position(|register| register.name.get_ref() == name.get_ref())
     }
 

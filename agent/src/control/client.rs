@@ -7,6 +7,8 @@ use std::time::Duration;
 use nix::unistd::Group;
 use stallscope_protocol::control::{Request, Response, SOCKET_NAME};
 
+use crate::socket::at_socket;
+
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ClientError {
@@ -22,7 +24,7 @@ pub enum ClientError {
 pub fn ask(directory: &Path, request: &Request) -> Result<Response, ClientError> {
     let socket = directory.join(SOCKET_NAME);
     let exchange = || -> io::Result<Response> {
-        let mut stream = super::at_socket(&socket, |path| UnixStream::connect(path))?;
+        let mut stream = at_socket(&socket, |path| UnixStream::connect(path))?;
         stream.set_read_timeout(Some(Duration::from_secs(60)))?;
         stream.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
         Ok(serde_json::from_reader(BufReader::new(stream))?)

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use stallscope_protocol::control::{MAX_REQUEST_BYTES, Request, Response, SOCKET_NAME};
 
-use super::attendants::Attendants;
-use crate::daemon::Overview;
 use crate::error::AgentError;
+use crate::overview::Overview;
+use crate::socket::{ClientThreads, at_socket};
 
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -19,7 +19,7 @@ pub struct ControlServer {
     listener: UnixListener,
     path: PathBuf,
     overview: Arc<Overview>,
-    attendants: Attendants,
+    clients: ClientThreads,
 }
 
 impl ControlServer {
@@ -27,7 +27,7 @@ impl ControlServer {
     pub fn bind(directory: &Path, overview: Arc<Overview>) -> Result<Self, AgentError> {
         let path = directory.join(SOCKET_NAME);
         let _ = fs::remove_file(&path);
-        let listener = super::at_socket(&path, |path| UnixListener::bind(path)).and_then(|listener| {
+        let listener = at_socket(&path, |path| UnixListener::bind(path)).and_then(|listener| {
             fs::set_permissions(&path, fs::Permissions::from_mode(0o660))?;
             listener.set_nonblocking(true).map(|()| listener)
         });
@@ -35,7 +35,7 @@ impl ControlServer {
             listener: listener.map_err(AgentError::at(&path))?,
             path,
             overview,
-            attendants: Attendants::default(),
+            clients: ClientThreads::default(),
         })
     }
 
@@ -43,7 +43,7 @@ impl ControlServer {
         let overview = self.overview.clone();
         let refuse =
             |stream: &UnixStream| reply(stream, &Response::Error("the agent has too many clients; try again".into()));
-        self.attendants.attend("control", self.listener.incoming(), move |stream| serve(stream, &overview), refuse);
+        self.clients.serve("control", self.listener.incoming(), move |stream| serve(stream, &overview), refuse);
     }
 }
 
@@ -64,13 +64,13 @@ fn serve(stream: &UnixStream, overview: &Overview) -> io::Result<()> {
     stream.set_write_timeout(Some(CLIENT_TIMEOUT))?;
     let mut line = Vec::new();
     BufReader::new(stream.take(MAX_REQUEST_BYTES)).read_until(b'\n', &mut line)?;
-    let (fleet, status) = (&overview.fleet, |()| Response::Status(overview.status()));
+    let (samplers, status) = (&overview.samplers, |()| Response::Status(overview.status()));
     let response = match serde_json::from_slice(&line) {
         Ok(Request::Status) => Ok(status(())),
-        Ok(Request::Capture) => fleet.capture().map(Response::Captured),
-        Ok(Request::Pause) => fleet.set_paused(true).map(status),
-        Ok(Request::Resume) => fleet.set_paused(false).map(status),
-        Ok(Request::Mark(phase)) => fleet.mark(phase).map(status),
+        Ok(Request::Capture) => samplers.capture().map(Response::Captured),
+        Ok(Request::Pause) => samplers.set_paused(true).map(status),
+        Ok(Request::Resume) => samplers.set_paused(false).map(status),
+        Ok(Request::Mark(phase)) => samplers.mark(phase).map(status),
         Err(error) => Err(format!("the agent does not understand the request: {error}")),
     };
     reply(stream, &response.unwrap_or_else(Response::Error))

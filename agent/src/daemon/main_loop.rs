@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
@@ -14,20 +14,22 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 
-use super::scout::Scout;
-use super::supervisor::Supervisor;
-use super::{Fleet, Options, Overview};
+use super::discovery_threads::DiscoveryThreads;
+use super::systemd::Notifier;
 use crate::clock::Clock;
-use crate::config::Config;
+use crate::config::{Config, UplinkConfig};
 use crate::control::server::ControlServer;
-use crate::discovery::Host;
+use crate::driver::Host;
 use crate::error::AgentError;
 use crate::event::{CHANNEL_DEPTH, Event};
 use crate::hooks::Hooks;
 use crate::metrics::MetricsServer;
+use crate::options::Options;
+use crate::overview::Overview;
 use crate::recorder::Recorder;
+use crate::samplers::Samplers;
 use crate::tenstorrent::ResetListener;
-use crate::uplink::{Uplink, UplinkConfig};
+use crate::uplink::Uplink;
 
 const TICK: Duration = Duration::from_millis(500);
 /// A reload that takes longer is reported as unfinished.
@@ -43,20 +45,20 @@ struct Reload {
 }
 
 pub struct MainLoop {
-    outlets: Outlets,
+    outputs: Outputs,
     events: Sender<Event>,
     recorder: JoinHandle<()>,
     recorder_rounds: Arc<AtomicU64>,
     hooks: JoinHandle<()>,
-    scout: Scout,
+    discovery: DiscoveryThreads,
     control: ControlServer,
     resets: ResetListener,
-    supervisor: Supervisor,
+    systemd: Notifier,
     reload: Option<Reload>,
 }
 
 /// The ways in which news leaves the agent. They are what a valid configuration can still fail at.
-struct Outlets {
+struct Outputs {
     overview: Arc<Overview>,
     directory: PathBuf,
     uplink: Option<UplinkConfig>,
@@ -65,10 +67,10 @@ struct Outlets {
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, AgentError> {
-    thread::Builder::new().name(name.to_owned()).spawn(work).map_err(AgentError::System)
+    crate::sync::spawn(name, work).map_err(AgentError::System)
 }
 
-impl Outlets {
+impl Outputs {
     /// Takes all of the configuration, or none of it.
     fn open(&mut self, config: &Config) -> Result<(), AgentError> {
         let old_address = self.metrics.as_ref().map(|(address, _)| *address);
@@ -76,7 +78,7 @@ impl Outlets {
             .and_then(|()| self.link(&config.uplink))
             .inspect_err(|_| self.listen(old_address).unwrap_or_else(|error| log::error!("{error}")))?;
         self.overview.hooks.configure(config);
-        self.overview.settings().profile = config.profile;
+        self.overview.reloadable().profile = config.profile;
         Ok(())
     }
 
@@ -98,50 +100,52 @@ impl Outlets {
         let bind = |address| MetricsServer::bind(address, self.overview.clone()).map(|server| (address, server));
         let bound = wanted.filter(|_| self.metrics.is_none()).map(bind).transpose();
         let outcome = bound.map(|new| self.metrics = self.metrics.take().or(new));
-        self.overview.settings().metrics_address = self.metrics.as_ref().map(|(_, server)| server.address());
+        self.overview.reloadable().metrics_address = self.metrics.as_ref().map(|(_, server)| server.address());
         outcome
     }
 }
 
 impl MainLoop {
-    pub fn start(host: Host) -> Result<Self, AgentError> {
-        let Host { config, sysroot, directory, .. } = &host;
+    pub fn start(host: &Host, config: &Arc<Config>) -> Result<Self, AgentError> {
+        let Host { sysroot, directory, .. } = host;
         let (events, inbox) = crossbeam_channel::bounded(CHANNEL_DEPTH);
         let (announcer, announcements) = crossbeam_channel::bounded(CHANNEL_DEPTH);
         let mut recorder = Recorder::open(directory, config, Clock::System, inbox)?;
         recorder.announce_to(announcer);
-        let fleet = Arc::new(Fleet::new(events.clone(), recorder.status()));
-        let overview = Arc::new(Overview::new(fleet.clone(), Hooks::new(directory)));
+        let samplers = Arc::new(Samplers::new(events.clone(), recorder.status()));
+        let overview = Arc::new(Overview::new(samplers.clone(), Hooks::new(directory)));
         let control = ControlServer::bind(directory, overview.clone())?;
-        let mut outlets =
-            Outlets { overview: overview.clone(), directory: directory.clone(), uplink: None, metrics: None };
-        outlets.open(config)?;
+        let mut outputs =
+            Outputs { overview: overview.clone(), directory: directory.clone(), uplink: None, metrics: None };
+        outputs.open(config)?;
         log::info!("recording into {} with the {} profile", directory.display(), config.profile.name());
         Ok(Self {
-            outlets,
+            outputs,
             events: events.clone(),
-            recorder_rounds: recorder.rounds(),
+            recorder_rounds: recorder.rounds.clone(),
             recorder: spawn("recorder", || recorder.run())?,
-            hooks: spawn("hooks", move || overview.hooks.serve(&announcements, &events, || overview.fleet.status()))?,
+            hooks: spawn("hooks", move || {
+                overview.hooks.serve(&announcements, &events, || overview.samplers.status())
+            })?,
             control,
             resets: ResetListener::new(sysroot),
-            supervisor: Supervisor::from_environment(),
+            systemd: Notifier::from_environment(),
             reload: None,
-            scout: Scout::start(&host, &fleet).map_err(AgentError::System)?,
+            discovery: DiscoveryThreads::start(host, config, &samplers).map_err(AgentError::System)?,
         })
     }
 
     pub fn run(mut self, options: &Options, signals: &SignalFd) -> Result<(), AgentError> {
-        let overview = self.outlets.overview.clone();
-        self.supervisor.ready(&overview.status());
+        let overview = self.outputs.overview.clone();
+        self.systemd.ready(&overview.status());
         let mut tick_due = Instant::now();
         while !self.recorder.is_finished() {
             if Instant::now() >= tick_due {
-                self.resets.set_listening(overview.fleet.cares_about_resets());
-                overview.fleet.set_reset_gap(self.resets.gap.clone());
-                overview.fleet.wake_if_unwatched();
-                self.supervisor.tick(self.recorder_rounds.load(Relaxed), || overview.status());
-                tick_due = Instant::now() + TICK.min(self.supervisor.period());
+                self.resets.set_listening(overview.samplers.cares_about_resets());
+                overview.samplers.set_reset_gap(self.resets.gap.clone());
+                overview.samplers.wake_if_unwatched();
+                self.systemd.tick(self.recorder_rounds.load(Relaxed), || overview.status());
+                tick_due = Instant::now() + TICK.min(self.systemd.period());
             }
             self.follow_reload();
             let is_reloading = self.reload.as_ref().is_some_and(|reload| reload.due.is_some());
@@ -151,14 +155,14 @@ impl MainLoop {
                 None => {}
             }
             self.control.accept();
-            self.outlets.metrics.iter().for_each(|(_, server)| server.accept());
-            self.resets.take_notices().into_iter().for_each(|notice| overview.fleet.notify(notice));
+            self.outputs.metrics.iter().for_each(|(_, server)| server.accept());
+            self.resets.take_notices().into_iter().for_each(|notice| overview.samplers.notify(notice));
         }
         self.stop()
     }
 
     fn wait(&self, signals: &SignalFd, until: Instant) -> Option<Signal> {
-        let metrics = self.outlets.metrics.iter().map(|(_, server)| server.as_fd());
+        let metrics = self.outputs.metrics.iter().map(|(_, server)| server.as_fd());
         let sources = [signals.as_fd(), self.control.as_fd()].into_iter().chain(metrics).chain(self.resets.sources());
         let mut sources: Vec<PollFd> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         poll(&mut sources, until.saturating_duration_since(Instant::now()).as_millis() as u16 + 1).ok()?;
@@ -167,10 +171,10 @@ impl MainLoop {
     }
 
     fn reload(&mut self, options: &Options) {
-        self.supervisor.reloading();
-        match options.reload_config().and_then(|config| self.outlets.open(&config).map(|()| Arc::new(config))) {
+        self.systemd.reloading();
+        match options.reload_config().and_then(|config| self.outputs.open(&config).map(|()| Arc::new(config))) {
             Ok(config) => {
-                self.scout.reconfigure(&config);
+                self.discovery.reconfigure(&config);
                 self.reload = Some(Reload { for_recorder: Some(config), due: Some(Instant::now() + RELOAD_PATIENCE) });
             }
             Err(error) => {
@@ -185,21 +189,20 @@ impl MainLoop {
         let Some(reload) = &mut self.reload else { return };
         reload.for_recorder.take_if(|config| self.events.try_send(Event::Reconfigure(config.clone())).is_ok());
         let recorder = reload.for_recorder.as_ref().map(|_| "the recorder, whose disk does not answer".to_owned());
-        let search = self
-            .scout
-            .lagging()
-            .map(|family| format!("{}, as a read of their files in /sys is blocked", family.devices()));
-        let device =
-            || self.outlets.overview.fleet.retiring().map(|name| format!("{name}, as a read of it is not returning"));
+        let search =
+            self.discovery.lagging().map(|family| format!("{family}, as a read of their files in /sys is blocked"));
+        let device = || {
+            self.outputs.overview.samplers.retiring().map(|name| format!("{name}, as a read of it is not returning"))
+        };
         match (recorder.or(search).or_else(device), reload.due) {
             (None, due) => {
                 self.reload = None;
                 log::info!("reloaded the configuration");
                 match due {
                     Some(_) => self.report_reload(None),
-                    None => {
-                        drop(self.outlets.overview.settings().config_error.take_if(|error| error.starts_with(NOT_YET)))
-                    }
+                    None => drop(
+                        self.outputs.overview.reloadable().config_error.take_if(|error| error.starts_with(NOT_YET)),
+                    ),
                 }
             }
             (Some(laggard), Some(due)) if Instant::now() >= due => {
@@ -212,18 +215,18 @@ impl MainLoop {
     }
 
     fn report_reload(&mut self, error: Option<String>) {
-        let mut settings = self.outlets.overview.settings();
-        (settings.reloads, settings.config_error) = (settings.reloads + 1, error);
-        drop(settings);
-        self.supervisor.ready(&self.outlets.overview.status());
+        let mut reloadable = self.outputs.overview.reloadable();
+        (reloadable.reloads, reloadable.config_error) = (reloadable.reloads + 1, error);
+        drop(reloadable);
+        self.systemd.ready(&self.outputs.overview.status());
     }
 
     /// In the order in which an incident travels, so that the last one gets all the way.
     fn stop(self) -> Result<(), AgentError> {
-        let overview = &self.outlets.overview;
-        self.supervisor.stopping();
-        drop(self.scout);
-        overview.fleet.stop();
+        let overview = &self.outputs.overview;
+        self.systemd.stopping();
+        drop(self.discovery);
+        overview.samplers.stop();
         let _ = self.events.send(Event::Stop);
         let flushed = self.recorder.join();
         overview.hooks.hurry();

@@ -12,7 +12,7 @@ use stallscope_protocol::hexagon::{NOTE, core_dump_records};
 use stallscope_protocol::record::{Record, Text};
 
 use super::files::{Remoteproc, link_name};
-use crate::driver::Errand;
+use crate::driver::DeferredRead;
 use crate::sysroot::Sysroot;
 
 const CLASS: &str = "/sys/class/devcoredump";
@@ -80,7 +80,7 @@ impl Dump {
         format!("{CLASS}/{}/data", self.name)
     }
 
-    pub fn copy(self, time_ns: u64, limit: u64) -> Errand {
+    pub fn copy(self, time_ns: u64, limit: u64) -> DeferredRead {
         Box::new(move || {
             let (mut records, place) = (Vec::new(), self.place());
             let remark = match self.read(time_ns, limit, &mut records) {

@@ -15,7 +15,7 @@ const MAX_ALERTED: usize = 4096;
 const SLACK: Duration = Duration::from_secs(1);
 
 pub struct Alert {
-    pub case: IncidentId,
+    pub hang_id: IncidentId,
     pub incident: PathBuf,
     pub cause: Cause,
 }
@@ -39,21 +39,22 @@ fn is_final(cause: &Cause) -> bool {
 }
 
 impl Alerts {
-    pub fn is_alerted(&self, case: IncidentId) -> bool {
-        self.alerted.contains(&case)
+    pub fn is_alerted(&self, hang_id: IncidentId) -> bool {
+        self.alerted.contains(&hang_id)
     }
 
     pub fn is_waiting(&self) -> bool {
         !self.waiting.is_empty()
     }
 
-    /// `outlooks` is called only if a verdict is needed. A device that it does not name is taken as one that may resolve.
+    /// `outlooks` is called only if a verdict is needed. A device that it does not name is taken as one that may
+    /// resolve.
     pub fn judge(
         &mut self,
-        Announcement { case, path, mut causes, .. }: Announcement,
+        Announcement { hang_id, path, mut causes, .. }: Announcement,
         outlooks: impl FnOnce() -> BTreeMap<String, Option<Outlook>>,
     ) -> Option<Alert> {
-        self.waiting.remove(&case);
+        self.waiting.remove(&hang_id);
         let mut stuck = causes.iter().position(is_final);
         if stuck.is_none() && !causes.is_empty() {
             let outlooks = outlooks();
@@ -61,10 +62,10 @@ impl Alerts {
             stuck = causes.iter().position(|cause| outlooks.get(&cause.device) == Some(&Some(Outlook::Stuck)));
         }
         if let Some(index) = stuck {
-            return Some(self.raise(case, path, causes.swap_remove(index)));
+            return Some(self.raise(hang_id, path, causes.swap_remove(index)));
         }
         if !causes.is_empty() {
-            self.waiting.insert(case, Waiting { incident: path, causes, since: Instant::now() });
+            self.waiting.insert(hang_id, Waiting { incident: path, causes, since: Instant::now() });
         }
         None
     }
@@ -81,17 +82,18 @@ impl Alerts {
             !causes.is_empty()
         });
         let is_overdue = |cause: &Cause| still_seconds(cause) >= Some(alert_after.as_secs_f64());
-        let mut cases = self.waiting.iter();
-        let (case, index) = cases.find_map(|(&case, it)| Some((case, it.causes.iter().position(is_overdue)?)))?;
-        let Waiting { incident, mut causes, .. } = self.waiting.remove(&case)?;
-        Some(self.raise(case, incident, causes.swap_remove(index)))
+        let mut hangs = self.waiting.iter();
+        let (hang_id, index) =
+            hangs.find_map(|(&hang_id, it)| Some((hang_id, it.causes.iter().position(is_overdue)?)))?;
+        let Waiting { incident, mut causes, .. } = self.waiting.remove(&hang_id)?;
+        Some(self.raise(hang_id, incident, causes.swap_remove(index)))
     }
 
-    fn raise(&mut self, case: IncidentId, incident: PathBuf, cause: Cause) -> Alert {
+    fn raise(&mut self, hang_id: IncidentId, incident: PathBuf, cause: Cause) -> Alert {
         if self.alerted.len() == MAX_ALERTED {
             self.alerted.pop_first();
         }
-        self.alerted.insert(case);
-        Alert { case, incident, cause }
+        self.alerted.insert(hang_id);
+        Alert { hang_id, incident, cause }
     }
 }

@@ -7,7 +7,7 @@ mod verdict;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
@@ -19,8 +19,9 @@ use self::facts::Variables;
 use self::process::Process;
 use self::verdict::Outlook;
 use crate::config::{Config, HookConfig};
-use crate::event::{Announcement, Event, Occasion};
+use crate::event::{Announcement, AnnouncementKind, Event};
 use crate::inbox::Inbox;
+use crate::sync::locked;
 
 /// These mark the journal's entries about incidents and about alerts: `journalctl MESSAGE_ID=...`.
 const INCIDENT_MESSAGE: &str = "5f1c0d8a7b3e4c2f9a61e4d7c08b53a9";
@@ -48,8 +49,8 @@ struct State {
 
 type Running<'scope> = Vec<ScopedJoinHandle<'scope, ()>>;
 
-fn log_capture(Announcement { path, causes, occasion, .. }: &Announcement) {
-    let opener = causes.first().filter(|_| *occasion != Occasion::Requested);
+fn log_capture(Announcement { path, causes, kind, .. }: &Announcement) {
+    let opener = causes.first().filter(|_| *kind != AnnouncementKind::Requested);
     let (device, trigger) = opener.map_or(("", facts::REQUESTED), |cause| (&cause.device, &cause.mark.kind));
     let (path, colon) = (path.to_string_lossy(), if device.is_empty() { "" } else { ": " });
     log::warn!(
@@ -65,7 +66,7 @@ impl Hooks {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.state)
     }
 
     /// Those that are running go on.
@@ -98,18 +99,18 @@ impl Hooks {
                         alerts.take_overdue(&status(), alert_after)
                     }
                     Ok(news) => {
-                        if news.occasion != Occasion::Changed && !news.path.as_os_str().is_empty() {
+                        if news.kind != AnnouncementKind::Changed && !news.path.as_os_str().is_empty() {
                             log_capture(&news);
                         }
-                        if news.occasion == Occasion::Requested {
+                        if news.kind == AnnouncementKind::Requested {
                             self.start(
                                 scope,
                                 &mut running,
                                 facts::variables(&self.directory, &news.path, None, &status()),
                             );
                         }
-                        if alerts.is_alerted(news.case) || !self.state().is_heard {
-                            let _ = recorder.try_send(Event::Alerted(news.case));
+                        if alerts.is_alerted(news.hang_id) || !self.state().is_heard {
+                            let _ = recorder.try_send(Event::Alerted(news.hang_id));
                             continue;
                         }
                         let path = news.path.clone();
@@ -118,7 +119,7 @@ impl Hooks {
                 };
                 let Some(alert) = alert else { continue };
                 self.note_alert(&alert);
-                let _ = recorder.try_send(Event::Alerted(alert.case));
+                let _ = recorder.try_send(Event::Alerted(alert.hang_id));
                 let variables = facts::variables(&self.directory, &alert.incident, Some(&alert.cause), &status());
                 self.start(scope, &mut running, variables);
             }

@@ -17,6 +17,7 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::Pid;
 
 use crate::config::CommandLine;
+use crate::sync::spawn;
 
 /// What systemd means for the agent alone.
 const WITHHELD: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"];
@@ -93,7 +94,7 @@ impl Drop for Process {
         // It may have left its group.
         let _ = (killpg(pid, Signal::SIGKILL), kill(pid, Signal::SIGKILL));
         if waitpid(pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive) {
-            let _ = std::thread::Builder::new().name("reaper".to_owned()).spawn(move || waitpid(pid, None));
+            let _ = spawn("reaper", move || waitpid(pid, None));
         }
     }
 }

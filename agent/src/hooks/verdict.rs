@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::io::BufReader;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::thread;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -12,6 +11,7 @@ use serde::Deserialize;
 use super::Hooks;
 use super::process::Process;
 use crate::config::CommandLine;
+use crate::sync::spawn;
 
 const TOOL: &str = "stallscope";
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -55,7 +55,7 @@ impl Hooks {
             let process = Process::spawn(&command, &[], Some(input.as_fd())).map_err(cannot_start)?;
             drop(input);
             let read = move || serde_json::from_reader::<_, Explanation>(BufReader::new(output));
-            let reader = thread::Builder::new().name("verdict".to_owned()).spawn(read).map_err(cannot_start)?;
+            let reader = spawn("verdict", read).map_err(cannot_start)?;
             self.await_end(process, TIMEOUT)?;
             let explanation = reader.join().map_err(|_| "could not be read".to_owned())?;
             explanation.map_err(|error| format!("gave no verdict: {error}"))

@@ -5,39 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use nix::time::{ClockId, clock_gettime};
 use stallscope_protocol::control::{DeviceState, DeviceStatus, Status};
+use stallscope_protocol::metrics::{Labels, Page};
 use stallscope_protocol::uplink::UplinkStatus;
 
 const COVERAGES: [&str; 5] = ["watched", "asleep", "paused", "unreadable", "not-observed"];
-
-type Labels<'a> = Vec<(&'static str, &'a str)>;
-
-#[derive(Default)]
-struct Page(String);
-
-impl Page {
-    /// A name that ends in `_total` is a counter, and any other a gauge.
-    fn family<'a>(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (Labels<'a>, f64)>) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        self.0 += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
-        for (labels, value) in samples {
-            let labels: Vec<String> = labels.iter().map(|(key, text)| format!("{key}=\"{}\"", escape(text))).collect();
-            let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
-            self.0 += &format!("{name}{labels} {value}\n");
-        }
-    }
-
-    fn single(&mut self, name: &str, help: &str, value: f64) {
-        self.family(name, help, [(Vec::new(), value)]);
-    }
-}
-
-fn escape(text: &str) -> String {
-    text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
-}
-
-fn flag(is_true: bool) -> f64 {
-    f64::from(u8::from(is_true))
-}
 
 pub fn render(status: &Status, started: SystemTime) -> String {
     let mut page = Page::default();
@@ -45,7 +16,7 @@ pub fn render(status: &Status, started: SystemTime) -> String {
     devices(&mut page, &status.devices);
     status.uplink.iter().for_each(|status| uplink(&mut page, status));
     process(&mut page, started);
-    page.0
+    page.text()
 }
 
 fn agent(page: &mut Page, status: &Status) {
@@ -54,8 +25,12 @@ fn agent(page: &mut Page, status: &Status) {
     page.single("stallscope_incidents_total", "Incidents whose capture has finished.", status.incidents as f64);
     page.single("stallscope_alerts_total", "Incidents that were found to be hangs.", status.hooks.alerts as f64);
     page.single("stallscope_history_bytes", "The size of the history on disk.", status.history_bytes as f64);
-    page.single("stallscope_storage_ok", "Whether the last write succeeded.", flag(status.storage_error.is_none()));
-    page.single("stallscope_config_ok", "Whether the last reload was taken.", flag(status.config_error.is_none()));
+    page.single(
+        "stallscope_storage_ok",
+        "Whether the last write succeeded.",
+        f64::from(status.storage_error.is_none()),
+    );
+    page.single("stallscope_config_ok", "Whether the last reload was taken.", f64::from(status.config_error.is_none()));
     page.single("stallscope_lost_records_total", "Other records that were not written.", status.lost_records as f64);
     let runs = [("succeeded", status.hooks.succeeded), ("failed", status.hooks.failed)];
     let runs = runs.map(|(outcome, count)| (vec![("outcome", outcome)], count as f64));
@@ -81,7 +56,7 @@ fn devices(page: &mut Page, devices: &[DeviceStatus]) {
     page.family("stallscope_devices", "Devices, by whether they are being read.", counts);
     let states = devices.iter().flat_map(|device| {
         DeviceState::ALL
-            .map(|state| ([labels(device), vec![("state", state.name())]].concat(), flag(device.state == state)))
+            .map(|state| ([labels(device), vec![("state", state.name())]].concat(), f64::from(device.state == state)))
     });
     page.family("stallscope_device_state", "1 for the state that the device is in.", states);
     let mut each = |name, help, value: fn(&DeviceStatus) -> f64| {
@@ -94,7 +69,7 @@ fn devices(page: &mut Page, devices: &[DeviceStatus]) {
 }
 
 fn uplink(page: &mut Page, status: &UplinkStatus) {
-    page.single("stallscope_uplink_ok", "Whether the last request succeeded.", flag(status.error.is_none()));
+    page.single("stallscope_uplink_ok", "Whether the last request succeeded.", f64::from(status.error.is_none()));
     page.single("stallscope_uplink_pending_bytes", "On disk and not acknowledged.", status.pending_bytes as f64);
     page.single("stallscope_uplink_sent_bytes_total", "Acknowledged by the analyzer.", status.sent_bytes as f64);
     page.single("stallscope_uplink_lost_files_total", "Removed before they were sent.", status.lost_files as f64);

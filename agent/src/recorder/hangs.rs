@@ -11,7 +11,7 @@ use stallscope_protocol::frame::{HEADER_BYTES, Header, StreamId};
 use stallscope_protocol::record::{Mark, Record};
 use stallscope_protocol::writer::{FrameWriter, Moment, Origin};
 
-use super::files;
+use crate::files;
 
 const FILE_NAME: &str = "standing.json";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
@@ -28,8 +28,7 @@ pub struct Hang {
     pub stream: StreamId,
     pub device: u32,
     pub description_hash: u64,
-    /// Its [`crate::event::Announcement::case`], for as long as no alert has been raised.
-    #[serde(default)]
+    /// Its [`crate::event::Announcement::hang_id`], for as long as no alert has been raised.
     pub unalerted: Option<u64>,
 }
 
@@ -51,6 +50,7 @@ struct Saved {
     hangs: BTreeMap<String, Hang>,
 }
 
+#[derive(Default)]
 pub struct Hangs {
     path: PathBuf,
     saved: Saved,
@@ -76,8 +76,8 @@ impl Hangs {
         self.save();
     }
 
-    pub fn note_alert(&mut self, case: u64) {
-        let taken = self.saved.hangs.values_mut().filter_map(|hang| hang.unalerted.take_if(|own| *own == case));
+    pub fn note_alert(&mut self, hang_id: u64) {
+        let taken = self.saved.hangs.values_mut().filter_map(|hang| hang.unalerted.take_if(|own| *own == hang_id));
         if taken.count() > 0 {
             self.save();
         }

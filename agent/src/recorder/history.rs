@@ -11,10 +11,10 @@ use stallscope_protocol::FILE_EXTENSION;
 use stallscope_protocol::frame::Header;
 use stallscope_protocol::writer::EncodedFrame;
 
-use super::Source;
-use super::files::{self, Numbered};
+use super::source::Source;
 use crate::clock::{millis, nanos};
 use crate::config::Config;
+use crate::files::{self, Numbered};
 
 const MIN_SEGMENT_BYTES: u64 = 8 << 10;
 const MAX_SEGMENT_BYTES: u64 = 4 << 20;
@@ -116,15 +116,14 @@ impl History {
         if end_ns.saturating_sub(open.described_ns) > REDESCRIBE_NS {
             (open.described, open.described_ns) = (HashSet::new(), end_ns);
         }
-        let hash = source.origin.description_hash;
-        let descriptions = if open.described.contains(&hash) { &[] } else { &source.description_frames[..] };
+        let descriptions = source.preamble(&open.described);
         let segment = self.segments.back_mut().ok_or(io::ErrorKind::NotFound)?;
         let mut end = Some(segment.bytes);
         let written = files::append(&open.file, &mut end, &[descriptions, &frame.bytes].concat());
         open.dirty |= end != Some(segment.bytes);
         segment.bytes = end.unwrap_or(segment.bytes + most_bytes);
         if written.is_ok() {
-            open.described.insert(hash);
+            open.described.insert(source.origin.description_hash);
             let (source, file, length) = (source.clone(), open.file.clone(), frame.bytes.len() as u64);
             let offset = segment.bytes - length;
             self.recent.push_back(Recent {

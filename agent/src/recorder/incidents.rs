@@ -1,73 +1,93 @@
 //! Which incident a trigger belongs to, and when an incident is complete. One hang is one incident.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::time::{Duration, SystemTime};
+use std::path::Path;
+use std::time::Duration;
 
 use crossbeam_channel::Sender;
 use stallscope_protocol::control::Captured;
-use stallscope_protocol::frame::NO_DEVICE;
-use stallscope_protocol::record::{Mark, Record};
+use stallscope_protocol::record::Mark;
 
-use super::hangs::Hang;
-use super::incident::{Incident, Space};
+use super::deferred::DeferredReads;
+use super::device::Devices;
+use super::hangs::{Hang, Hangs};
+use super::incident::Incident;
 use super::losses::Count;
+use super::phases::Phases;
+use super::storage::Storage;
 use super::storms::Opening;
-use super::{Recorder, Source, files};
-use crate::clock::{millis, nanos};
-use crate::event::{CaptureRequest, Cause, Command, DeviceId, IncidentId, Trigger, Urge};
+use crate::clock::nanos;
+use crate::event::{Announcement, AnnouncementKind, CaptureReason, Cause, DeviceId, IncidentId, Trigger};
+use crate::files;
 
-/// A device whose read never returns must not keep an incident from being announced.
-const ANSWER_WITHIN_NS: u64 = millis(30_000);
 const LEAD_UP_IN_MEMORY: u64 = 1 << 20;
 
-impl Recorder {
-    pub(super) fn trigger(&mut self, device: DeviceId, trigger: Trigger) {
-        self.drain(device, true);
-        if !self.file_on_disk(device, &trigger) && self.listener.is_some() {
-            let index = self.join(device, &trigger.mark, false);
-            let index = index.unwrap_or_else(|| self.open_in_memory(trigger.mark.time_ns, device));
-            self.add_cause(index, device, &trigger.mark);
-        }
-        self.write(device, &[Record::Mark(trigger.mark)]);
-        self.sync_incidents();
+#[derive(Default)]
+pub struct Incidents {
+    pub open: Vec<Incident>,
+    /// Triggers whose incident could not be created. They are tried again while the standstill lasts.
+    pub unopened: BTreeMap<DeviceId, Trigger>,
+    pub hangs: Hangs,
+    pub reads: DeferredReads,
+    pub phases: Phases,
+    pub alert_after: Duration,
+}
+
+fn cause(devices: &Devices, device: DeviceId, mark: &Mark) -> Option<Cause> {
+    let device = devices.get(&device)?;
+    Some(Cause { device: device.description.name.clone(), runs_code: device.runs_code, mark: mark.clone() })
+}
+
+impl Incidents {
+    pub fn load(directory: &Path, alert_after: Duration) -> Self {
+        Self { hangs: Hangs::load(directory), alert_after, ..Self::default() }
     }
 
-    /// For a trigger whose incident could not be created.
-    pub(super) fn try_again(&mut self, device: DeviceId, trigger: Trigger) {
-        self.drain(device, true);
-        self.file_on_disk(device, &trigger);
-        self.write(device, &[Record::Mark(trigger.mark)]);
-        self.sync_incidents();
+    pub fn wait_for(&self, device: DeviceId) -> bool {
+        self.open.iter().any(|incident| incident.awaited.contains_key(&device))
+    }
+
+    /// In memory, if the disk refuses and somebody waits for the verdict.
+    pub fn file(&mut self, storage: &mut Storage, devices: &Devices, device: DeviceId, trigger: &Trigger) {
+        if !self.file_on_disk(storage, devices, device, trigger) && storage.reports.listener.is_some() {
+            let index = self.join(storage, devices, device, &trigger.mark, false);
+            let index = index.unwrap_or_else(|| self.open_in_memory(storage, devices, trigger.mark.time_ns, device));
+            self.add_cause(storage, devices, index, device, &trigger.mark);
+        }
     }
 
     /// False when the trigger needs an incident, and none can be created.
-    fn file_on_disk(&mut self, device: DeviceId, trigger: &Trigger) -> bool {
-        if self.is_known_hang(device, trigger) {
+    pub fn file_on_disk(
+        &mut self,
+        storage: &mut Storage,
+        devices: &Devices,
+        device: DeviceId,
+        trigger: &Trigger,
+    ) -> bool {
+        if self.is_known_hang(storage, devices, device, trigger) {
             return true;
         }
-        let joined = self.join(device, &trigger.mark, true);
-        let Some(index) = joined.or_else(|| self.open_incident(trigger.mark.time_ns, Some(device)).ok()) else {
+        let joined = self.join(storage, devices, device, &trigger.mark, true);
+        let Some(index) =
+            joined.or_else(|| self.open_on_disk(storage, devices, trigger.mark.time_ns, Some(device)).ok())
+        else {
             self.unopened.insert(device, trigger.clone());
             return false;
         };
-        let in_memory = self.incidents.iter().find(|incident| !incident.is_on_disk() && incident.is_about(device));
-        if let Some(case) = in_memory.map(|incident| incident.case).filter(|_| joined.is_none()) {
-            self.incidents[index].case = case;
+        let in_memory = self.open.iter().find(|incident| !incident.is_on_disk() && incident.is_about(device));
+        if let Some(hang_id) = in_memory.map(|incident| incident.hang_id).filter(|_| joined.is_none()) {
+            self.open[index].hang_id = hang_id;
         }
-        self.incidents[index].digests.extend(trigger.digest.map(|digest| (device, digest)));
-        self.add_cause(index, device, &trigger.mark);
+        self.open[index].digests.extend(trigger.digest.map(|digest| (device, digest)));
+        self.add_cause(storage, devices, index, device, &trigger.mark);
         true
     }
 
-    fn cause(&self, device: DeviceId, mark: &Mark) -> Option<Cause> {
-        let lane = self.lanes.get(&device)?;
-        Some(Cause { device: lane.description.name.clone(), runs_code: lane.runs_code, mark: mark.clone() })
-    }
-
-    fn add_cause(&mut self, index: usize, device: DeviceId, mark: &Mark) {
-        self.note_earlier_hang(device, None);
-        let Some(cause) = self.cause(device, mark) else { return };
-        let causes = &mut self.incidents[index].causes;
+    fn add_cause(&mut self, storage: &Storage, devices: &Devices, index: usize, device: DeviceId, mark: &Mark) {
+        let Some(cause) = cause(devices, device, mark) else { return };
+        storage.reports.note_earlier_hang(&cause.device, None);
+        let causes = &mut self.open[index].causes;
         match causes.iter_mut().find(|(own, _)| *own == device) {
             Some((_, known)) if known.mark.kind == Mark::STANDSTILL && mark.kind != Mark::STANDSTILL => *known = cause,
             Some(_) => {}
@@ -76,7 +96,14 @@ impl Recorder {
     }
 
     /// Gives the trigger to the open incident that it belongs to, if there is one.
-    fn join(&mut self, device: DeviceId, mark: &Mark, is_on_disk: bool) -> Option<usize> {
+    fn join(
+        &mut self,
+        storage: &mut Storage,
+        devices: &Devices,
+        device: DeviceId,
+        mark: &Mark,
+        is_on_disk: bool,
+    ) -> Option<usize> {
         // A device that already stood still when an incident opened is part of the same hang.
         let since_ns = mark.numbers.get(Mark::STILL_SINCE_NS).copied();
         let belongs = |incident: &Incident| {
@@ -85,201 +112,159 @@ impl Recorder {
             incident.is_on_disk() == is_on_disk && (stood_already || incident.standing.contains(&device))
         };
         // A queue that sticks again and again beside one that stays stuck would fill the budget with one file.
-        let growth = self.shelf.limit / 8;
+        let growth = storage.incidents.limit / 8;
         let is_overgrown =
             |incident: &Incident| incident.announced_bytes.is_some_and(|at| incident.bytes > at + growth);
-        let Some(index) = self.incidents.iter().position(|incident| belongs(incident) && !is_overgrown(incident))
-        else {
-            for incident in self.incidents.iter_mut().filter(|incident| is_overgrown(incident)) {
+        let Some(index) = self.open.iter().position(|incident| belongs(incident) && !is_overgrown(incident)) else {
+            for incident in self.open.iter_mut().filter(|incident| is_overgrown(incident)) {
                 incident.standing.remove(&device);
             }
             return None;
         };
-        self.catch_up(index, device);
-        self.ask(index, Some(device), Urge::Standstill);
+        self.open[index].catch_up_with(storage, device);
+        self.open[index].ask(storage, devices, Some(device), CaptureReason::Standstill);
         Some(index)
     }
 
-    /// An incident that a restart or a pause has closed takes no more captures, so units that have `moved` get another.
-    pub(super) fn recapture(&mut self, device: DeviceId, moved: Option<Trigger>) {
-        self.drain(device, true);
-        let own: Vec<usize> = (0..self.incidents.len()).filter(|&at| self.incidents[at].is_about(device)).collect();
-        own.iter().for_each(|&index| self.ask(index, Some(device), Urge::Again));
-        if let Some(trigger) = moved.filter(|_| own.is_empty()) {
-            self.end_hang(device, None);
-            self.trigger(device, trigger);
-        }
-    }
-
     /// Whether an incident from before a restart or a pause is about this very standstill.
-    fn is_known_hang(&mut self, device: DeviceId, trigger: &Trigger) -> bool {
-        let Some(cause) = self.cause(device, &trigger.mark) else { return false };
+    fn is_known_hang(&self, storage: &Storage, devices: &Devices, device: DeviceId, trigger: &Trigger) -> bool {
+        let Some(cause) = cause(devices, device, &trigger.mark) else { return false };
         let name = cause.device.as_str();
         let hang = self.hangs.get(name).filter(|hang| Some(hang.digest) == trigger.digest);
-        let hang = hang.filter(|_| self.incidents.iter().all(|incident| !incident.standing.contains(&device)));
-        let Some(file) = hang.and_then(|hang| files::find(&self.shelf.directory, hang.incident)) else { return false };
+        let hang = hang.filter(|_| self.open.iter().all(|incident| !incident.standing.contains(&device)));
+        let Some(file) = hang.and_then(|hang| files::find(&storage.incidents.path, hang.incident)) else {
+            return false;
+        };
         log::warn!(stallscope_device = name; "{name}: this is still the hang of {}", file.path.display());
-        self.note_earlier_hang(device, Some(&file.path));
-        if let Some(case) = hang.and_then(|hang| hang.unalerted) {
-            self.announce_again(case, file.path, cause);
+        storage.reports.note_earlier_hang(name, Some(&file.path));
+        // It was still waiting for its alert at the restart or the pause.
+        if let Some(hang_id) = hang.and_then(|hang| hang.unalerted) {
+            let (path, causes) = (file.path, vec![cause]);
+            storage.reports.tell_hooks(Announcement { hang_id, path, causes, kind: AnnouncementKind::Changed });
         }
         true
     }
 
     /// Forgets a device's hang. If a restart or a pause closed its incident, that is told of the `ending` here.
-    pub(super) fn end_hang(&mut self, device: DeviceId, ending: Option<&Mark>) {
-        let hang = self.lanes.get(&device).and_then(|lane| self.hangs.forget(&lane.description.name));
+    pub fn end_hang(&mut self, storage: &mut Storage, devices: &Devices, device: DeviceId, ending: Option<&Mark>) {
+        let hang = devices.get(&device).and_then(|it| self.hangs.forget(&it.description.name));
         let Some((hang, mark)) = hang.zip(ending) else { return };
         let is_told = |incident: &Incident| incident.id == hang.incident && incident.standing.contains(&device);
-        if !self.incidents.iter().any(is_told) && self.append_ending(&hang, mark).is_err() {
-            self.ledger.lose(device, Count::records(1), "an incident could not be told how it ended");
+        if !self.open.iter().any(is_told) && self.append_ending(storage, &hang, mark).is_err() {
+            storage.losses.lose(device, Count::records(1), "an incident could not be told how it ended");
         }
     }
 
-    fn append_ending(&mut self, hang: &Hang, mark: &Mark) -> io::Result<()> {
-        let frame = hang.ending(mark.clone(), self.clock.moment())?;
-        self.survey_shelf(None)?;
-        self.shelf.make_room(frame.len() as u64)?;
-        let Some(found) = files::find(&self.shelf.directory, hang.incident) else { return Ok(()) };
+    fn append_ending(&mut self, storage: &mut Storage, hang: &Hang, mark: &Mark) -> io::Result<()> {
+        let frame = hang.ending(mark.clone(), storage.clock.moment())?;
+        self.rescan(storage, None)?;
+        storage.incidents.make_room(frame.len() as u64)?;
+        let Some(found) = files::find(&storage.incidents.path, hang.incident) else { return Ok(()) };
         let file = std::fs::File::options().append(true).open(found.path)?;
         files::append(&file, &mut Some(found.bytes), &frame)?;
-        self.shelf.note_growth(frame.len() as u64);
-        if let Some(open) = self.incidents.iter_mut().find(|incident| incident.id == hang.incident) {
+        storage.incidents.note_growth(frame.len() as u64);
+        if let Some(open) = self.open.iter_mut().find(|incident| incident.id == hang.incident) {
             open.bytes += frame.len() as u64;
         }
         file.sync_data()
     }
 
-    pub(super) fn capture_on_request(&mut self, reply: Sender<Result<Captured, String>>) {
-        if self.lanes.is_empty() && self.history.recent(0).next().is_none() {
+    pub fn capture_on_request(
+        &mut self,
+        storage: &mut Storage,
+        devices: &Devices,
+        reply: Sender<Result<Captured, String>>,
+    ) {
+        if devices.is_empty() && storage.history.recent(0).next().is_none() {
             let _ = reply.send(Err("there is nothing to capture: no device has been recorded yet".to_owned()));
             return;
         }
-        match self.open_incident(self.clock.now(), None) {
-            Ok(index) => self.incidents[index].requester = Some(reply),
+        match self.open_on_disk(storage, devices, storage.clock.now(), None) {
+            Ok(index) => self.open[index].requester = Some(reply),
             Err(error) => drop(reply.send(Err(error))),
         }
-        self.sync_incidents();
+        self.sync();
     }
 
     /// `opener` is `None` when a person asked.
-    fn open_incident(&mut self, opened_ns: u64, opener: Option<DeviceId>) -> Result<usize, String> {
-        let opening = self.opening(opened_ns, opener);
-        let reason = opener.map_or(Opening::Request, |_| Opening::Hang(self.clock.moment()));
+    fn open_on_disk(
+        &mut self,
+        storage: &mut Storage,
+        devices: &Devices,
+        opened_ns: u64,
+        opener: Option<DeviceId>,
+    ) -> Result<usize, String> {
+        let opening = self.opening(devices, opened_ns, opener);
+        let reason = opener.map_or(Opening::Request, |_| Opening::Hang(storage.clock.moment()));
         let mut lead_up_bytes = u64::MAX;
         let drafted = loop {
-            match self.draft_incident(&opening, reason, lead_up_bytes) {
+            match self
+                .rescan(storage, Some(reason))
+                .and_then(|()| self.draft(storage, devices, &opening, lead_up_bytes))
+            {
                 // The disk holds less than the budget, and the capture needs room more than the lead-up does.
                 Ok(cut) if cut.write_error.is_some() && lead_up_bytes > 0 => {
                     lead_up_bytes = lead_up_bytes.min(cut.bytes) / 4;
                 }
                 Ok(mut incident) => break incident.write_error.take().map_or(Ok(incident), Err),
-                Err(e) => break Err(format!("cannot create an incident in {}: {e}", self.shelf.directory.display())),
+                Err(e) => break Err(format!("cannot create an incident in {}: {e}", storage.incidents.path.display())),
             }
         };
         let mut incident = drafted.inspect_err(|error| {
-            let _ = self.survey_shelf(None);
-            self.report_incident(Some(error.clone()));
+            let _ = self.rescan(storage, None);
+            storage.reports.set_incident_error(Some(error.clone()));
         })?;
-        self.shelf.note_incident(incident.id, reason);
-        incident.wants_spare = self.listener.is_some();
-        incident.take_refused(&self.refused, None);
-        self.incidents.push(incident);
-        self.ask(self.incidents.len() - 1, None, if opener.is_none() { Urge::Request } else { Urge::Standstill });
-        Ok(self.incidents.len() - 1)
+        storage.incidents.note_incident(incident.id, reason);
+        incident.wants_spare = storage.reports.listener.is_some();
+        incident.take_refused(&storage.refused, None);
+        incident.ask(
+            storage,
+            devices,
+            None,
+            if opener.is_none() { CaptureReason::Request } else { CaptureReason::Standstill },
+        );
+        self.open.push(incident);
+        Ok(self.open.len() - 1)
     }
 
     /// For the hooks and `run`, while the disk refuses the incident proper.
-    fn open_in_memory(&mut self, opened_ns: u64, opener: DeviceId) -> usize {
-        let mut incident = Incident::without_file(&self.shelf, opened_ns, self.wall_clock());
-        (incident.wants_spare, self.shelf.next_number) = (true, incident.id.saturating_add(1));
-        self.write_host_mark(&mut incident, self.opening(opened_ns, Some(opener)));
-        incident.catch_up(&mut Space { shelf: &mut self.shelf, history: &mut self.history }, None, LEAD_UP_IN_MEMORY);
-        incident.take_refused(&self.refused, None);
-        self.phases.marks().into_iter().for_each(|mark| _ = self.write_host_mark(&mut incident, mark));
-        self.incidents.push(incident);
-        self.ask(self.incidents.len() - 1, None, Urge::Standstill);
-        self.incidents.len() - 1
+    fn open_in_memory(&mut self, storage: &mut Storage, devices: &Devices, opened_ns: u64, opener: DeviceId) -> usize {
+        let mut incident = Incident::without_file(storage, opened_ns);
+        (incident.wants_spare, storage.incidents.next_number) = (true, incident.id.saturating_add(1));
+        incident.append_mark(storage, self.opening(devices, opened_ns, Some(opener)));
+        incident.catch_up(storage, None, LEAD_UP_IN_MEMORY);
+        incident.take_refused(&storage.refused, None);
+        self.phases.marks().into_iter().for_each(|mark| _ = incident.append_mark(storage, mark));
+        incident.ask(storage, devices, None, CaptureReason::Standstill);
+        self.open.push(incident);
+        self.open.len() - 1
     }
 
-    fn opening(&self, opened_ns: u64, opener: Option<DeviceId>) -> Mark {
-        let name = opener.and_then(|device| self.lanes.get(&device)).map_or("", |lane| &lane.description.name);
+    fn opening(&self, devices: &Devices, opened_ns: u64, opener: Option<DeviceId>) -> Mark {
+        let name = opener.and_then(|device| devices.get(&device)).map_or("", |device| &device.description.name);
         let numbers = [(Mark::ALERT_AFTER_NS.to_owned(), nanos(self.alert_after))].into();
         Mark { numbers, ..Mark::new(opened_ns, Mark::INCIDENT, name) }
     }
 
-    fn wall_clock(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.clock.moment().wall_ns)
-    }
-
-    fn draft_incident(&mut self, opening: &Mark, reason: Opening, lead_up_bytes: u64) -> io::Result<Incident> {
-        let now = self.wall_clock();
-        self.survey_shelf(Some(reason))?;
-        let mut space = Space { shelf: &mut self.shelf, history: &mut self.history };
-        let mut incident = Incident::create(&mut space, opening.time_ns, now)?;
-        if self.lanes.values().all(|lane| incident.describe(&mut space, &lane.source))
-            && self.write_host_mark(&mut incident, opening.clone())
-        {
-            let most_bytes = lead_up_bytes.min(self.shelf.room_for_history());
-            incident.catch_up(&mut Space { shelf: &mut self.shelf, history: &mut self.history }, None, most_bytes);
+    fn draft(&self, storage: &mut Storage, devices: &Devices, opening: &Mark, lead_up: u64) -> io::Result<Incident> {
+        let mut incident = Incident::create(storage, opening.time_ns)?;
+        let is_described = devices.values().all(|device| incident.describe(storage, &device.source));
+        if is_described && incident.append_mark(storage, opening.clone()) {
+            incident.catch_up(storage, None, lead_up.min(storage.incidents.room_for_history()));
         }
         for mark in self.phases.marks() {
-            let _ = incident.write_error.is_none() && self.write_host_mark(&mut incident, mark);
+            let _ = incident.write_error.is_none() && incident.append_mark(storage, mark);
         }
         Ok(incident)
     }
 
-    pub(super) fn survey_shelf(&mut self, opening: Option<Opening>) -> io::Result<()> {
-        let open = self.incidents.iter().map(|incident| (incident.id, incident.bytes));
-        self.shelf.survey(open, |number| self.hangs.has_incident(number), opening)
+    pub fn rescan(&self, storage: &mut Storage, opening: Option<Opening>) -> io::Result<()> {
+        let open = self.open.iter().map(|incident| (incident.id, incident.bytes));
+        storage.incidents.rescan(open, |number| self.hangs.has_incident(number), opening)
     }
 
-    fn write_host_mark(&mut self, incident: &mut Incident, mark: Mark) -> bool {
-        let (host, mut space) = (Source::host(), Space { shelf: &mut self.shelf, history: &mut self.history });
-        let frame = self.frames.encode(host.origin, self.clock.moment(), &[Record::Mark(mark)]);
-        frame.is_ok_and(|frame| incident.append(&mut space, &host, &frame))
-    }
-
-    fn report_incident(&mut self, error: Option<String>) {
-        self.incident_error = error;
-        self.report_storage();
-    }
-
-    fn catch_up(&mut self, index: usize, device: DeviceId) {
-        let most_bytes = self.shelf.room_for_history();
-        let mut space = Space { shelf: &mut self.shelf, history: &mut self.history };
-        self.incidents[index].catch_up(&mut space, Some(device), most_bytes);
-        self.incidents[index].take_refused(&self.refused, Some(device));
-    }
-
-    /// Gives the incidents that are about this device's standstills its sweeps since they last had any.
-    pub(super) fn bring_up_to_date(&mut self, device: DeviceId) {
-        self.drain(device, true);
-        for index in 0..self.incidents.len() {
-            if self.incidents[index].standing.contains(&device) {
-                self.catch_up(index, device);
-            }
-        }
-    }
-
-    /// Asks one device, or all, for a capture.
-    fn ask(&mut self, index: usize, only: Option<DeviceId>, urge: Urge) {
-        let incident = &mut self.incidents[index];
-        (incident.deadline_ns, incident.has_changed) = (self.clock.now() + ANSWER_WITHIN_NS, true);
-        let request = CaptureRequest { incident: incident.id, opened_ns: incident.opened_ns, urge };
-        for (&device, lane) in self.lanes.iter().filter(|(device, _)| only.is_none_or(|only| only == **device)) {
-            incident.awaited.insert(device, lane.description.name.clone());
-            // A sampler that has stopped has also sent the event that ends the wait. Requests to one that is stuck
-            // would pile up.
-            if !lane.was_blocked_at(incident.opened_ns) {
-                let _ = lane.commands.send(Command::Capture(request));
-            }
-        }
-    }
-
-    pub(super) fn take_answer(&mut self, device: DeviceId, id: IncidentId, stands: bool) {
-        self.drain(device, true);
-        if let Some(incident) = self.incidents.iter_mut().find(|incident| incident.id == id) {
+    pub fn take_answer(&mut self, device: DeviceId, id: IncidentId, stands: bool) {
+        if let Some(incident) = self.open.iter_mut().find(|incident| incident.id == id) {
             incident.awaited.remove(&device);
             if stands {
                 incident.standing.insert(device);
@@ -288,85 +273,53 @@ impl Recorder {
             }
         }
         // A lasting hang shows in every later incident. It keeps open only its own and this one, or none would close.
-        let later = self.incidents.iter_mut().filter(|incident| incident.standing.contains(&device)).skip(1);
+        let later = self.open.iter_mut().filter(|incident| incident.standing.contains(&device)).skip(1);
         later.filter(|incident| incident.id < id).for_each(|incident| _ = incident.standing.remove(&device));
     }
 
-    fn sync_incidents(&mut self) {
-        self.incidents.iter_mut().for_each(Incident::sync);
+    pub fn sync(&mut self) {
+        self.open.iter_mut().for_each(Incident::sync);
     }
 
-    pub(super) fn tend_incidents(&mut self, is_stopping: bool) {
-        self.finish_errands(is_stopping);
-        self.sync_incidents();
-        self.incidents.iter().for_each(|incident| self.note_spare(incident));
-        let now = self.clock.now();
-        let mut incidents = std::mem::take(&mut self.incidents);
-        let count = incidents.len();
-        incidents.retain_mut(|incident| {
-            let is_blocked = |device| self.lanes.get(device).is_some_and(|it| it.was_blocked_at(incident.opened_ns));
-            let has_all = incident.awaited.keys().all(is_blocked) && !self.has_errand_for(incident.id);
+    /// Completes those that have all that they will get, and closes those whose standstills are over too.
+    pub fn complete_due(&mut self, storage: &mut Storage, devices: &Devices, is_stopping: bool) {
+        self.reads.finish(storage, &mut self.open, is_stopping);
+        self.sync();
+        self.open.iter().for_each(|incident| incident.note_spare(&storage.reports));
+        let (now, count) = (storage.clock.now(), self.open.len());
+        self.open.retain_mut(|incident| {
+            let is_blocked = |device| devices.get(device).is_some_and(|it| it.was_blocked_at(incident.opened_ns));
+            let has_all = incident.awaited.keys().all(is_blocked) && !self.reads.has_any_for(incident.id);
             let is_complete = has_all || now > incident.deadline_ns || is_stopping;
             if is_complete {
-                self.complete(incident);
+                complete(incident, storage, devices, &mut self.hangs);
             }
             !is_complete || !incident.standing.is_empty()
         });
-        self.incidents = incidents;
-        if self.incidents.len() < count {
-            let _ = self.survey_shelf(None);
+        if self.open.len() < count {
+            let _ = self.rescan(storage, None);
         }
     }
+}
 
-    /// Called at each round for as long as the incident stays open, since later devices may join it.
-    fn complete(&mut self, incident: &mut Incident) {
-        let unfinished: Vec<String> = std::mem::take(&mut incident.awaited).into_values().collect();
-        let is_first = incident.announced_bytes.is_none();
-        let is_whole = incident.missing == 0;
-        // A file that lacks frames and cannot say so is left without an end. Its spare copy has them.
-        let (may_end, end) =
-            (is_whole || self.report_missing(incident), Mark::new(self.clock.now(), Mark::INCIDENT_COMPLETE, ""));
-        if is_first && may_end {
-            self.write_host_mark(incident, end);
-        } else if let Some(spare) = incident.spare.as_mut().filter(|_| is_first) {
-            let host = Source::host();
-            let frame = self.frames.encode(host.origin, self.clock.moment(), &[Record::Mark(end)]);
-            let _ = frame.map(|frame| spare.append(&host, &frame));
-        }
-        incident.sync();
-        if incident.missing > 0 {
-            self.report_missing(incident);
-        }
-        let error = incident.write_error.take();
-        self.remember_hangs(incident, is_whole && incident.is_on_disk());
-        if (is_first && incident.is_on_disk()) || error.is_some() {
-            self.report_incident(error.clone());
-        }
-        if std::mem::take(&mut incident.has_changed) {
-            self.announce(incident, error.map_or(Ok(unfinished), Err));
+/// Called at each round for as long as the incident stays open, since later devices may join it.
+fn complete(incident: &mut Incident, storage: &mut Storage, devices: &Devices, hangs: &mut Hangs) {
+    let unfinished: Vec<String> = std::mem::take(&mut incident.awaited).into_values().collect();
+    // A hang whose incident is not whole deserves another.
+    let is_whole = incident.complete(storage) && incident.is_on_disk();
+    for (device, digest) in std::mem::take(&mut incident.digests) {
+        if let Some(hung) = devices.get(&device).filter(|_| is_whole && incident.standing.contains(&device)) {
+            let description_hash = hung.source.origin.description_hash;
+            let (stream, unalerted) = (storage.stream, storage.reports.listener.as_ref().map(|_| incident.hang_id));
+            let hang = Hang { digest, incident: incident.id, stream, device, description_hash, unalerted };
+            hangs.remember(&hung.description.name, hang);
         }
     }
-
-    /// In the history, and in the incident if it can take even that.
-    fn report_missing(&mut self, incident: &mut Incident) -> bool {
-        self.ledger.lose(NO_DEVICE, Count::records(incident.missing), "an incident could not take a frame");
-        let (host, reports) = (Source::host(), self.ledger.take_reports(NO_DEVICE, self.clock.now()));
-        let is_told = self.store(&host, &reports, |space, frame| incident.share(space, &host, frame));
-        // A report that fails is not itself reported, or there would be no end to them.
-        incident.sync();
-        incident.missing = 0;
-        is_told
+    let error = incident.write_error.take();
+    if (incident.announced_bytes.is_none() && incident.is_on_disk()) || error.is_some() {
+        storage.reports.set_incident_error(error.clone());
     }
-
-    /// A hang whose incident is not whole deserves another.
-    fn remember_hangs(&mut self, incident: &mut Incident, is_whole: bool) {
-        for (device, digest) in std::mem::take(&mut incident.digests) {
-            if let Some(lane) = self.lanes.get(&device).filter(|_| is_whole && incident.standing.contains(&device)) {
-                let description_hash = lane.source.origin.description_hash;
-                let (stream, unalerted) = (self.stream, self.listener.as_ref().map(|_| incident.case));
-                let hang = Hang { digest, incident: incident.id, stream, device, description_hash, unalerted };
-                self.hangs.remember(&lane.description.name, hang);
-            }
-        }
+    if std::mem::take(&mut incident.has_changed) {
+        incident.announce(&storage.reports, error.map_or(Ok(unfinished), Err));
     }
 }

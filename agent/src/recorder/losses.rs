@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use stallscope_protocol::record::{Loss, Record};
 
 use crate::event::DeviceId;
-use crate::sampler::status::Gauges;
+use crate::gauges::Gauges;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Count {
@@ -36,12 +36,12 @@ impl AddAssign for Count {
 
 /// What goes if some frames do: their data, and their reports of earlier losses, which `status` has counted already.
 #[derive(Default)]
-struct Stake {
+struct AtRisk {
     data: Count,
     reports: Count,
 }
 
-impl Stake {
+impl AtRisk {
     fn add(&mut self, records: &[Record]) {
         for record in records {
             match record {
@@ -54,16 +54,16 @@ impl Stake {
 }
 
 #[derive(Default)]
-struct Account {
+struct DeviceLosses {
     gauges: Arc<Gauges>,
     /// How many of the sampler's own drops have been taken over.
     dropped_seen: u64,
     /// By cause.
     unreported: BTreeMap<&'static str, Count>,
-    unsynced: Stake,
+    unsynced: AtRisk,
 }
 
-impl Account {
+impl DeviceLosses {
     fn owe_report(&mut self, count: Count, cause: &'static str) {
         if count != Count::default() {
             *self.unreported.entry(cause).or_default() += count;
@@ -71,76 +71,76 @@ impl Account {
     }
 }
 
-/// An account for each device, which outlasts its attachments, and one for the host.
+/// Those of each device, which outlast its attachments, and the host's.
 #[derive(Default)]
-pub struct Ledger {
-    accounts: BTreeMap<DeviceId, Account>,
+pub struct Losses {
+    by_device: BTreeMap<DeviceId, DeviceLosses>,
     pub lost_records: u64,
 }
 
-impl Ledger {
+impl Losses {
     pub fn open(&mut self, device: DeviceId, gauges: Arc<Gauges>) {
-        self.accounts.entry(device).or_default().gauges = gauges;
+        self.by_device.entry(device).or_default().gauges = gauges;
     }
 
     pub fn devices(&self) -> Vec<DeviceId> {
-        self.accounts.keys().copied().collect()
+        self.by_device.keys().copied().collect()
     }
 
     pub fn lose(&mut self, device: DeviceId, count: Count, cause: &'static str) {
-        let account = self.accounts.entry(device).or_default();
-        account.gauges.unwritten.fetch_add(count.sweeps, Relaxed);
-        account.owe_report(count, cause);
+        let losses = self.by_device.entry(device).or_default();
+        losses.gauges.unwritten.fetch_add(count.sweeps, Relaxed);
+        losses.owe_report(count, cause);
         self.lost_records += count.records;
     }
 
     /// What the recording does not say yet. Pass the outcome of writing it to [`Self::note_write`].
     pub fn take_reports(&mut self, device: DeviceId, time_ns: u64) -> Vec<Record> {
-        let Some(account) = self.accounts.get_mut(&device) else { return Vec::new() };
-        let (dropped, unsent) = (account.gauges.dropped.load(Relaxed), account.gauges.unsent.swap(0, Relaxed));
-        let newly_dropped = dropped - std::mem::replace(&mut account.dropped_seen, dropped);
-        account.owe_report(Count::sweeps(newly_dropped), "the ring was full");
-        account.owe_report(Count::records(unsent), "the recorder did not keep up");
+        let Some(losses) = self.by_device.get_mut(&device) else { return Vec::new() };
+        let (dropped, unsent) = (losses.gauges.dropped.load(Relaxed), losses.gauges.unsent.swap(0, Relaxed));
+        let newly_dropped = dropped - std::mem::replace(&mut losses.dropped_seen, dropped);
+        losses.owe_report(Count::sweeps(newly_dropped), "the ring was full");
+        losses.owe_report(Count::records(unsent), "the recorder did not keep up");
         self.lost_records += unsent;
         let report = |(cause, Count { sweeps, records }): (&str, Count)| {
             Record::Loss(Loss { time_ns, sweeps, records, reason: cause.to_owned() })
         };
-        std::mem::take(&mut account.unreported).into_iter().map(report).collect()
+        std::mem::take(&mut losses.unreported).into_iter().map(report).collect()
     }
 
     pub fn note_write(&mut self, device: DeviceId, records: &[Record], is_written: bool) {
         if is_written {
-            return self.accounts.entry(device).or_default().unsynced.add(records);
+            return self.by_device.entry(device).or_default().unsynced.add(records);
         }
-        let mut stake = Stake::default();
-        stake.add(records);
-        self.forfeit(device, stake, "a write failed");
+        let mut at_risk = AtRisk::default();
+        at_risk.add(records);
+        self.lose_all(device, at_risk, "a write failed");
     }
 
     /// After a failed sync nobody knows what reached the disk, so all of it counts as lost.
     pub fn note_sync(&mut self, is_synced: bool) {
         for device in self.devices() {
-            let stake = self.accounts.get_mut(&device).map(|account| std::mem::take(&mut account.unsynced));
-            if let Some(stake) = stake.filter(|_| !is_synced) {
-                self.forfeit(device, stake, "a sync failed");
+            let at_risk = self.by_device.get_mut(&device).map(|losses| std::mem::take(&mut losses.unsynced));
+            if let Some(at_risk) = at_risk.filter(|_| !is_synced) {
+                self.lose_all(device, at_risk, "a sync failed");
             }
         }
-        // The account of a device whose sampler has ended goes once it is settled.
-        self.accounts.retain(|_, account| {
-            Arc::strong_count(&account.gauges) > 1
-                || !account.unreported.is_empty()
-                || account.dropped_seen < account.gauges.dropped.load(Relaxed)
+        // A device whose sampler has ended is forgotten once all its losses are reported.
+        self.by_device.retain(|_, losses| {
+            Arc::strong_count(&losses.gauges) > 1
+                || !losses.unreported.is_empty()
+                || losses.dropped_seen < losses.gauges.dropped.load(Relaxed)
         });
     }
 
-    fn forfeit(&mut self, device: DeviceId, stake: Stake, cause: &'static str) {
-        self.lose(device, stake.data, cause);
-        self.accounts.entry(device).or_default().owe_report(stake.reports, cause);
+    fn lose_all(&mut self, device: DeviceId, at_risk: AtRisk, cause: &'static str) {
+        self.lose(device, at_risk.data, cause);
+        self.by_device.entry(device).or_default().owe_report(at_risk.reports, cause);
     }
 
     pub fn unreported(&self) -> Count {
         let mut total = Count::default();
-        self.accounts.values().flat_map(|account| account.unreported.values()).for_each(|&count| total += count);
+        self.by_device.values().flat_map(|losses| losses.unreported.values()).for_each(|&count| total += count);
         total
     }
 }

@@ -1,169 +1,85 @@
 //! The one thread that encodes, writes and syncs. Every frame goes to the history, and to each incident that wants it.
 
-mod announcements;
-mod errands;
-mod files;
+mod deferred;
+mod device;
 mod hangs;
 mod history;
 mod incident;
+mod incident_directory;
 mod incidents;
-mod lane;
 mod losses;
 mod phases;
-mod shelf;
-pub mod spare;
+mod reports;
+mod source;
+mod spare;
+mod storage;
 mod storms;
 
-use std::collections::BTreeMap;
-use std::fs::{File, TryLockError};
-use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
-use stallscope_protocol::codec::Packer;
-use stallscope_protocol::control::{HISTORY_DIRECTORY, INCIDENT_DIRECTORY, Status};
-use stallscope_protocol::frame::StreamId;
-use stallscope_protocol::lock::FileLock;
+use stallscope_protocol::control::Status;
 use stallscope_protocol::record::{Mark, Record};
 use stallscope_protocol::sweep::Sweep;
-use stallscope_protocol::writer::{EncodedFrame, FrameWriter, Origin};
 
-use self::errands::RunningErrand;
-use self::hangs::Hangs;
-use self::history::History;
-use self::incident::{Incident, Space};
-use self::lane::{Lane, Step};
-use self::losses::{Count, Ledger};
-use self::phases::Phases;
-use self::shelf::Shelf;
-use self::spare::Refused;
-use self::storms::Storms;
-use crate::clock::{Clock, millis};
+use self::device::{Devices, FLUSH_PERIOD_NS, RecordedDevice};
+use self::incident::Incident;
+use self::incidents::Incidents;
+use self::losses::Count;
+use self::storage::Storage;
+use crate::clock::Clock;
 use crate::config::Config;
 use crate::error::AgentError;
-use crate::event::{Announcement, Attached, DeviceEvent, DeviceId, Event, Trigger};
+use crate::event::{Announcement, Attached, CaptureReason, DeviceEvent, DeviceId, Event, Trigger};
 use crate::inbox::Inbox;
+use crate::sync::locked;
 
 const DRAIN_PERIOD: Duration = Duration::from_millis(100);
-/// With the drain period, this closes and syncs every block within a second.
-const FLUSH_PERIOD_NS: u64 = millis(800);
-
-/// Whose a frame is, and the frames that describe that device.
-#[derive(Clone)]
-pub struct Source {
-    origin: Origin,
-    description_frames: Arc<[u8]>,
-}
-
-impl Source {
-    fn host() -> Self {
-        Self { origin: Origin::HOST, description_frames: [].into() }
-    }
-}
 
 pub struct Recorder {
-    clock: Clock,
     events: Receiver<Event>,
-    stream: StreamId,
-    frames: FrameWriter,
-    history: History,
-    shelf: Shelf,
-    lanes: BTreeMap<DeviceId, Lane>,
-    ledger: Ledger,
-    hangs: Hangs,
-    incidents: Vec<Incident>,
-    errands: Vec<RunningErrand>,
-    /// Triggers whose incident could not be created. They are tried again while the standstill lasts.
-    unopened: BTreeMap<DeviceId, Trigger>,
-    alert_after: Duration,
-    /// Why the history lost something, until a whole flush succeeds.
-    history_error: Option<String>,
-    has_failed_since_flush: bool,
-    refused: Refused,
-    /// Why an incident was last lost or cut, until one is written whole.
-    incident_error: Option<String>,
+    storage: Storage,
+    devices: Devices,
+    incidents: Incidents,
     /// Part of a capture is in the history alone, and must not wait for the next flush.
     is_sync_urgent: bool,
     flush_due_ns: u64,
     scratch: Sweep,
-    /// The recorder fills in the part about storage and incidents.
-    status: Arc<Mutex<Status>>,
-    phases: Phases,
-    listener: Option<Sender<Announcement>>,
-    rounds: Arc<AtomicU64>,
-    _directory_lock: FileLock,
+    /// Counts up at least once a second for as long as the recorder lives.
+    pub rounds: Arc<AtomicU64>,
 }
 
 impl Recorder {
     pub fn open(directory: &Path, config: &Config, clock: Clock, events: Receiver<Event>) -> Result<Self, AgentError> {
-        let (history_directory, incident_directory) =
-            (directory.join(HISTORY_DIRECTORY), directory.join(INCIDENT_DIRECTORY));
-        files::create_directory(&incident_directory).map_err(AgentError::at(directory))?;
-        let lock = File::open(directory).map_err(AgentError::at(directory))?;
-        let lock = FileLock::try_take(lock).map_err(|error| match error {
-            TryLockError::WouldBlock => AgentError::DirectoryInUse(directory.to_owned()),
-            TryLockError::Error(cause) => AgentError::at(directory)(cause),
-        })?;
-        let history = History::open(&history_directory, config).map_err(AgentError::at(&history_directory))?;
-        // An earlier agent may have died between creating these and making them durable.
-        [directory, &history_directory].into_iter().for_each(files::sync_name_if_possible);
-        let mut stream = StreamId::default();
-        getrandom::fill(&mut stream.0).map_err(|error| AgentError::System(io::Error::other(error.to_string())))?;
         Ok(Self {
-            clock,
             events,
-            stream,
-            frames: FrameWriter::new(stream).map_err(AgentError::System)?,
-            history,
-            shelf: Shelf::open(
-                &incident_directory,
-                config.storage.incidents_size,
-                Storms::load(directory, &incident_directory),
-            ),
-            lanes: BTreeMap::new(),
-            ledger: Ledger::default(),
-            hangs: Hangs::load(directory),
-            incidents: Vec::new(),
-            errands: Vec::new(),
-            unopened: BTreeMap::new(),
-            alert_after: config.alert_after(),
-            history_error: None,
-            has_failed_since_flush: false,
-            refused: Refused::default(),
-            incident_error: None,
+            storage: Storage::open(directory, config, clock)?,
+            devices: Devices::new(),
+            incidents: Incidents::load(directory, config.alert_after()),
             is_sync_urgent: false,
             flush_due_ns: 0,
             scratch: Sweep::default(),
-            status: Arc::default(),
-            phases: Phases::default(),
-            listener: None,
             rounds: Arc::default(),
-            _directory_lock: lock,
         })
     }
 
     pub fn status(&self) -> Arc<Mutex<Status>> {
-        self.status.clone()
-    }
-
-    /// Counts up at least once a second for as long as the recorder lives.
-    pub fn rounds(&self) -> Arc<AtomicU64> {
-        self.rounds.clone()
+        self.storage.reports.status.clone()
     }
 
     /// The recorder never waits for the listener: a full channel misses an announcement.
     pub fn announce_to(&mut self, listener: Sender<Announcement>) {
-        self.listener = Some(listener);
+        self.storage.reports.listener = Some(listener);
     }
 
     pub fn run(mut self) {
         let events = self.events.clone();
         let mut inbox = Inbox::new(&events);
         loop {
-            let is_quiet = self.lanes.is_empty() && self.incidents.is_empty();
+            let is_quiet = self.devices.is_empty() && self.incidents.open.is_empty();
             let event = inbox.wait(Some(if is_quiet { DRAIN_PERIOD * 8 } else { DRAIN_PERIOD })).ok();
             if !self.step(event) {
                 return;
@@ -179,134 +95,144 @@ impl Recorder {
         for event in first.into_iter().chain(waiting) {
             match event {
                 Event::Device(device, event) => self.handle(device, event),
-                Event::Capture(reply) => self.capture_on_request(reply),
-                Event::Mark(phase, reply) => drop(reply.send(self.begin_phase(phase))),
+                Event::Capture(reply) => self.incidents.capture_on_request(&mut self.storage, &self.devices, reply),
+                Event::Mark(phase, reply) => drop(reply.send(self.incidents.phases.begin(&mut self.storage, phase))),
                 Event::Reconfigure(config) => self.reconfigure(&config),
-                Event::Alerted(case) => self.hangs.note_alert(case),
+                Event::Alerted(hang_id) => self.incidents.hangs.note_alert(hang_id),
                 Event::Stop => goes_on = false,
             }
         }
-        let now = self.clock.now();
+        let now = self.storage.clock.now();
         let is_due = now >= self.flush_due_ns || !goes_on;
-        for device in self.lanes.keys().copied().collect::<Vec<_>>() {
-            let lane = self.lanes.get_mut(&device).filter(|_| is_due);
-            if let Some(mark) = lane.and_then(|lane| lane.watch_sampler(now, &mut self.ledger)) {
+        for device in self.devices.keys().copied().collect::<Vec<_>>() {
+            let due = self.devices.get_mut(&device).filter(|_| is_due);
+            if let Some(mark) = due.and_then(|due| due.watch_sampler(now, &mut self.storage.losses)) {
                 self.write(device, &[Record::Mark(mark)]);
             }
-            let is_awaited = self.incidents.iter().any(|incident| incident.awaited.contains_key(&device));
-            self.drain(device, is_due || is_awaited);
+            self.drain(device, is_due || self.incidents.wait_for(device));
         }
+        let is_sync_urgent = std::mem::take(&mut self.is_sync_urgent);
         if is_due {
             self.flush_due_ns = now + FLUSH_PERIOD_NS;
-            self.flush();
-            for (device, Trigger { mark, digest }) in std::mem::take(&mut self.unopened) {
-                self.try_again(device, Trigger { mark: Mark { time_ns: now, ..mark }, digest });
+            self.storage.flush(|device| self.devices.contains_key(device));
+            for (device, mut trigger) in std::mem::take(&mut self.incidents.unopened) {
+                trigger.mark.time_ns = now;
+                self.drain(device, true);
+                self.incidents.file_on_disk(&mut self.storage, &self.devices, device, &trigger);
+                self.write_trigger(device, trigger);
             }
-        } else if self.is_sync_urgent {
-            self.sync_history();
+        } else if is_sync_urgent {
+            self.storage.sync_history();
         }
-        self.tend_incidents(!goes_on);
+        self.incidents.complete_due(&mut self.storage, &self.devices, !goes_on);
         if !goes_on {
             self.finish();
         }
-        let (history_bytes, lost_records) = (self.history.bytes(), self.ledger.lost_records);
-        self.update_status(|status| (status.history_bytes, status.lost_records) = (history_bytes, lost_records));
+        let Storage { reports, history, losses, .. } = &self.storage;
+        let mut status = locked(&reports.status);
+        (status.history_bytes, status.lost_records) = (history.bytes(), losses.lost_records);
         goes_on
     }
 
     fn reconfigure(&mut self, config: &Config) {
-        self.history.configure(config);
-        (self.shelf.limit, self.alert_after) = (config.storage.incidents_size, config.alert_after());
+        let Self { storage, incidents, .. } = self;
+        storage.history.configure(config);
+        (storage.incidents.limit, incidents.alert_after) = (config.storage.incidents_size, config.alert_after());
         // What cannot go now goes before the next incident is written.
-        let _ = self.survey_shelf(None).and_then(|()| self.shelf.make_room(0));
-    }
-
-    /// Losses that no attached device will report go in a frame about the host.
-    fn flush(&mut self) {
-        for device in self.ledger.devices().into_iter().filter(|it| !self.lanes.contains_key(it)).collect::<Vec<_>>() {
-            let reports = self.ledger.take_reports(device, self.clock.now());
-            self.store(&Source::host(), &reports, |_, _| false);
-        }
-        self.sync_history();
-        if !std::mem::take(&mut self.has_failed_since_flush) && self.history_error.take().is_some() {
-            self.refused = Refused::default();
-            self.report_storage();
-        }
-    }
-
-    fn sync_history(&mut self) {
-        self.is_sync_urgent = false;
-        let synced = self.history.sync();
-        self.ledger.note_sync(synced.is_ok());
-        if let Err(error) = synced {
-            self.report_history(format!("cannot sync the history: {error}"));
-        }
+        let _ = incidents.rescan(storage, None).and_then(|()| storage.incidents.make_room(0));
     }
 
     fn finish(&mut self) {
-        self.lanes.clear();
-        self.flush();
-        let Count { sweeps, records } = self.ledger.unreported();
+        self.devices.clear();
+        self.storage.flush(|_| false);
+        let Count { sweeps, records } = self.storage.losses.unreported();
         if sweeps + records > 0 {
             log::error!("{sweeps} sweeps and {records} other records were lost, and the recording cannot be told so");
         }
     }
 
     fn handle(&mut self, device: DeviceId, event: DeviceEvent) {
+        let Self { storage, devices, incidents, .. } = self;
         match event {
             DeviceEvent::Attached(attached) => self.attach(device, *attached),
             DeviceEvent::Records(records) => {
-                self.is_sync_urgent |= self.incidents.iter().all(|incident| !incident.awaited.contains_key(&device));
+                self.is_sync_urgent |= !incidents.wait_for(device);
                 self.write(device, &records);
             }
-            DeviceEvent::Errand(errand) => self.start_errand(device, errand),
+            DeviceEvent::DeferredRead(read) => {
+                let Some(device) = devices.get(&device) else { return };
+                incidents.reads.start(storage, &incidents.open, &device.source, read);
+            }
             DeviceEvent::Trigger(trigger) => self.trigger(device, trigger),
             DeviceEvent::Recapture(moved) => self.recapture(device, moved),
-            DeviceEvent::Answer { incident, stands } => self.take_answer(device, incident, stands),
-            DeviceEvent::MovedOn(name) => drop(self.hangs.forget(&name)),
-            DeviceEvent::PartlyEnded => self.bring_up_to_date(device),
+            DeviceEvent::Answer { incident, stands } => {
+                self.drain(device, true);
+                self.incidents.take_answer(device, incident, stands);
+            }
+            DeviceEvent::MovedOn(name) => drop(incidents.hangs.forget(&name)),
+            DeviceEvent::PartlyEnded => {
+                self.drain(device, true);
+                let own = self.incidents.open.iter_mut().filter(|incident| incident.standing.contains(&device));
+                own.for_each(|incident| incident.catch_up_with(&mut self.storage, device));
+            }
             DeviceEvent::Ended(mark) => {
-                self.end_hang(device, Some(&mark));
+                incidents.end_hang(storage, devices, device, Some(&mark));
                 self.end_standstill(device, mark);
             }
             DeviceEvent::Detached(mark) => {
                 if !mark.is_agents_absence() {
-                    self.end_hang(device, None);
+                    incidents.end_hang(storage, devices, device, None);
                 }
                 self.end_standstill(device, mark);
-                self.incidents.iter_mut().for_each(|incident| drop(incident.awaited.remove(&device)));
-                self.lanes.remove(&device);
+                self.incidents.open.iter_mut().for_each(|incident| drop(incident.awaited.remove(&device)));
+                self.devices.remove(&device);
             }
         }
     }
 
-    fn attach(&mut self, device: DeviceId, attached: Attached) {
-        let Attached { description, period_ns, runs_code, ring, gauges, commands, mark } = attached;
-        self.ledger.open(device, gauges.clone());
-        let source = Origin::of(device, &description).and_then(|origin| {
-            let description_frames = self.frames.describe(origin, self.clock.moment(), &description)?.into();
-            Ok(Source { origin, description_frames })
-        });
-        match source {
+    fn attach(&mut self, device: DeviceId, mut attached: Attached) {
+        self.storage.losses.open(device, attached.gauges.clone());
+        let (description, mark) = (&attached.description, std::mem::take(&mut attached.mark));
+        match self.storage.describe(device, description) {
             Ok(source) => {
-                let (packer, step) = (Packer::default(), Step::default());
-                self.lanes.insert(
-                    device,
-                    Lane { source, description, period_ns, runs_code, ring, gauges, commands, packer, step },
-                );
+                self.devices.insert(device, RecordedDevice::new(source, attached));
                 self.write(device, &[Record::Mark(mark)]);
             }
-            Err(error) => self.report_history(format!("cannot describe {}: {error}", description.name)),
+            Err(error) => self.storage.reports.history_failed(format!("cannot describe {}: {error}", description.name)),
+        }
+    }
+
+    fn trigger(&mut self, device: DeviceId, trigger: Trigger) {
+        self.drain(device, true);
+        self.incidents.file(&mut self.storage, &self.devices, device, &trigger);
+        self.write_trigger(device, trigger);
+    }
+
+    fn write_trigger(&mut self, device: DeviceId, trigger: Trigger) {
+        self.write(device, &[Record::Mark(trigger.mark)]);
+        self.incidents.sync();
+    }
+
+    /// An incident that a restart or a pause has closed takes no more captures, so units that have `moved` get another.
+    fn recapture(&mut self, device: DeviceId, mut moved: Option<Trigger>) {
+        self.drain(device, true);
+        for incident in self.incidents.open.iter_mut().filter(|incident| incident.is_about(device)) {
+            incident.ask(&self.storage, &self.devices, Some(device), CaptureReason::Again);
+            moved = None;
+        }
+        if let Some(trigger) = moved {
+            self.incidents.end_hang(&mut self.storage, &self.devices, device, None);
+            self.trigger(device, trigger);
         }
     }
 
     /// Empties a device's ring. `close` writes the block even if it is not full.
-    fn drain(&mut self, device: DeviceId, close: bool) {
-        while let Some(lane) = self.lanes.get_mut(&device) {
-            let is_full = lane.drain(&mut self.scratch, &mut self.ledger);
+    fn drain(&mut self, id: DeviceId, close: bool) {
+        while let Some(device) = self.devices.get_mut(&id) {
+            let is_full = device.drain(&mut self.scratch, &mut self.storage.losses);
             if is_full || close {
-                let records = lane.take_records(self.clock.now(), &mut self.ledger);
-                self.write(device, &records);
+                let records = device.take_records(self.storage.clock.now(), &mut self.storage.losses);
+                self.write(id, &records);
             }
             if !is_full {
                 return;
@@ -315,10 +241,10 @@ impl Recorder {
     }
 
     fn end_standstill(&mut self, device: DeviceId, mark: Mark) {
-        if self.unopened.remove(&device).is_some() {
-            self.ledger.lose(device, Count::records(1), "an incident could not be created");
+        if self.incidents.unopened.remove(&device).is_some() {
+            self.storage.losses.lose(device, Count::records(1), "an incident could not be created");
         }
-        self.note_earlier_hang(device, None);
+        self.devices.get(&device).inspect(|it| self.storage.reports.note_earlier_hang(&it.description.name, None));
         self.drain(device, true);
         self.write_where(device, &[Record::Mark(mark)], |incident| {
             incident.standing.remove(&device) || incident.awaited.contains_key(&device)
@@ -330,58 +256,15 @@ impl Recorder {
     }
 
     fn write_where(&mut self, device: DeviceId, records: &[Record], mut wants: impl FnMut(&mut Incident) -> bool) {
-        let Some(source) = self.lanes.get(&device).map(|lane| lane.source.clone()) else {
-            return self.ledger.note_write(device, records, false);
+        let Some(RecordedDevice { source, .. }) = self.devices.get(&device) else {
+            return self.storage.losses.note_write(device, records, false);
         };
-        let mut incidents = std::mem::take(&mut self.incidents);
-        self.store(&source, records, |space, frame| {
+        self.storage.write(source, records, |storage, frame| {
             let mut is_copied = false;
-            for incident in &mut incidents {
-                is_copied |= wants(incident) && incident.share(space, &source, frame);
+            for incident in &mut self.incidents.open {
+                is_copied |= wants(incident) && incident.share(storage, source, frame);
             }
             is_copied
         });
-        self.incidents = incidents;
-    }
-
-    /// Offers one frame to `copy`, gives it to the history, and counts it as lost if neither takes it. Says whether
-    /// `copy` did.
-    fn store(
-        &mut self,
-        source: &Source,
-        records: &[Record],
-        copy: impl FnOnce(&mut Space, &EncodedFrame) -> bool,
-    ) -> bool {
-        if records.is_empty() {
-            return false;
-        }
-        let mut is_copied = false;
-        let written = self.frames.encode(source.origin, self.clock.moment(), records).and_then(|frame| {
-            is_copied = copy(&mut Space { shelf: &mut self.shelf, history: &mut self.history }, &frame);
-            self.history.append(source, &frame).inspect_err(|_| self.refused.push(source, frame))
-        });
-        self.ledger.note_write(source.origin.device, records, written.is_ok() || is_copied);
-        if let Err(error) = written {
-            self.report_history(format!("cannot write the history: {error}"));
-        }
-        is_copied
-    }
-
-    fn report_history(&mut self, error: String) {
-        (self.history_error, self.has_failed_since_flush) = (Some(error), true);
-        self.report_storage();
-    }
-
-    fn report_storage(&self) {
-        let error = self.history_error.clone().or_else(|| self.incident_error.clone());
-        let mut is_new = false;
-        self.update_status(|status| is_new = std::mem::replace(&mut status.storage_error, error.clone()) != error);
-        if let Some(error) = error.filter(|_| is_new) {
-            log::error!("{error}");
-        }
-    }
-
-    fn update_status(&self, change: impl FnOnce(&mut Status)) {
-        change(&mut self.status.lock().unwrap_or_else(PoisonError::into_inner));
     }
 }

@@ -3,7 +3,9 @@
 use stallscope_protocol::phase::Phase;
 use stallscope_protocol::record::{Mark, Record};
 
-use super::{Recorder, Source};
+use super::source::Source;
+use super::storage::Storage;
+use crate::sync::locked;
 
 const MAX_JOBS: usize = 64;
 
@@ -16,12 +18,9 @@ impl Phases {
     pub fn marks(&self) -> Vec<Mark> {
         self.0.clone()
     }
-}
 
-impl Recorder {
-    pub(super) fn begin_phase(&mut self, phase: Phase) -> Result<(), String> {
-        let mark = phase.to_mark(self.clock.now());
-        let marks = &mut self.phases.0;
+    pub fn begin(&mut self, storage: &mut Storage, phase: Phase) -> Result<(), String> {
+        let (mark, marks) = (phase.to_mark(storage.clock.now()), &mut self.0);
         let before = marks.len();
         marks.retain(|earlier| Phase::from_mark(earlier).is_some_and(|earlier| earlier.job != phase.job));
         if !phase.is_end() {
@@ -30,10 +29,11 @@ impl Recorder {
         } else if marks.len() == before {
             return Ok(());
         }
-        let phases = marks.iter().filter_map(Phase::from_mark).collect();
-        self.update_status(|status| status.phases = phases);
+        locked(&storage.reports.status).phases = marks.iter().filter_map(Phase::from_mark).collect();
         let host = Source::host();
-        let frame = self.frames.encode(host.origin, self.clock.moment(), &[Record::Mark(mark)]);
-        frame.and_then(|frame| self.history.append(&host, &frame)).map_err(|e| format!("cannot write the history: {e}"))
+        let frame = storage.encode(&host, &[Record::Mark(mark)]);
+        frame
+            .and_then(|frame| storage.history.append(&host, &frame))
+            .map_err(|e| format!("cannot write the history: {e}"))
     }
 }

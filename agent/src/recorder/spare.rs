@@ -3,15 +3,14 @@
 use std::collections::{HashSet, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use stallscope_protocol::FILE_EXTENSION;
 use stallscope_protocol::writer::EncodedFrame;
 
-use super::{Source, files};
+use super::source::Source;
+use crate::files;
 
-const SHARED_MEMORY: &str = "/dev/shm";
 /// Jobs need this memory too, and a container has 64 MiB of it.
 const MAX_BYTES: u64 = 32 << 20;
 /// What older copies may take when another begins.
@@ -21,12 +20,12 @@ const MAX_REFUSED_BYTES: usize = 1 << 20;
 
 /// The newest frames that the history could not take. They are the lead-up, and may be the start of the capture.
 #[derive(Default)]
-pub struct Refused {
+pub struct RefusedFrames {
     frames: VecDeque<(Source, EncodedFrame)>,
     bytes: usize,
 }
 
-impl Refused {
+impl RefusedFrames {
     pub fn push(&mut self, source: &Source, frame: EncodedFrame) {
         self.bytes += frame.bytes.len();
         self.frames.push_back((source.clone(), frame));
@@ -42,20 +41,7 @@ impl Refused {
     }
 }
 
-pub fn directory() -> PathBuf {
-    Path::new(SHARED_MEMORY).join(format!("stallscope-{}", nix::unistd::geteuid()))
-}
-
-/// Makes this user's directory in shared memory. Anybody could have taken its name first.
-pub fn create_directory() -> io::Result<PathBuf> {
-    let path = directory();
-    files::create_directory(&path)?;
-    let about = path.symlink_metadata()?;
-    let is_own = about.is_dir() && about.uid() == nix::unistd::geteuid().as_raw() && about.mode() & 0o022 == 0;
-    if is_own { Ok(path) } else { Err(io::Error::other(format!("{} is not this user's alone", path.display()))) }
-}
-
-pub struct Spare {
+pub struct SpareCopy {
     pub path: PathBuf,
     file: File,
     /// `None` once it is torn.
@@ -63,10 +49,10 @@ pub struct Spare {
     described: HashSet<u64>,
 }
 
-impl Spare {
+impl SpareCopy {
     /// It is named after `incident`, and begins with the first `bytes` of `source`.
     pub fn create(incident: &Path, source: &Path, bytes: u64) -> io::Result<Self> {
-        let directory = create_directory()?;
+        let directory = files::create_directory_in_memory()?;
         remove_oldest(&directory)?;
         let name = incident.file_stem().unwrap_or_default().to_string_lossy();
         // A user's agents share the directory, and may each be pid 1 of a container.
@@ -84,14 +70,12 @@ impl Spare {
     }
 
     pub fn append(&mut self, source: &Source, frame: &EncodedFrame) -> io::Result<()> {
-        let hash = source.origin.description_hash;
-        let descriptions = if self.described.contains(&hash) { &[] } else { &source.description_frames[..] };
-        let frames = [descriptions, &frame.bytes].concat();
+        let frames = [source.preamble(&self.described), &frame.bytes].concat();
         if self.bytes.is_some_and(|bytes| bytes + frames.len() as u64 > MAX_BYTES) {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         files::append(&self.file, &mut self.bytes, &frames)?;
-        self.described.insert(hash);
+        self.described.insert(source.origin.description_hash);
         Ok(())
     }
 }

@@ -11,8 +11,8 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use stallscope_protocol::writer::Moment;
 
-use super::files::{self, Numbered};
 use crate::clock::{millis, nanos};
+use crate::files::{self, Numbered};
 
 const FILE_NAME: &str = "storms.json";
 const QUIET_NS: u64 = millis(3_600_000);
@@ -34,26 +34,26 @@ fn is_quiet(last_ns: Option<u64>, now_ns: u64) -> bool {
 }
 
 #[derive(Default, Deserialize, Serialize)]
-struct Note {
+struct Saved {
     /// The numbers of the incidents that followed a quiet hour.
     firsts: BTreeSet<u64>,
     last_hang_wall_ns: Option<u64>,
 }
 
-impl Note {
+impl Saved {
     fn guess(files: &[Numbered]) -> Self {
-        let mut note = Self::default();
+        let mut saved = Self::default();
         for (number, wall_ns) in files.iter().filter_map(|file| Some((file.number, opened_ns(file)?))) {
-            note.firsts.extend(is_quiet(note.last_hang_wall_ns, wall_ns).then_some(number));
-            note.last_hang_wall_ns = Some(wall_ns);
+            saved.firsts.extend(is_quiet(saved.last_hang_wall_ns, wall_ns).then_some(number));
+            saved.last_hang_wall_ns = Some(wall_ns);
         }
-        note
+        saved
     }
 }
 
 pub struct Storms {
     path: PathBuf,
-    note: Note,
+    saved: Saved,
     /// The wall clock can step, so it is used only across a restart.
     last_hang_monotonic_ns: Option<u64>,
 }
@@ -61,32 +61,33 @@ pub struct Storms {
 impl Storms {
     pub fn load(directory: &Path, incidents: &Path) -> Self {
         let path = directory.join(FILE_NAME);
-        let note = files::read_hint(&path).unwrap_or_else(|| Note::guess(&files::list(incidents).unwrap_or_default()));
-        Self { path, note, last_hang_monotonic_ns: None }
+        let saved =
+            files::read_hint(&path).unwrap_or_else(|| Saved::guess(&files::list(incidents).unwrap_or_default()));
+        Self { path, saved, last_hang_monotonic_ns: None }
     }
 
     /// Whether a hang would begin a storm.
     pub fn is_calm(&self, now: Moment) -> bool {
         match self.last_hang_monotonic_ns {
-            None => is_quiet(self.note.last_hang_wall_ns, now.wall_ns),
+            None => is_quiet(self.saved.last_hang_wall_ns, now.wall_ns),
             last_ns => is_quiet(last_ns, now.monotonic_ns),
         }
     }
 
     pub fn note_incident(&mut self, number: u64, opening: Opening) {
         // A number is used again if its file was the newest, and was removed while no agent ran.
-        self.note.firsts.remove(&number);
+        self.saved.firsts.remove(&number);
         if let Opening::Hang(now) = opening {
-            self.note.firsts.extend(self.is_calm(now).then_some(number));
-            (self.note.last_hang_wall_ns, self.last_hang_monotonic_ns) = (Some(now.wall_ns), Some(now.monotonic_ns));
+            self.saved.firsts.extend(self.is_calm(now).then_some(number));
+            (self.saved.last_hang_wall_ns, self.last_hang_monotonic_ns) = (Some(now.wall_ns), Some(now.monotonic_ns));
         }
-        files::write_hint(&self.path, Some(&self.note));
+        files::write_hint(&self.path, Some(&self.saved));
     }
 
-    /// Puts incidents, given oldest first, in the order in which they go. The newest storms' firsts go last, as many as it
-    /// takes to fill `reserved_bytes`. Gives the latest of the firsts.
+    /// Puts incidents, given oldest first, in the order in which they go. The newest storms' firsts go last, as many as
+    /// it takes to fill `reserved_bytes`. Gives the latest of the firsts.
     pub fn arrange(&mut self, files: &mut [Numbered], mut reserved_bytes: u64) -> Option<u64> {
-        let firsts = &mut self.note.firsts;
+        let firsts = &mut self.saved.firsts;
         firsts.retain(|first| files.binary_search_by_key(first, |file| file.number).is_ok());
         let newest_firsts = files.iter().rev().filter(|file| firsts.contains(&file.number));
         let fitting = newest_firsts.take_while(|file| {

@@ -2,16 +2,13 @@
 //!
 //! It never waits for the disk or the network. It is a state machine over a clock, so tests can step it.
 
-pub mod alarm;
 mod outbox;
 mod recapture;
-pub mod ring;
 mod session;
 mod standstills;
-pub mod status;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -19,19 +16,17 @@ use stallscope_protocol::control::DeviceState;
 use stallscope_protocol::description::{Description, HOST, STALL_AFTER_NS};
 use stallscope_protocol::record::Mark;
 
-use self::alarm::{Alarm, Bedside};
 use self::outbox::Outbox;
 use self::session::Session;
-use self::status::Gauges;
 use crate::clock::{Clock, millis, nanos};
-use crate::discovery::Found;
 use crate::driver::{Attachment, Driver, Fault, Notice};
 use crate::event::{Attached, CaptureRequest, Command, DeviceEvent, DeviceId, Event};
+use crate::file_watch::FileWatch;
+use crate::gauges::Gauges;
 use crate::inbox::Inbox;
+use crate::sync::locked;
 
 const RETRY_NS: u64 = millis(500);
-/// The longest that an announced reset is waited for.
-pub const RESET_HOLD_OFF: Duration = Duration::from_secs(60);
 
 /// What the sampler and its session share.
 struct Context {
@@ -68,7 +63,7 @@ pub struct Sampler {
     attach_at_ns: u64,
     /// The last step found no workload, and nothing else to do.
     is_unused: bool,
-    bedside: Bedside,
+    sleeping_on: Arc<Mutex<Option<Arc<FileWatch>>>>,
 }
 
 /// How other threads reach a sampler.
@@ -76,13 +71,26 @@ pub struct Sampler {
 pub struct Handle {
     pub commands: Sender<Command>,
     pub gauges: Arc<Gauges>,
-    /// Whoever holds this must send [`Command::Wake`] when the alarm there rings.
-    pub bedside: Bedside,
+    sleeping_on: Arc<Mutex<Option<Arc<FileWatch>>>>,
+}
+
+impl Handle {
+    /// While the sampler sleeps, whoever holds this must send [`Command::Wake`] when that file changes.
+    pub fn sleeping_on(&self) -> Option<Arc<FileWatch>> {
+        locked(&self.sleeping_on).clone()
+    }
 }
 
 impl Sampler {
-    pub fn new(id: DeviceId, found: Found, stall_after: Duration, clock: Clock, events: Sender<Event>) -> Self {
-        let Found { name, arch, driver, .. } = found;
+    pub fn new(
+        id: DeviceId,
+        name: String,
+        arch: String,
+        driver: Box<dyn Driver>,
+        stall_after: Duration,
+        clock: Clock,
+        events: Sender<Event>,
+    ) -> Self {
         let (gauges, outbox) = (Arc::new(Gauges::new(&name, &arch)), Outbox::new(id, events));
         Self {
             context: Context {
@@ -104,12 +112,16 @@ impl Sampler {
             stopped: false,
             attach_at_ns: 0,
             is_unused: false,
-            bedside: Bedside::default(),
+            sleeping_on: Arc::default(),
         }
     }
 
     pub fn handle(&self) -> Handle {
-        Handle { commands: self.commands.0.clone(), gauges: self.context.gauges.clone(), bedside: self.bedside.clone() }
+        Handle {
+            commands: self.commands.0.clone(),
+            gauges: self.context.gauges.clone(),
+            sleeping_on: self.sleeping_on.clone(),
+        }
     }
 
     pub fn has_commands(&self) -> bool {
@@ -121,12 +133,12 @@ impl Sampler {
         let mut inbox = Inbox::new(&commands);
         while !self.stopped {
             let pause = Duration::from_nanos(self.step().saturating_sub(self.context.clock.now()));
-            let command = match self.alarm() {
+            let command = match self.file_watch() {
                 _ if self.stopped => break,
                 None => inbox.wait(Some(pause)),
-                alarm => {
-                    self.bedside.set(alarm);
-                    inbox.wait(None).inspect(|_| self.bedside.set(None))
+                watch => {
+                    *locked(&self.sleeping_on) = watch.map(Arc::new);
+                    inbox.wait(None).inspect(|_| *locked(&self.sleeping_on) = None)
                 }
             };
             command.into_iter().for_each(|command| self.obey(command));
@@ -135,10 +147,11 @@ impl Sampler {
         self.context.gauges.unsent.fetch_add(unsent, Relaxed);
     }
 
-    /// `Some` when it may sleep until that rings. Alarms are looked at no more often than the slowest retries are made.
-    fn alarm(&mut self) -> Option<Alarm> {
+    /// `Some` when it may sleep until that file changes. Such files are looked at no more often than the slowest
+    /// retries are made.
+    fn file_watch(&mut self) -> Option<FileWatch> {
         let may_sleep = self.is_unused && self.retry_ns() == RETRY_NS && self.context.outbox.flush();
-        may_sleep.then(|| self.context.driver.alarm())?
+        may_sleep.then(|| self.context.driver.file_watch())?
     }
 
     /// Does what is due, and says when to be called again.
@@ -287,5 +300,50 @@ impl Sampler {
             let (name, state) = (context.name.as_str(), state.name());
             log::log!(level, stallscope_device = name, stallscope_state = state; "{name}: {state}: {fault}");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+    use std::sync::atomic::AtomicU64;
+
+    use stallscope_protocol::description::{Kind, Queue};
+
+    use super::*;
+    use crate::window::{Register, Settings, WindowDriver};
+
+    #[test]
+    fn a_sweep_takes_no_lock() {
+        let registers = tempfile::NamedTempFile::new().unwrap();
+        registers.as_file().set_len(8).unwrap();
+        let register =
+            |(name, offset): (&str, u32)| Register { name: name.into(), offset, bits: 32, kind: Kind::Level };
+        let settings = Settings {
+            name: "w".into(),
+            path: registers.path().into(),
+            registers: [("in", 0), ("out", 4)].map(register).into(),
+            queues: vec![Queue { name: "queue".into(), produced: 0, consumed: 1, independent: true }],
+            ..Settings::default()
+        };
+        let driver = Box::new(WindowDriver::new(settings, &crate::sysroot::Sysroot("/".into())));
+        let (now_ns, (events, _recorder)) = (Arc::new(AtomicU64::new(1)), crossbeam_channel::unbounded());
+        let clock = Clock::Manual { now_ns: now_ns.clone(), wall_at_zero_ns: Arc::default() };
+        let mut sampler = Sampler::new(0, "w".into(), "window".into(), driver, Duration::from_secs(10), clock, events);
+        sampler.step();
+
+        let gauges = sampler.handle().gauges;
+        let held = gauges.status.lock().unwrap();
+        let sweeping = std::thread::spawn(move || {
+            registers.as_file().write_all_at(&[1], 0).unwrap();
+            for _ in 0..100 {
+                now_ns.fetch_add(millis(10), Relaxed);
+                sampler.step();
+            }
+        });
+        stallscope_test_support::wait_for("the sweeps", || sweeping.is_finished().then_some(()));
+        drop(held);
+        let status = gauges.read(0);
+        assert_eq!((status.sweeps, status.state), (101, DeviceState::Running));
     }
 }

@@ -13,7 +13,7 @@ const MAX_STRAYS: usize = 64;
 const MAX_KNOWN: usize = 50_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Look {
+pub enum Recheck {
     /// Some unit runs other code than at the last capture.
     Moved,
     /// There are no earlier PCs to compare with.
@@ -91,18 +91,18 @@ impl Recapture {
     }
 
     /// Each look makes the next gap half as long again, so a hang that lasts for days has a few dozen.
-    pub fn take_due(&mut self, now_ns: u64) -> Option<Look> {
+    pub fn take_due(&mut self, now_ns: u64) -> Option<Recheck> {
         let has_moved = || self.stray_counts.iter().any(|&count| count >= STRAYS_TO_MOVE);
         let look = match std::mem::take(&mut self.is_comparing) {
-            true => has_moved().then_some(Look::Moved)?,
+            true => has_moved().then_some(Recheck::Moved)?,
             false if self.gap_ns == 0 || now_ns < self.due_ns => return None,
             false => {
                 let look = if self.known.is_empty() {
-                    Look::Blind
+                    Recheck::Blind
                 } else if has_moved() {
-                    Look::Moved
+                    Recheck::Moved
                 } else {
-                    (!self.sweeps_have_pcs).then_some(Look::Compare)?
+                    (!self.sweeps_have_pcs).then_some(Recheck::Compare)?
                 };
                 self.due_ns = now_ns.saturating_add(self.gap_ns);
                 self.gap_ns = self.gap_ns.saturating_add(self.gap_ns / 2);
@@ -110,8 +110,8 @@ impl Recapture {
             }
         };
         match look {
-            Look::Compare => self.is_comparing = true,
-            Look::Moved | Look::Blind => self.settle(),
+            Recheck::Compare => self.is_comparing = true,
+            Recheck::Moved | Recheck::Blind => self.settle(),
         }
         Some(look)
     }

@@ -10,12 +10,12 @@ use stallscope_protocol::stall::{Activity, StallRule};
 use stallscope_protocol::sweep::{Depth, Readings, Sweep};
 
 use super::Context;
-use super::recapture::{Look, Recapture};
-use super::ring::{RingReader, RingWriter, ring};
+use super::recapture::{Recapture, Recheck};
 use super::standstills::{self, Ending, Standstills};
 use crate::clock::{millis, nanos};
 use crate::driver::{Advice, Attachment, CapturePart, Fault, Progress};
-use crate::event::{CaptureRequest, DeviceEvent, Trigger, Urge};
+use crate::event::{CaptureReason, CaptureRequest, DeviceEvent, Trigger};
+use crate::ring::{RingReader, RingWriter, ring};
 
 const CHECK_PERIOD_NS: u64 = millis(50);
 /// With the check period and one more step, this keeps a handle from outliving its workload by 250 ms.
@@ -98,7 +98,7 @@ impl Session {
             self.take_sweep(context, self.rule.wanted_depth())?;
             self.follow_advice(context);
             self.follow_rule(context);
-            self.look_again(context);
+            self.recheck(context);
         }
         if self.capture.is_none() && !context.requests.is_empty() {
             self.take_requests(context);
@@ -183,13 +183,15 @@ impl Session {
         match context.driver.advise(self.sweep.start_ns, &self.rule) {
             None => {}
             Some(Advice::Capture(why)) => self.start_steps(context, &why, Vec::new()),
-            Some(Advice::Incident { mark, capture, errand }) => {
+            Some(Advice::Incident { mark, capture, deferred_read }) => {
                 log::warn!(stallscope_device = context.name.as_str(); "{}: {}: {}", context.name, mark.kind, mark.label);
                 let why = mark.kind.clone();
                 // The driver has said whether this needs a capture, so the incident's own request starts none.
                 (self.standstills, self.capture_ended_ns) = (Standstills::default(), mark.time_ns);
                 context.outbox.send(DeviceEvent::Trigger(mark.into()));
-                errand.into_iter().for_each(|errand| context.outbox.send(DeviceEvent::Errand(errand)));
+                deferred_read
+                    .into_iter()
+                    .for_each(|deferred_read| context.outbox.send(DeviceEvent::DeferredRead(deferred_read)));
                 if capture {
                     self.start_steps(context, &why, Vec::new());
                 }
@@ -249,23 +251,23 @@ impl Session {
         Trigger { mark: self.mark(self.sweep.start_ns, Mark::STANDSTILL, ""), digest }
     }
 
-    fn look_again(&mut self, context: &mut Context) {
+    fn recheck(&mut self, context: &mut Context) {
         let is_free = self.capture.is_none() && !self.standstills.is_empty() && context.outbox.flush();
         match self.recapture.as_mut().filter(|_| is_free).and_then(|it| it.take_due(self.sweep.start_ns)) {
             None => {}
-            Some(Look::Compare) => self.start_steps(context, Mark::AGAIN, Vec::new()),
-            Some(Look::Blind) => context.outbox.send(DeviceEvent::Recapture(None)),
-            Some(Look::Moved) => context.outbox.send(DeviceEvent::Recapture(Some(self.trigger(context)))),
+            Some(Recheck::Compare) => self.start_steps(context, Mark::AGAIN, Vec::new()),
+            Some(Recheck::Blind) => context.outbox.send(DeviceEvent::Recapture(None)),
+            Some(Recheck::Moved) => context.outbox.send(DeviceEvent::Recapture(Some(self.trigger(context)))),
         }
     }
 
     fn take_requests(&mut self, context: &mut Context) {
         let requests = std::mem::take(&mut context.requests);
         let is_new = |request: &CaptureRequest| self.capture_ended_ns < request.opened_ns;
-        let has = |urge: Urge| requests.iter().any(|request| request.urge == urge);
-        if has(Urge::Request) {
+        let has = |reason: CaptureReason| requests.iter().any(|request| request.reason == reason);
+        if has(CaptureReason::Request) {
             self.begin_capture(context, "requested", requests);
-        } else if has(Urge::Again) && !self.standstills.is_empty() {
+        } else if has(CaptureReason::Again) && !self.standstills.is_empty() {
             self.start_steps(context, Mark::AGAIN, requests);
         } else if self.is_suspect() && requests.iter().any(is_new) {
             self.begin_capture(context, "another device has an incident", requests);
@@ -322,7 +324,9 @@ impl Session {
         if !part.records.is_empty() {
             context.outbox.send(DeviceEvent::Records(part.records));
         }
-        part.errand.into_iter().for_each(|errand| context.outbox.send(DeviceEvent::Errand(errand)));
+        part.deferred_read
+            .into_iter()
+            .for_each(|deferred_read| context.outbox.send(DeviceEvent::DeferredRead(deferred_read)));
         match progress? {
             Progress::More(pause) => capture.due_ns = end + nanos(pause),
             Progress::Done => self.end_capture(context, ""),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::discovery::CardInfo;
 use crate::clock::{millis, nanos};
-use crate::sampler::RESET_HOLD_OFF;
+use crate::driver::RESET_HOLD_OFF;
 
 /// tt-umd resets two seconds after its notice.
 const RESET_BEGINS_NS: u64 = millis(4000);

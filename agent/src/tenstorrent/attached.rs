@@ -17,19 +17,18 @@ use super::dispatch::{Dispatch, DispatchPlan};
 use super::ethernet::Ethernet;
 use super::probes::Probe;
 use super::sensors::Sensors;
+use super::settings::{Group, Settings};
 use super::tiles::Tiles;
 use super::workload::Workloads;
 use crate::clock::{millis, nanos};
-use crate::config::{Config, Group, Profile};
 use crate::driver::{Attachment, CapturePart, Fault, Progress};
-use crate::sysroot::read_line;
 
 const SENSOR_PERIOD_NS: u64 = millis(1000);
 /// The workload loads its firmware some time after it opens the card, so the layout is looked at again and again.
-const SURVEY_PERIOD_NS: u64 = millis(2000);
+const DETECT_PERIOD_NS: u64 = millis(2000);
 
 pub struct Attached {
-    config: Arc<Config>,
+    settings: Arc<Settings>,
     card: Card,
     live: Vec<Tile>,
     properties: BTreeMap<String, String>,
@@ -46,27 +45,26 @@ pub struct Attached {
     last_wanted: Depth,
     look_due_ns: u64,
     sensors_due_ns: u64,
-    survey_due_ns: u64,
+    detect_due_ns: u64,
 }
 
 impl Attached {
-    pub fn open(info: &CardInfo, config: Arc<Config>, now_ns: u64) -> Result<Self, Fault> {
-        let options = BusOptions { noc: config.tenstorrent.noc(), may_select: !config.read_only };
+    pub fn open(info: &CardInfo, settings: Arc<Settings>, now_ns: u64) -> Result<Self, Fault> {
+        let options = BusOptions { noc: settings.noc, may_select: !settings.read_only };
         let (mut card, harvest_mask) = Card::probe(bus::open(info, options)?, info.chip)?;
         let (live, expected) = card.claim(harvest_mask)?;
         // These read over the NOC with every guard in place, so they come before the kernel's unguarded reads.
         let ethernet = Ethernet::find(&mut card)?;
         let mut sensors = Sensors::find(info);
         let identity = sensors.identity(info).into_iter();
-        let driver =
-            read_line(&info.sysroot.join("/sys/module/tenstorrent/version")).map(|version| ("driver", version));
+        let driver = info.driver_version().map(|version| ("driver", version));
         let own = [("pci_address", info.pci_address.clone()), ("harvest_mask", format!("{harvest_mask:#x}"))];
         let mut attached = Self {
             properties: identity.chain(driver).chain(own).map(|(key, value)| (key.to_owned(), value)).collect(),
             unclocked: expected - live.len(),
             detector: Detector::default(),
             detected: None,
-            tiles: Tiles::new(&card, &live, config.tenstorrent.forced_layout().cloned()),
+            tiles: Tiles::new(&card, &live, settings.forced_layout.clone()),
             dispatch: Dispatch::new(DispatchPlan::default()),
             sensors,
             ethernet,
@@ -76,13 +74,13 @@ impl Attached {
             last_wanted: Depth::Glance,
             look_due_ns: 0,
             sensors_due_ns: 0,
-            survey_due_ns: 0,
-            config,
+            detect_due_ns: 0,
+            settings,
             card,
             live,
         };
-        attached.tiles.glance(&mut attached.card, &attached.dispatch.plan, None)?;
-        attached.survey(now_ns)?;
+        attached.tiles.read_mailboxes(&mut attached.card, &attached.dispatch.plan, None)?;
+        attached.detect(now_ns)?;
         Ok(attached)
     }
 
@@ -92,11 +90,11 @@ impl Attached {
 
     /// Registers are read a tenth as often as the stall threshold, however fast the mailboxes are.
     fn look_period_ns(&self) -> u64 {
-        (nanos(self.config.stall_after) / 10).min(millis(2000))
+        (nanos(self.settings.stall_after) / 10).min(millis(2000))
     }
 
     pub fn describe(&self, name: String) -> Attachment {
-        let (chip, settings) = (self.card.chip, &self.config.tenstorrent);
+        let (chip, settings) = (self.card.chip, &self.settings);
         let mut properties = self.properties.clone();
         let mut limits = Vec::new();
         match self.layout() {
@@ -113,17 +111,16 @@ impl Attached {
             (self.unclocked > 0).then(|| format!("{} tiles have their clock off and are not read", self.unclocked)),
         );
         let absent =
-            settings.tiles.iter().flatten().filter(|name| self.live.iter().all(|tile| tile.coordinates() != name.0));
-        limits
-            .extend(absent.map(|name| format!("tile {},{} is configured but is not a live tile", name.0.0, name.0.1)));
+            settings.tiles.iter().flatten().filter(|&&at| self.live.iter().all(|tile| tile.coordinates() != at));
+        limits.extend(absent.map(|(x, y)| format!("tile {x},{y} is configured but is not a live tile")));
 
         let blocks =
             vec![self.tiles.block(), self.dispatch.block(&self.live), self.sensors.block(), self.ethernet.block(chip)];
-        let always = self.tiles.count_probes(|probe| probe.group.is_none() || is_always_sampled(&self.config, probe));
-        let watch_period = (self.config.stall_after / 20).clamp(Duration::from_millis(5), Duration::from_millis(200));
+        let always = self.tiles.count_probes(|probe| probe.group.is_none() || is_always_sampled(&self.settings, probe));
+        let watch_period = (self.settings.stall_after / 20).clamp(Duration::from_millis(5), Duration::from_millis(200));
         Attachment {
             description: Description { name, arch: chip.name().to_owned(), properties, blocks },
-            period: settings.rate_hz.map_or(watch_period, |rate| rate.0),
+            period: settings.period.unwrap_or(watch_period),
             // A value takes one word, and a gap between columns two.
             typical_words: 2 * always * self.live.len(),
             limits: limits.join("; "),
@@ -131,11 +128,11 @@ impl Attached {
     }
 
     /// Finds the mailbox layout and the dispatchers. True when either has changed.
-    fn survey(&mut self, now_ns: u64) -> Result<bool, Fault> {
-        let layouts = self.config.tenstorrent.layouts.all();
+    fn detect(&mut self, now_ns: u64) -> Result<bool, Fault> {
+        let layouts = self.settings.layouts.all();
         let before = (self.detected, self.dispatch.plan);
-        if self.config.tenstorrent.forced_layout().is_none() {
-            let busy = self.tiles.states.iter().filter(|state| state.glance.is_busy()).map(|state| state.tile);
+        if self.settings.forced_layout.is_none() {
+            let busy = self.tiles.states.iter().filter(|state| state.mailbox.is_busy()).map(|state| state.tile);
             self.detected = self.detector.detect(&mut self.card, &self.live, busy, layouts, self.detected)?;
         }
         if self.detected != before.0 {
@@ -145,8 +142,8 @@ impl Attached {
         if plan != before.1 {
             self.dispatch = Dispatch::new(plan);
         }
-        let period = if self.layout().is_some() { SURVEY_PERIOD_NS } else { self.look_period_ns() };
-        self.survey_due_ns = now_ns + period;
+        let period = if self.layout().is_some() { DETECT_PERIOD_NS } else { self.look_period_ns() };
+        self.detect_due_ns = now_ns + period;
         Ok((self.detected, plan) != before)
     }
 
@@ -154,8 +151,8 @@ impl Attached {
         // Suspicion must not rest on a stale layout, and a corrupt mailbox must not take the layout from a hang.
         let before = std::mem::replace(&mut self.last_wanted, wanted);
         let is_newly_still = before == Depth::Glance && wanted > Depth::Glance;
-        let may_survey = self.capture.is_none() && (wanted.max(before) < Depth::Deep || self.layout().is_none());
-        if may_survey && (now_ns >= self.survey_due_ns || is_newly_still) && self.survey(now_ns)? {
+        let may_detect = self.capture.is_none() && (wanted.max(before) < Depth::Deep || self.layout().is_none());
+        if may_detect && (now_ns >= self.detect_due_ns || is_newly_still) && self.detect(now_ns)? {
             return Err(Fault::Changed);
         }
         let look = (now_ns >= self.look_due_ns).then_some(wanted);
@@ -163,19 +160,15 @@ impl Attached {
             self.look_due_ns = now_ns + self.look_period_ns();
         }
         let depth = look.unwrap_or_default();
-        self.tiles.glance(&mut self.card, &self.dispatch.plan, look)?;
+        self.tiles.read_mailboxes(&mut self.card, &self.dispatch.plan, look)?;
         self.tiles.identify_launch(&mut self.card)?;
-        let config = &*self.config;
+        let settings = &*self.settings;
         for index in 0..self.live.len() {
             let looks = self.tiles.states[index].owed && depth > Depth::Glance;
-            let is_chosen = config.profile == Profile::Full
-                && config
-                    .tenstorrent
-                    .tiles
-                    .as_ref()
-                    .is_none_or(|tiles| tiles.iter().any(|t| t.0 == self.live[index].coordinates()));
+            let tile = self.live[index].coordinates();
+            let is_chosen = settings.is_full && settings.tiles.as_ref().is_none_or(|tiles| tiles.contains(&tile));
             let wants = |probe: &Probe| {
-                (looks && probe.register.depth <= depth) || (is_chosen && is_always_sampled(config, probe))
+                (looks && probe.register.depth <= depth) || (is_chosen && is_always_sampled(settings, probe))
             };
             self.tiles.read(&mut self.card, index, (looks || is_chosen).then_some(&wants), readings)?;
         }
@@ -197,20 +190,19 @@ impl Attached {
 
     pub fn capture(&mut self, step: usize, now_ns: u64, part: &mut CapturePart) -> Result<Progress, Fault> {
         // tt-metal warns that reading the circular buffers' registers under a running kernel can hang it.
-        let always_reads_buffers = self.config.profile == Profile::Full && self.config.tenstorrent.includes(Group::Cb);
-        let allowed = Allowed { debug_bus: !self.config.read_only, buffers: self.stands_still || always_reads_buffers };
+        let always_reads_buffers = self.settings.always_samples(Group::Cb);
+        let allowed =
+            Allowed { debug_bus: !self.settings.read_only, buffers: self.stands_still || always_reads_buffers };
         let begun = self.capture.take().filter(|_| step > 0);
         let mut capture = begun.unwrap_or_else(|| Capture::plan(&self.tiles, allowed));
         let progress = capture.step(&mut self.card, &mut self.tiles, now_ns, part)?;
-        part.errand = capture.take_running().and_then(|running| self.workloads.errand(running, now_ns));
+        part.deferred_read = capture.take_running().and_then(|running| self.workloads.deferred_read(running, now_ns));
         self.capture = matches!(progress, Progress::More(_)).then_some(capture);
         Ok(progress)
     }
 }
 
 /// What the `full` profile reads at every sweep.
-fn is_always_sampled(config: &Config, probe: &Probe) -> bool {
-    config.profile == Profile::Full
-        && probe.group.is_some_and(|group| config.tenstorrent.includes(group))
-        && (config.tenstorrent.debug_bus() || !probe.uses_debug_bus())
+fn is_always_sampled(settings: &Settings, probe: &Probe) -> bool {
+    probe.group.is_some_and(|group| settings.always_samples(group)) && (settings.debug_bus || !probe.uses_debug_bus())
 }

@@ -13,9 +13,9 @@ use stallscope_protocol::tenstorrent::{CORES, LAUNCHED_BY_DISPATCHER, Launch, La
 use super::card::{Card, Tile};
 use super::kernel_extent::Extent;
 use super::probes::Probe;
+use super::settings::Group;
 use super::tiles::{TileState, Tiles};
 use super::workload::Wanted;
-use crate::config::Group;
 use crate::driver::{CapturePart, Fault, Progress};
 
 /// A PC can be speculative, and another debugger can race for the debug bus, so both are sampled many times.
@@ -49,7 +49,7 @@ enum Step {
     Finished,
 }
 
-struct KernelPlace {
+struct KernelLocation {
     core: usize,
     start: u32,
     /// Launch messages give it from tt-metal 0.73 on.
@@ -61,7 +61,7 @@ struct KernelPlace {
 #[derive(Default)]
 struct TileNotes {
     index: usize,
-    kernels: Vec<KernelPlace>,
+    kernels: Vec<KernelLocation>,
     pcs: BTreeSet<(usize, u32)>,
     /// How often each L1 address was seen being read.
     loads: BTreeMap<u32, usize>,
@@ -220,7 +220,7 @@ impl TileCapture<'_> {
     fn launch(&mut self) -> Result<(), Fault> {
         let base = self.card.chip.mailbox_base();
         let (Some(layout), Some(address)) =
-            (self.tiles.layout.clone(), self.tiles.states[self.notes.index].glance.launch)
+            (self.tiles.layout.clone(), self.tiles.states[self.notes.index].mailbox.launch)
         else {
             return self.snapshot(names::MAILBOX, base, MAILBOX_BYTES).map(drop);
         };
@@ -234,12 +234,12 @@ impl TileCapture<'_> {
     }
 
     fn finished(&mut self) -> Result<(), Fault> {
-        let (Some(layout), glance) = (self.tiles.layout.clone(), self.tiles.states[self.notes.index].glance) else {
+        let (Some(layout), mailbox) = (self.tiles.layout.clone(), self.tiles.states[self.notes.index].mailbox) else {
             return Ok(());
         };
-        let last = glance.mode.and_then(|mode| layout.last_launch_address(self.card.chip, glance.launch_index, mode));
+        let last = mailbox.mode.and_then(|mode| layout.last_launch_address(self.card.chip, mailbox.launch_index, mode));
         let Some(address) = last.filter(|_| self.tiles.states[self.notes.index].is_free()) else { return Ok(()) };
-        if !self.ran_the_owed_launch(&layout, address, glance.mode)? {
+        if !self.ran_the_owed_launch(&layout, address, mailbox.mode)? {
             return Ok(());
         }
         let bytes = self.snapshot(names::FINISHED_LAUNCH, address, layout.launch.bytes)?;
@@ -250,11 +250,11 @@ impl TileCapture<'_> {
 
     fn ran_the_owed_launch(&mut self, layout: &Layout, launch: u32, mode: Option<u8>) -> Result<bool, Fault> {
         let run_id = self.card.read_l1(self.tile, launch + layout.launch.run_id)?;
-        let Some(owed) = self.tiles.states.iter().find(|state| state.owed && state.glance.run_id == run_id) else {
+        let Some(owed) = self.tiles.states.iter().find(|state| state.owed && state.mailbox.run_id == run_id) else {
             return Ok(false);
         };
         let config_base = self.card.read_l1(self.tile, launch + layout.launch.config_base)?.filter(|&base| base != 0);
-        match owed.glance.launch {
+        match owed.mailbox.launch {
             // Run id 0 names no run. A dispatcher still gives each program a config base of its own.
             Some(theirs) if run_id == Some(0) => Ok(mode == Some(LAUNCHED_BY_DISPATCHER)
                 && config_base.is_some()
@@ -278,7 +278,7 @@ impl TileCapture<'_> {
             let ends = kernels.iter().map(|&(_, text)| text).chain([self.notes.data_starts]);
             ends.filter(|&end| end > start).map(|end| end - start).fold(most, u32::min)
         };
-        let place = |&(core, start): &(usize, u32)| KernelPlace {
+        let place = |&(core, start): &(usize, u32)| KernelLocation {
             core,
             start,
             size: launch.text_size(core),
@@ -290,7 +290,7 @@ impl TileCapture<'_> {
     }
 
     fn next_kernel(&mut self) -> Result<(), Fault> {
-        if let Some(KernelPlace { core, start, size, room }) = self.notes.kernels.pop() {
+        if let Some(KernelLocation { core, start, size, room }) = self.notes.kernels.pop() {
             let code = match size {
                 Some(size) => self.card.read_l1_bytes(self.tile, start, size.min(room))?,
                 None => self.follow_code(core, start, room)?,

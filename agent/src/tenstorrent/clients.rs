@@ -1,10 +1,9 @@
 //! Who has a card open. Any client but a known monitor is a workload.
 
 use std::io;
-use std::path::Path;
 
 use super::discovery::CardInfo;
-use crate::sampler::alarm::Alarm;
+use crate::file_watch::FileWatch;
 use crate::sysroot::{Sysroot, read_into};
 
 pub const HIDDEN_CLIENT: &str = "a client is outside the agent's pid namespace, and is not recorded";
@@ -12,8 +11,23 @@ pub const HIDDEN_CLIENT: &str = "a client is outside the agent's pid namespace, 
 /// block exclusive resets for ever.
 const HIDDEN_PID: u32 = 0;
 
+/// Programs that open a card without running work on it.
+const MONITORS: [&str; 11] = [
+    "stallscope",
+    "stallscope-agent",
+    "tt-smi",
+    "tt-telemetry",
+    "tt_telemetry_server",
+    "tt-toplike",
+    "tt-exalens",
+    "tt-triage",
+    "triage",
+    "tt-flash",
+    "tt-topology",
+];
+
 pub struct Clients {
-    pub list: Alarm,
+    pub list: FileWatch,
     sysroot: Sysroot,
     monitors: Vec<String>,
     /// Every client at the last look, and whether it is a workload.
@@ -21,18 +35,15 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn new(card: &CardInfo, monitors: Vec<String>) -> Self {
-        let list = Alarm::new(card.sysroot.join(format!("/proc/driver/tenstorrent/{}/pids", card.number)));
+    pub fn new(card: &CardInfo, more_monitors: &[String]) -> Self {
+        let monitors = MONITORS.iter().map(|&name| name.to_owned()).chain(more_monitors.iter().cloned()).collect();
+        let list = FileWatch::new(card.sysroot.join(format!("/proc/driver/tenstorrent/{}/pids", card.number)));
         Self { list, sysroot: card.sysroot.clone(), monitors, known: Vec::new() }
-    }
-
-    pub fn list_path(&self) -> &Path {
-        self.list.path()
     }
 
     /// Allocates only when a new client appears.
     pub fn refresh(&mut self) -> io::Result<()> {
-        let mut buffer = [0; Alarm::MAX_FILE_BYTES];
+        let mut buffer = [0; FileWatch::MAX_FILE_BYTES];
         let text = std::str::from_utf8(self.list.read(&mut buffer)?).unwrap_or_default();
         let pids = || text.split_whitespace().filter_map(|pid| pid.parse::<u32>().ok());
         self.known.retain(|&(known, _)| pids().any(|pid| pid == known));

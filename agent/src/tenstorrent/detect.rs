@@ -6,10 +6,10 @@
 use stallscope_protocol::tenstorrent::{CORE_MAGIC, CORES, Go, Layout, WATCHER_OFF, WATCHER_ON};
 
 use super::card::{Card, Tile};
-use super::mailbox::{Glance, LaunchBuffer, read_go};
+use super::mailbox::{LaunchBuffer, Mailbox, read_go};
 use crate::driver::Fault;
 
-const WITNESSES: usize = 3;
+const BUSY_TILES_SCORED: usize = 3;
 
 #[derive(Default)]
 pub struct Detector {
@@ -30,8 +30,8 @@ impl Detector {
     ) -> Result<Option<usize>, Fault> {
         self.scores.clear();
         self.scores.resize(layouts.len(), 0);
-        for tile in busy.take(WITNESSES).chain(tiles.first().copied()).chain(tiles.last().copied()) {
-            self.hear(card, tile, layouts)?;
+        for tile in busy.take(BUSY_TILES_SCORED).chain(tiles.first().copied()).chain(tiles.last().copied()) {
+            self.score(card, tile, layouts)?;
         }
         let Some(best) = self.leaders().last() else { return Ok(None) };
         if let Some(choice) = self.choose(layouts, current) {
@@ -40,7 +40,7 @@ impl Detector {
         // The leaders agree on the go message, so it can find a tile where only BRISC runs.
         for &tile in tiles {
             if read_go(card, tile, &layouts[best])?.is_some_and(|go| Go(go).is_running()) {
-                self.hear(card, tile, layouts)?;
+                self.score(card, tile, layouts)?;
                 break;
             }
         }
@@ -59,7 +59,7 @@ impl Detector {
         kept.or(self.leaders().all(|index| reads(index) == reads(newest)).then_some(newest))
     }
 
-    fn hear(&mut self, card: &mut Card, tile: Tile, layouts: &[Layout]) -> Result<(), Fault> {
+    fn score(&mut self, card: &mut Card, tile: Tile, layouts: &[Layout]) -> Result<(), Fault> {
         for (index, layout) in layouts.iter().enumerate() {
             self.scores[index] += self.points(card, tile, layout)?.unwrap_or(0);
         }
@@ -85,8 +85,8 @@ impl Detector {
             }
             _ => return Ok(None),
         }
-        let glance = Glance::read(card, tile, Some(layout))?;
-        let (Some(go), Some(address)) = (glance.go.map(Go).filter(|go| go.is_valid()), glance.launch) else {
+        let mailbox = Mailbox::read(card, tile, Some(layout))?;
+        let (Some(go), Some(address)) = (mailbox.go.map(Go).filter(|go| go.is_valid()), mailbox.launch) else {
             return Ok(None);
         };
         let launch_points = self.launch_points(card, tile, layout, address)?;

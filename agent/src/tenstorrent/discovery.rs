@@ -8,8 +8,6 @@ use std::path::{Path, PathBuf};
 use nix::sys::stat::{major, minor};
 use stallscope_protocol::tenstorrent::Chip;
 
-use super::TenstorrentDriver;
-use crate::discovery::{Found, Host, Survey};
 use crate::sysroot::{Sysroot, read_line, read_number};
 
 const CLASS: &str = "/sys/class/tenstorrent";
@@ -61,6 +59,10 @@ impl CardInfo {
         read_line(&self.attributes.join(name))
     }
 
+    pub fn driver_version(&self) -> Option<String> {
+        read_line(&self.sysroot.join("/sys/module/tenstorrent/version"))
+    }
+
     /// Words that the host has read over a NOC since the last reset; all ones on a dead link. It crosses no NOC.
     pub fn words_read(&self, noc: u8) -> Option<u64> {
         read_number(&self.attributes.join(format!("pcie_perf_counters/mst_rd_data_word_received{noc}")))
@@ -72,17 +74,17 @@ fn entries(directory: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> 
     all.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
 }
 
-/// The cards that can be recorded. The survey is told of those that cannot.
-pub fn find_cards(sysroot: &Sysroot, survey: &mut Survey) -> Vec<CardInfo> {
+/// The cards that can be recorded, and the name of each other with the reason.
+pub fn find_cards(sysroot: &Sysroot) -> (Vec<CardInfo>, Vec<(String, String)>) {
     let numbered = |(name, path): (String, PathBuf)| Some((name.strip_prefix("tenstorrent!")?.parse().ok()?, path));
     let mut found: Vec<(u32, PathBuf)> = entries(&sysroot.join(CLASS)).filter_map(numbered).collect();
     found.sort();
-    let mut cards = Vec::new();
+    let (mut cards, mut refused) = (Vec::new(), Vec::new());
     for (number, attributes) in found {
         let pci = attributes.join("device");
-        // A card that is half there is arriving or leaving; the next survey will tell.
+        // A card that is half there is arriving or leaving; the next scan will tell.
         let (Some(id), Ok(pci_path)) = (read_number(&pci.join("device")), fs::canonicalize(&pci)) else { continue };
-        let mut refuse = |why: String| survey.cannot_observe(format!("tt{number}"), why);
+        let mut refuse = |why: String| refused.push((format!("tt{number}"), why));
         match u16::try_from(id).ok().and_then(Chip::with_pci_device) {
             None => refuse(format!("PCI device {id:#06x} is neither a Wormhole nor a Blackhole")),
             Some(_) if cards.len() == MAX_CARDS => refuse(format!("the limit is {MAX_CARDS} cards a host")),
@@ -95,11 +97,11 @@ pub fn find_cards(sysroot: &Sysroot, survey: &mut Survey) -> Vec<CardInfo> {
             }),
         }
     }
-    cards
+    (cards, refused)
 }
 
 /// What is out of reach beside these cards: each name, and why.
-pub fn unreachable_chips(sysroot: &Sysroot, cards: &[CardInfo]) -> Vec<(String, String)> {
+fn unreachable_chips(sysroot: &Sysroot, cards: &[CardInfo]) -> Vec<(String, String)> {
     const REMOTE: &str =
         "the second chip of an n300 is reached only through Ethernet firmware, and polling it breaks resets";
     // Wormhole's attributes are plain BAR reads.
@@ -118,37 +120,28 @@ fn class_links(sysroot: &Sysroot) -> Option<BTreeMap<String, PathBuf>> {
 }
 
 #[derive(Default)]
-pub struct Surveyor {
+pub struct Scanner {
     /// While these stay the same, so do the cards. Reading them takes a system call a card, and finding a card a dozen.
     links: Option<BTreeMap<String, PathBuf>>,
-    cards: Vec<CardInfo>,
+    pub cards: Vec<CardInfo>,
     /// Looking through the whole PCI bus is worth doing only when the cards have changed.
     keys: Option<Vec<String>>,
     unreachable: Vec<(String, String)>,
 }
 
-impl Surveyor {
-    pub fn survey(&mut self, host: &Host, survey: &mut Survey) {
-        if !host.config.tenstorrent.enabled {
-            return;
-        }
-        let links = class_links(&host.sysroot);
+impl Scanner {
+    /// Updates `cards`, and gives what cannot be recorded: each name, and why.
+    pub fn scan(&mut self, sysroot: &Sysroot) -> Vec<(String, String)> {
+        let (links, mut refused) = (class_links(sysroot), Vec::new());
         if links.is_none() || links != self.links {
-            self.cards = find_cards(&host.sysroot, survey);
+            (self.cards, refused) = find_cards(sysroot);
             // One that was refused, or is half there, is looked at again.
             self.links = links.filter(|links| links.len() == self.cards.len());
         }
-        let cards = &self.cards;
-        let keys = Some(cards.iter().map(CardInfo::key).collect());
+        let keys = Some(self.cards.iter().map(CardInfo::key).collect());
         if keys != self.keys {
-            (self.keys, self.unreachable) = (keys, unreachable_chips(&host.sysroot, cards));
+            (self.keys, self.unreachable) = (keys, unreachable_chips(sysroot, &self.cards));
         }
-        self.unreachable.iter().cloned().for_each(|(name, why)| survey.cannot_observe(name, why));
-        for card in cards {
-            survey.present(card.key(), || {
-                let (name, arch) = (card.name(), card.chip.name().to_owned());
-                Found { name, arch, driver: Box::new(TenstorrentDriver::new(card.clone(), host)), heeds_resets: true }
-            });
-        }
+        [refused, self.unreachable.clone()].concat()
     }
 }

@@ -103,7 +103,7 @@ impl Dispatch {
         self.plan.stages.iter().flatten().count() * COLUMNS
     }
 
-    /// `look` is as for the tiles' glance.
+    /// `look` is as for the tiles' mailboxes.
     pub fn read(
         &mut self,
         card: &mut Card,
@@ -117,7 +117,7 @@ impl Dispatch {
         for (index, stage) in self.plan.stages.iter().flatten().enumerate() {
             let (state, in_reset) = (&tiles[stage.tile_index], &mut self.in_reset[index]);
             let word = |card: &mut Card, offset: u32| card.read_l1(state.tile, record.wrapping_add(offset));
-            let is_live = state.glance.is_busy() && word(card, 4)? == Some(STAGES[stage.kind].1);
+            let is_live = state.mailbox.is_busy() && word(card, 4)? == Some(STAGES[stage.kind].1);
             let mut values = [None; COLUMNS];
             for (value, (_, offset)) in values[1..].iter_mut().zip(COUNTERS).filter(|_| is_live) {
                 *value = word(card, offset)?;

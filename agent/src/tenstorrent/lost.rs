@@ -24,13 +24,13 @@ struct Entry {
     noc: u8,
 }
 
-pub struct LostMemory {
+pub struct LostMarker {
     path: PathBuf,
     card: CardInfo,
     entry: Option<Entry>,
 }
 
-impl LostMemory {
+impl LostMarker {
     pub fn load(card: &CardInfo, directory: &Path) -> Self {
         let path = directory.join(DIRECTORY).join(&card.pci_address);
         let doubt = |why: String| Entry { why, ..Entry::default() };

@@ -9,7 +9,7 @@ use crate::driver::Fault;
 
 /// A field is absent when the layout is unknown or the mailbox is corrupt.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Glance {
+pub struct Mailbox {
     pub sync: u32,
     pub launch_index: u32,
     pub go: Option<u32>,
@@ -19,23 +19,23 @@ pub struct Glance {
     pub launch: Option<u32>,
 }
 
-impl Glance {
+impl Mailbox {
     pub fn read(card: &mut Card, tile: Tile, layout: Option<&Layout>) -> Result<Self, Fault> {
         let chip = card.chip;
         let sync = card.read_l1(tile, chip.sync_address())?.unwrap_or_default();
         let launch_index = card.read_l1(tile, chip.launch_index_address())?.unwrap_or_default();
-        let mut glance = Self { sync, launch_index, ..Self::default() };
-        let Some(layout) = layout else { return Ok(glance) };
-        glance.go = read_go(card, tile, layout)?;
-        glance.launch = layout.launch_address(chip, launch_index);
-        if let Some(launch) = glance.launch {
+        let mut mailbox = Self { sync, launch_index, ..Self::default() };
+        let Some(layout) = layout else { return Ok(mailbox) };
+        mailbox.go = read_go(card, tile, layout)?;
+        mailbox.launch = layout.launch_address(chip, launch_index);
+        if let Some(launch) = mailbox.launch {
             let mode = launch + layout.launch.mode;
-            glance.mode = card.read_l1(tile, mode)?.map(|word| word.to_le_bytes()[mode as usize % 4]);
+            mailbox.mode = card.read_l1(tile, mode)?.map(|word| word.to_le_bytes()[mode as usize % 4]);
         }
-        if glance.is_busy() {
-            glance.read_run_id(card, tile, layout)?;
+        if mailbox.is_busy() {
+            mailbox.read_run_id(card, tile, layout)?;
         }
-        Ok(glance)
+        Ok(mailbox)
     }
 
     /// Whether a dispatcher has yet to send the go for the launch at the read pointer.

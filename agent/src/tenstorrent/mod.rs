@@ -12,20 +12,21 @@ mod clients;
 mod detect;
 mod discovery;
 mod dispatch;
-mod doctor;
 mod ethernet;
-mod first_contact;
 mod kernel_extent;
 mod lost;
 mod mailbox;
 mod permanent;
 mod probes;
 mod reset_notice;
+mod self_test;
 mod sensors;
+mod settings;
 mod tiles;
 mod workload;
 
 use std::hash::Hasher;
+use std::path::Path;
 use std::sync::Arc;
 
 use stallscope_protocol::lock::FileLock;
@@ -35,24 +36,24 @@ use stallscope_protocol::sweep::{Depth, Readings};
 
 use self::announced_reset::AnnouncedReset;
 use self::attached::Attached;
-use self::clients::{Clients, HIDDEN_CLIENT};
+pub use self::bus::OLDEST_DRIVER;
+use self::clients::Clients;
+pub use self::clients::HIDDEN_CLIENT;
 use self::discovery::CardInfo;
-pub use self::discovery::Surveyor;
-pub use self::first_contact::{FirstContact, Step as FirstContactStep};
-use self::lost::LostMemory;
+pub use self::discovery::{Scanner, find_cards};
+use self::lost::LostMarker;
 pub use self::reset_notice::ResetListener;
+pub use self::self_test::{STEPS, Step};
+pub use self::settings::{Group, Settings};
 use self::workload::Workloads;
-use crate::config::Config;
-use crate::discovery::{Host, lock_device};
-use crate::doctor::{Check, Trial};
-use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Notice, Progress};
-use crate::sampler::alarm::Alarm;
+use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Notice, Progress, lock_device};
+use crate::file_watch::FileWatch;
 
-struct TenstorrentDriver {
-    info: CardInfo,
-    config: Arc<Config>,
-    clients: Clients,
-    lost: LostMemory,
+pub struct TenstorrentDriver {
+    pub info: CardInfo,
+    pub settings: Arc<Settings>,
+    pub clients: Clients,
+    pub lost: LostMarker,
     reset: AnnouncedReset,
     /// On the card's sysfs directory, so that it is no handle on the device.
     lock: Option<FileLock>,
@@ -62,14 +63,14 @@ struct TenstorrentDriver {
 }
 
 impl TenstorrentDriver {
-    fn new(info: CardInfo, Host { config, directory, .. }: &Host) -> Self {
-        let (clients, lost) = (Clients::new(&info, config.tenstorrent.monitors()), LostMemory::load(&info, directory));
+    pub fn new(info: CardInfo, settings: &Arc<Settings>, directory: &Path) -> Self {
+        let (clients, lost) = (Clients::new(&info, &settings.monitors), LostMarker::load(&info, directory));
         Self {
             info,
-            config: config.clone(),
+            settings: settings.clone(),
             clients,
             lost,
-            reset: AnnouncedReset::new(config.stall_after),
+            reset: AnnouncedReset::new(settings.stall_after),
             lock: None,
             attached: None,
             workloads: Vec::new(),
@@ -83,15 +84,15 @@ impl TenstorrentDriver {
         Ok(())
     }
 
-    fn refresh_clients(&mut self) -> Result<(), Fault> {
+    pub fn refresh_clients(&mut self) -> Result<(), Fault> {
         self.clients.refresh().map_err(|error| match self.info.attributes.exists() {
-            true => Fault::Failed(format!("cannot read {}: {error}", self.clients.list_path().display())),
+            true => Fault::Failed(format!("cannot read {}: {error}", self.clients.list.path().display())),
             false => Fault::Unavailable("the card has left the host".to_owned()),
         })
     }
 
     /// Everything that must hold before the card's node is opened.
-    fn check_may_open(&mut self) -> Result<(), Fault> {
+    pub fn check_may_open(&mut self) -> Result<(), Fault> {
         self.take_lock()?;
         self.lost.reason().map(Fault::LeftAlone).map_or(Ok(()), Err)?;
         self.lost.forget();
@@ -106,13 +107,13 @@ impl TenstorrentDriver {
 
     fn open(&mut self, now_ns: u64) -> Result<Attached, Fault> {
         let may_open = self.check_may_open();
-        if self.reset.holds(now_ns, &self.info, self.config.tenstorrent.noc(), &self.workloads) {
+        if self.reset.holds(now_ns, &self.info, self.settings.noc, &self.workloads) {
             return may_open.and(Err(Fault::Unavailable(Mark::RESET_ANNOUNCED.to_owned())));
         }
         may_open?;
-        let opened = Attached::open(&self.info, self.config.clone(), now_ns);
+        let opened = Attached::open(&self.info, self.settings.clone(), now_ns);
         let mut attached = self.noting_loss(opened)?;
-        if self.config.tenstorrent.names {
+        if self.settings.copies_names {
             attached.workloads = Workloads::observe(&self.info.sysroot, &self.workloads);
         }
         Ok(attached)
@@ -122,7 +123,7 @@ impl TenstorrentDriver {
     fn noting_loss<T>(&mut self, result: Result<T, Fault>) -> Result<T, Fault> {
         if let Err(Fault::Lost(why)) = &result {
             self.attached = None;
-            self.lost.remember(why, self.config.tenstorrent.noc());
+            self.lost.remember(why, self.settings.noc);
         }
         result
     }
@@ -148,7 +149,7 @@ impl Driver for TenstorrentDriver {
         Ok(self.attached.insert(attached).describe(self.info.name()))
     }
 
-    fn alarm(&self) -> Option<Alarm> {
+    fn file_watch(&self) -> Option<FileWatch> {
         Some(self.clients.list.clone())
     }
 
@@ -174,16 +175,12 @@ impl Driver for TenstorrentDriver {
         None
     }
 
-    fn diagnose(&mut self, trial: &Trial) -> Vec<Check> {
-        doctor::checks(self, trial)
-    }
-
     fn detach(&mut self) {
         self.attached = None;
     }
 
     fn expect_reset(&mut self, now_ns: u64) -> bool {
-        self.reset.begin(now_ns, &self.info, self.config.tenstorrent.noc(), &self.workloads)
+        self.reset.begin(now_ns, &self.info, self.settings.noc, &self.workloads)
     }
 
     fn notify(&mut self, notice: Notice) {

@@ -9,7 +9,7 @@ use super::tiles::TileState;
 /// From this release on, a workload can start and stop fast dispatch by hand.
 const BY_HAND_FROM: u32 = 67;
 
-pub struct Permanent {
+pub struct PermanentKernels {
     rule: Rule,
     /// The last column and the last row, where tt-metal puts them.
     edges: (u8, u8),
@@ -24,12 +24,12 @@ enum Rule {
     Typical,
 }
 
-impl Permanent {
+impl PermanentKernels {
     pub fn judge(tiles: &[TileState], layout: &Layout, dispatching: Option<Dispatching>) -> Self {
         let edges =
             tiles.iter().map(|state| state.tile.coordinates()).fold((0, 0), |a, b| (a.0.max(b.0), a.1.max(b.1)));
-        let was_dispatched = tiles.iter().any(|TileState { glance, .. }| {
-            glance.mode == Some(LAUNCHED_BY_DISPATCHER) && glance.go.is_some_and(|go| Go(go).is_valid())
+        let was_dispatched = tiles.iter().any(|TileState { mailbox, .. }| {
+            mailbox.mode == Some(LAUNCHED_BY_DISPATCHER) && mailbox.go.is_some_and(|go| Go(go).is_valid())
         });
         let typical = Self { rule: Rule::Typical, edges };
         let rule = match dispatching.filter(|_| layout.is_from(BY_HAND_FROM)) {
@@ -50,10 +50,10 @@ impl Permanent {
         Self { rule, edges }
     }
 
-    pub fn includes(&self, TileState { tile, glance, .. }: &TileState) -> bool {
+    pub fn includes(&self, TileState { tile, mailbox, .. }: &TileState) -> bool {
         let is_on_edge = tile.coordinates().0 == self.edges.0 || tile.coordinates().1 == self.edges.1;
-        let is_no_operation = glance.run_id == Some(0);
-        glance.mode == Some(LAUNCHED_BY_HOST)
+        let is_no_operation = mailbox.run_id == Some(0);
+        mailbox.mode == Some(LAUNCHED_BY_HOST)
             && match self.rule {
                 Rule::None => false,
                 Rule::All => true,

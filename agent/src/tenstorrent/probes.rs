@@ -5,7 +5,7 @@ use stallscope_protocol::sweep::Depth;
 use stallscope_protocol::tenstorrent::{Address, CORES, Chip, Layout, Selector, names};
 
 use super::card::Tile;
-use crate::config::Group;
+use super::settings::Group;
 
 /// By NIU counter index. Reads are not progress in themselves, or polling a remote word would be: for them it is the
 /// address being read that must move.

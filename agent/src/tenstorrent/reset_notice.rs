@@ -11,8 +11,8 @@ use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
 use stallscope_protocol::control::OutOfReach;
 
-use crate::control::at_socket;
 use crate::driver::Notice;
+use crate::socket::at_socket;
 use crate::sysroot::Sysroot;
 
 const DIRECTORY: &str = "/tmp/tt_umd_listeners";

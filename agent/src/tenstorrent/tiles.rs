@@ -6,10 +6,10 @@ use stallscope_protocol::tenstorrent::{Go, LAUNCHED_BY_DISPATCHER, Launch, Layou
 
 use super::card::{Card, Tile};
 use super::dispatch::DispatchPlan;
-use super::mailbox::{Glance, LaunchBuffer};
-use super::permanent::Permanent;
+use super::mailbox::{LaunchBuffer, Mailbox};
+use super::permanent::PermanentKernels;
 use super::probes::{Probe, Probes, Source};
-use crate::config::Group;
+use super::settings::Group;
 use crate::driver::Fault;
 
 pub const BRISC_IN_RESET: u32 = 1 << 11;
@@ -17,7 +17,7 @@ const PAGE_COUNT_OFFSET: u32 = 8;
 
 pub struct TileState {
     pub tile: Tile,
-    pub glance: Glance,
+    pub mailbox: Mailbox,
     pub owed: bool,
     /// It has started up the launch at its read pointer, and waits for the go.
     is_preloaded: bool,
@@ -35,14 +35,14 @@ pub struct TileState {
 
 impl TileState {
     fn turn(&self) -> Option<Turn> {
-        let Glance { go, mode, launch_index, run_id, .. } = self.glance;
+        let Mailbox { go, mode, launch_index, run_id, .. } = self.mailbox;
         let has_go = mode == Some(LAUNCHED_BY_DISPATCHER) && go.is_some_and(|go| Go(go).is_running());
         (has_go || self.is_preloaded).then_some(Turn { has_go, launch_index, run_id })
     }
 
     /// It is idle, or only holds the next launch.
     pub fn is_free(&self) -> bool {
-        !self.owed && (self.is_preloaded || !self.glance.is_busy())
+        !self.owed && (self.is_preloaded || !self.mailbox.is_busy())
     }
 }
 
@@ -57,7 +57,7 @@ impl Tiles {
     pub fn new(card: &Card, tiles: &[Tile], layout: Option<Layout>) -> Self {
         let state = |&tile| TileState {
             tile,
-            glance: Glance::default(),
+            mailbox: Mailbox::default(),
             owed: false,
             is_preloaded: false,
             soft_reset: None,
@@ -88,29 +88,30 @@ impl Tiles {
     }
 
     /// Reads every mailbox. `look` is set when tile registers may be read in this sweep, and says how deep it is.
-    pub fn glance(&mut self, card: &mut Card, plan: &DispatchPlan, look: Option<Depth>) -> Result<(), Fault> {
+    pub fn read_mailboxes(&mut self, card: &mut Card, plan: &DispatchPlan, look: Option<Depth>) -> Result<(), Fault> {
         for state in &mut self.states {
-            let mut glance = Glance::read(card, state.tile, self.layout.as_ref())?;
-            state.has_cycled |= glance.launch_index != 0 || (state.glance.is_busy() && !glance.is_busy());
-            state.is_preloaded &= glance.launch_index == state.glance.launch_index;
-            state.is_preloaded = match self.layout.as_ref().filter(|_| glance.awaits_go()) {
+            let mut mailbox = Mailbox::read(card, state.tile, self.layout.as_ref())?;
+            state.has_cycled |= mailbox.launch_index != 0 || (state.mailbox.is_busy() && !mailbox.is_busy());
+            state.is_preloaded &= mailbox.launch_index == state.mailbox.launch_index;
+            state.is_preloaded = match self.layout.as_ref().filter(|_| mailbox.awaits_go()) {
                 None => false,
-                Some(_) if glance.is_busy() => true,
-                Some(layout) if look.is_some() => glance.read_preload(card, state.tile, layout)?,
+                Some(_) if mailbox.is_busy() => true,
+                Some(layout) if look.is_some() => mailbox.read_preload(card, state.tile, layout)?,
                 Some(_) => state.is_preloaded,
             };
-            if let Some(layout) = self.layout.as_ref().filter(|_| state.is_preloaded && !glance.is_busy()) {
-                glance.read_run_id(card, state.tile, layout)?;
+            if let Some(layout) = self.layout.as_ref().filter(|_| state.is_preloaded && !mailbox.is_busy()) {
+                mailbox.read_run_id(card, state.tile, layout)?;
             }
-            state.glance = glance;
+            state.mailbox = mailbox;
         }
-        let permanent = self.layout.as_ref().map(|layout| Permanent::judge(&self.states, layout, plan.dispatching));
+        let permanent =
+            self.layout.as_ref().map(|layout| PermanentKernels::judge(&self.states, layout, plan.dispatching));
         for index in 0..self.states.len() {
             let turns = self.states.iter().filter_map(TileState::turn);
             let is_early = self.states[index].turn().is_some_and(|turn| turn.is_early(turns));
             let state = &mut self.states[index];
             let is_permanent = permanent.as_ref().map_or(!state.has_cycled, |permanent| permanent.includes(state));
-            let seems_owed = (state.glance.is_busy() || state.is_preloaded) && !is_permanent && !is_early;
+            let seems_owed = (state.mailbox.is_busy() || state.is_preloaded) && !is_permanent && !is_early;
             let checks_reset = seems_owed && look.is_some_and(|depth| depth > Depth::Glance || state.in_reset);
             state.soft_reset = checks_reset.then(|| card.read(state.tile, card.chip.soft_reset())).transpose()?;
             state.in_reset = seems_owed && state.soft_reset.map_or(state.in_reset, |bits| bits & BRISC_IN_RESET != 0);
@@ -119,15 +120,15 @@ impl Tiles {
         Ok(())
     }
 
-    /// After a glance, reads which kernels run on the first tile that is in a new launch. Others with its run id are
-    /// in the same program, so one tile a sweep is enough.
+    /// After the mailboxes are read, reads which kernels run on the first tile that is in a new launch. Others with its
+    /// run id are in the same program, so one tile a sweep is enough.
     pub fn identify_launch(&mut self, card: &mut Card) -> Result<(), Fault> {
         let mut layout = self.layout.as_ref();
         for state in &mut self.states {
-            let launch = state.owed.then_some((state.glance.run_id, state.glance.launch_index));
+            let launch = state.owed.then_some((state.mailbox.run_id, state.mailbox.launch_index));
             let is_new = std::mem::replace(&mut state.owed_launch, launch) != launch && state.owed;
             state.kernels = None;
-            if let Some(address) = state.glance.launch.filter(|_| is_new)
+            if let Some(address) = state.mailbox.launch.filter(|_| is_new)
                 && let Some(layout) = layout.take()
             {
                 let ids = layout.launch.kernel_ids;
@@ -139,7 +140,7 @@ impl Tiles {
         Ok(())
     }
 
-    /// Appends one tile's mailbox columns from the last glance, and reads those of its other columns that are wanted.
+    /// Appends one tile's mailbox columns as they were last read, and reads those of its other columns that are wanted.
     pub fn read(
         &mut self,
         card: &mut Card,
@@ -153,7 +154,7 @@ impl Tiles {
             wanted.is_some()
                 && probes.iter().any(|probe| probe.group.is_some_and(|g| groups.contains(&g)) && wants(probe))
         };
-        let launch = match self.layout.as_ref().zip(state.glance.launch) {
+        let launch = match self.layout.as_ref().zip(state.mailbox.launch) {
             Some(message @ (Layout { launch: fields, .. }, _)) if wants_any(&[Group::Cb, Group::Semaphores]) => {
                 let offsets =
                     [fields.config_base, fields.semaphore_offset, fields.cb_offset, fields.cb_mask, fields.cb_mask + 4];
@@ -189,17 +190,17 @@ struct TileReader<'a> {
 impl TileReader<'_> {
     /// `None` when the column does not exist in this launch.
     fn read(&self, card: &mut Card, source: Source) -> Result<Option<u32>, Fault> {
-        let (chip, tile, glance) = (card.chip, self.state.tile, self.state.glance);
+        let (chip, tile, mailbox) = (card.chip, self.state.tile, self.state.mailbox);
         let cb_config = |cb: u32| self.launch.and_then(|launch| launch.cb_config_address(chip, cb));
         let in_l1 = |byte: Option<u32>| byte.and_then(|byte| chip.l1(byte));
         let address = match source {
             Source::Owed => return Ok(Some(self.state.owed.into())),
-            Source::Sync => return Ok(Some(glance.sync)),
-            Source::LaunchIndex => return Ok(Some(glance.launch_index)),
-            Source::Go => return Ok(glance.go),
-            Source::RunId => return Ok(glance.run_id),
+            Source::Sync => return Ok(Some(mailbox.sync)),
+            Source::LaunchIndex => return Ok(Some(mailbox.launch_index)),
+            Source::Go => return Ok(mailbox.go),
+            Source::RunId => return Ok(mailbox.run_id),
             Source::Kernels => return Ok(self.state.kernels),
-            Source::Mode => return Ok(glance.mode.map(u32::from)),
+            Source::Mode => return Ok(mailbox.mode.map(u32::from)),
             Source::SoftReset => return Ok(self.state.soft_reset),
             Source::Signal(selector) => return card.read_signal(tile, selector).map(Some),
             Source::PcSignal(selector) => return Ok(Some(chip.pc_from_signal(card.read_signal(tile, selector)?))),

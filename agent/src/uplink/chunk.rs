@@ -19,7 +19,6 @@ pub struct Position {
     /// The offset and the sequence number of the last frame before it.
     last: Option<(u64, u64)>,
     /// A checksum of the host name that it was sent under.
-    #[serde(default)]
     host: Option<u32>,
 }
 

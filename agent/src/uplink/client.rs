@@ -1,15 +1,13 @@
 //! One request to an analyzer.
 
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use stallscope_protocol::http_client::{self, NoCertificates};
 use stallscope_protocol::uplink::{Acknowledgement, Batch, CONTENT_TYPE, INGEST_ROUTE, Refusal, parse_token};
-use ureq::http::{StatusCode, Uri, header};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::http::{StatusCode, header};
 
-use super::UplinkConfig;
+use crate::config::UplinkConfig;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 /// For each read and write, so that a large frame may take its time on a slow link.
@@ -44,7 +42,7 @@ pub struct Client {
 impl Client {
     pub fn new(url: &str, config: &UplinkConfig) -> Self {
         let mut urls = [&[url.to_owned()], &config.other_urls[..]].concat();
-        // A fleet with one configuration spreads over its analyzers.
+        // Hosts with one configuration spread over their analyzers.
         let first = getrandom::u32().unwrap_or(0) as usize % urls.len();
         urls.rotate_left(first);
         Self { urls, token_file: config.token_file.clone(), ca_file: config.ca_file.clone(), http: None }
@@ -96,54 +94,31 @@ impl Client {
     }
 
     fn configure(&self) -> Result<ureq::Agent, String> {
-        let uri: Uri = self.url().parse().unwrap_or_default();
-        let mut config = ureq::Agent::config_builder()
+        let config = http_client::config(self.url(), self.ca_file.as_deref());
+        let config = config.map_err(|NoCertificates(cause)| match &self.ca_file {
+            Some(path) => format!("{} holds no PEM certificate{cause}", path.display()),
+            None => format!("this host trusts no certificate, so set uplink.ca_file{cause}"),
+        })?;
+        let config = config
             .user_agent(concat!("stallscope-agent/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
-            .max_redirects(0)
             .timeout_connect(Some(CONNECT_WITHIN))
             .timeout_per_read(Some(PROGRESS_WITHIN))
             .timeout_per_write(Some(PROGRESS_WITHIN))
             .timeout_global(Some(FINISH_WITHIN))
             .input_buffer_size(BUFFER_BYTES)
             .output_buffer_size(BUFFER_BYTES);
-        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-        if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
-            config = config.proxy(None);
-        }
-        if uri.scheme_str() == Some("https") {
-            #[allow(deprecated, reason = "ring has no post-quantum key exchange, but keeps the agent small")]
-            let tls = TlsConfig::builder()
-                .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
-                .root_certs(self.trusted()?);
-            config = config.tls_config(tls.build());
-        }
         Ok(config.build().new_agent())
-    }
-
-    fn trusted(&self) -> Result<RootCerts, String> {
-        let found = match &self.ca_file {
-            Some(path) => rustls_native_certs::load_certs_from_paths(Some(path), None),
-            None => rustls_native_certs::load_native_certs(),
-        };
-        if found.certs.is_empty() {
-            let cause = found.errors.first().map(|error| format!(": {error}")).unwrap_or_default();
-            return Err(match &self.ca_file {
-                Some(path) => format!("{} holds no PEM certificate{cause}", path.display()),
-                None => format!("this host trusts no certificate, so set uplink.ca_file{cause}"),
-            });
-        }
-        Ok(RootCerts::from(found.certs.iter().map(|der| Certificate::from_der(der).to_owned())))
     }
 }
 
-/// At each request, so that a token is changed without a restart.
 /// Whole seconds, or a date.
 fn retry_after(text: &str) -> Option<Duration> {
     let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
     text.trim().parse().ok().map(Duration::from_secs).or_else(until)
 }
 
+/// At each request, so that a token is changed without a restart.
 fn read_token(path: &Path) -> Result<String, String> {
     let file = std::fs::read(path).map_err(|error| error.to_string());
     let token = file.and_then(|file| parse_token(&file).map_err(str::to_owned));

@@ -3,32 +3,32 @@
 //! Its thread only reads the recorder's files, and shares no queue or lock with a sampler. So the disk is the spool, and
 //! a slow or absent analyzer delays nothing but this.
 
-mod alarm;
 mod chunk;
 mod client;
-mod config;
-mod courier;
 mod spool;
+mod uploader;
+mod waiter;
 
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 use stallscope_protocol::control::Status;
 use stallscope_protocol::uplink::UplinkStatus;
 
-use self::alarm::Alarm;
 use self::client::Client;
-pub use self::config::UplinkConfig;
-use self::courier::Courier;
 use self::spool::Spool;
+use self::uploader::Uploader;
+use self::waiter::Waiter;
+use crate::config::UplinkConfig;
 use crate::error::AgentError;
+use crate::sync::locked;
+use crate::sync::spawn;
 
-const FAREWELL: Duration = Duration::from_secs(2);
+const FINAL_FLUSH: Duration = Duration::from_secs(2);
 
 pub type StatusSource = Arc<dyn Fn() -> Status + Send + Sync>;
 
@@ -47,20 +47,20 @@ impl Uplink {
         let (stop, stopped) = UnixStream::pair().map_err(AgentError::System)?;
         let status = Arc::new(Mutex::new(UplinkStatus { url: url.clone(), ..UplinkStatus::default() }));
         let (client, spool) = (Client::new(url, config), Spool::open(directory, config.send_user_data));
-        let courier = Courier::new(client, spool, config.clone(), agent, status.clone());
-        let (alarm, (alive, ended)) = (Alarm::new(directory, stopped), crossbeam_channel::bounded(0));
-        let thread = thread::Builder::new().name("uplink".to_owned()).spawn(|| (courier.run(alarm), drop(alive)));
+        let uploader = Uploader::new(client, spool, config.clone(), agent, status.clone());
+        let (waiter, (alive, ended)) = (Waiter::new(directory, stopped), crossbeam_channel::bounded(0));
+        let thread = spawn("uplink", || (uploader.run(waiter), drop(alive)));
         thread.map(|_| Some(Self { status, stop, ended })).map_err(AgentError::System)
     }
 
     pub fn status(&self) -> UplinkStatus {
-        self.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        locked(&self.status).clone()
     }
 }
 
 impl Drop for Uplink {
     fn drop(&mut self) {
         let _ = self.stop.shutdown(Shutdown::Both);
-        let _ = self.ended.recv_timeout(FAREWELL);
+        let _ = self.ended.recv_timeout(FINAL_FLUSH);
     }
 }

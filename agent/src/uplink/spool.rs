@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use stallscope_protocol::FILE_EXTENSION;
 use stallscope_protocol::control::{HISTORY_DIRECTORY, INCIDENT_DIRECTORY};
 use stallscope_protocol::uplink::{FileId, FileKind};
 
 use super::chunk::{self, Chunk, Position};
+use crate::files::{self, Numbered};
 
-const LEDGER_NAME: &str = "uplink.json";
+const POSITIONS_FILE: &str = "uplink.json";
 /// A file that cannot be read, or that the analyzer refuses, must not hold up the others.
 const SET_ASIDE_FOR: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 
@@ -22,7 +22,7 @@ pub const DIRECTORIES: [(FileKind, &str); 2] =
 
 /// Losing it costs only repeats, so it is never synced.
 #[derive(Default, Serialize, Deserialize)]
-struct Ledger {
+struct SavedPositions {
     store: String,
     acknowledged: Vec<(FileId, Position)>,
 }
@@ -55,7 +55,7 @@ impl Entry {
 }
 
 /// Frames on their way.
-pub struct Parcel {
+pub struct Upload {
     pub file: FileId,
     pub chunk: Chunk,
     key: Key,
@@ -64,6 +64,7 @@ pub struct Parcel {
 
 type Key = (FileKind, u64, PathBuf);
 
+#[derive(Default)]
 pub struct Spool {
     directory: PathBuf,
     with_user_data: bool,
@@ -71,30 +72,23 @@ pub struct Spool {
     /// From an earlier start, until the first scan has matched them to files.
     inherited: Vec<(FileId, Position)>,
     entries: BTreeMap<Key, Entry>,
-    /// Of the last parcel, if that was refused.
+    /// Of the last upload, if that was refused.
     refused: Option<FileKind>,
     pub lost_files: u64,
 }
 
 impl Spool {
     pub fn open(directory: &Path, with_user_data: bool) -> Self {
-        let ledger = fs::read(directory.join(LEDGER_NAME)).ok().and_then(|text| serde_json::from_slice(&text).ok());
-        let Ledger { store, acknowledged: inherited } = ledger.unwrap_or_default();
-        Self {
-            directory: directory.to_owned(),
-            with_user_data,
-            store,
-            inherited,
-            entries: BTreeMap::new(),
-            refused: None,
-            lost_files: 0,
-        }
+        let saved = fs::read(directory.join(POSITIONS_FILE)).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        let SavedPositions { store, acknowledged: inherited } = saved.unwrap_or_default();
+        Self { directory: directory.to_owned(), with_user_data, store, inherited, ..Self::default() }
     }
 
     pub fn scan(&mut self) {
         let mut present = HashSet::new();
         for (kind, name) in DIRECTORIES {
-            for (number, path, length) in list(&self.directory.join(name)) {
+            for Numbered { number, path, bytes: length } in files::list(&self.directory.join(name)).unwrap_or_default()
+            {
                 let key = (kind, number, path);
                 match self.entries.get_mut(&key) {
                     Some(entry) => entry.length = length,
@@ -157,18 +151,18 @@ impl Spool {
         self.entries.iter().filter(|(_, entry)| is_ready(entry)).min_by_key(turn).map(|(key, _)| key.clone())
     }
 
-    pub fn next(&mut self, host: &str) -> Option<Parcel> {
+    pub fn next(&mut self, host: &str) -> Option<Upload> {
         loop {
             let key = self.next_key()?;
             match self.read(&key, host) {
-                Ok(parcel) if parcel.chunk.frames.is_empty() => self.advance(&parcel),
-                Ok(parcel) => return Some(parcel),
+                Ok(upload) if upload.chunk.frames.is_empty() => self.advance(&upload),
+                Ok(upload) => return Some(upload),
                 Err(error) => self.entries.get_mut(&key)?.set_aside(error.to_string()),
             }
         }
     }
 
-    fn read(&self, key: &Key, host: &str) -> io::Result<Parcel> {
+    fn read(&self, key: &Key, host: &str) -> io::Result<Upload> {
         let entry = &self.entries[key];
         let chunk = chunk::read(
             &File::open(&entry.path)?,
@@ -176,57 +170,47 @@ impl Spool {
             entry.acknowledged.for_host(host),
             self.with_user_data,
         )?;
-        Ok(Parcel { file: entry.id, chunk, key: key.clone(), length: entry.length })
+        Ok(Upload { file: entry.id, chunk, key: key.clone(), length: entry.length })
     }
 
-    fn advance(&mut self, parcel: &Parcel) {
-        if let Some(entry) = self.entries.get_mut(&parcel.key) {
-            entry.acknowledged = parcel.chunk.next;
-            entry.examined = if parcel.chunk.is_last { parcel.length } else { parcel.chunk.next.offset };
+    fn advance(&mut self, upload: &Upload) {
+        if let Some(entry) = self.entries.get_mut(&upload.key) {
+            entry.acknowledged = upload.chunk.next;
+            entry.examined = if upload.chunk.is_last { upload.length } else { upload.chunk.next.offset };
             entry.set_aside = None;
         }
     }
 
-    pub fn set_aside(&mut self, parcel: &Parcel, why: &str) {
-        self.refused = Some(parcel.file.kind);
-        if let Some(entry) = self.entries.get_mut(&parcel.key) {
+    pub fn set_aside(&mut self, upload: &Upload, why: &str) {
+        self.refused = Some(upload.file.kind);
+        if let Some(entry) = self.entries.get_mut(&upload.key) {
             entry.set_aside(why.to_owned());
         }
     }
 
     /// A store that is not the one that acknowledged the rest gets everything again.
-    pub fn acknowledge(&mut self, parcel: Option<&Parcel>, store: &str) {
+    pub fn acknowledge(&mut self, upload: Option<&Upload>, store: &str) {
         let is_other_store = self.store != store && !self.store.is_empty();
         if is_other_store {
             log::info!("the analyzer has a new store, so everything on disk is sent again");
             self.entries.values_mut().for_each(|entry| (entry.acknowledged, entry.examined) = (Position::default(), 0));
-        } else if let Some(parcel) = parcel {
+        } else if let Some(upload) = upload {
             self.refused = None;
-            self.advance(parcel);
+            self.advance(upload);
         } else {
             return;
         }
         store.clone_into(&mut self.store);
         if let Err(error) = self.save() {
-            log::debug!("cannot write {LEDGER_NAME}, so the next start will repeat some frames: {error}");
+            log::debug!("cannot write {POSITIONS_FILE}, so the next start will repeat some frames: {error}");
         }
     }
 
     fn save(&self) -> io::Result<()> {
         let begun = self.entries.values().filter(|entry| entry.acknowledged.offset > 0);
         let acknowledged = begun.map(|entry| (entry.id, entry.acknowledged)).collect();
-        let draft = self.directory.join(format!(".{LEDGER_NAME}"));
-        fs::write(&draft, serde_json::to_vec(&Ledger { store: self.store.clone(), acknowledged })?)?;
-        fs::rename(draft, self.directory.join(LEDGER_NAME))
+        let draft = self.directory.join(format!(".{POSITIONS_FILE}"));
+        fs::write(&draft, serde_json::to_vec(&SavedPositions { store: self.store.clone(), acknowledged })?)?;
+        fs::rename(draft, self.directory.join(POSITIONS_FILE))
     }
-}
-
-/// The number, path and length of each of the recorder's files.
-fn list(directory: &Path) -> impl Iterator<Item = (u64, PathBuf, u64)> + use<> {
-    fs::read_dir(directory).into_iter().flatten().filter_map(|entry| {
-        let entry = entry.ok()?;
-        let name = entry.file_name();
-        let stem = name.to_str()?.strip_suffix(FILE_EXTENSION)?.strip_suffix('.')?;
-        Some((stem.split('-').next()?.parse().ok()?, entry.path(), entry.metadata().ok()?.len()))
-    })
 }

@@ -5,21 +5,23 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use stallscope_protocol::http_client;
 use tokio::runtime::Runtime;
 
 use crate::archive::Archive;
-use crate::core::{Core, Stop, locked};
+use crate::backlog::Backlog;
+use crate::core::Core;
 use crate::counters::Counters;
-use crate::examiner::{self, Backlog};
 use crate::fleet::groups::counted;
 use crate::fleet::hosts::{HostState, Roster};
 use crate::index::Index;
-use crate::nats::{self, Bus, Topic};
-use crate::settings::{self, Settings};
+use crate::nats::{Bus, Topic};
+use crate::settings::Settings;
+use crate::sync::{Stop, locked};
 use crate::time::Time;
-use crate::{Options, ServerError, housekeeping, http, webhook};
+use crate::{Options, ServerError, explainer, follower, housekeeping, http, webhook};
 
-const MAX_EXAMINERS: usize = 4;
+const MAX_EXPLAINERS: usize = 4;
 /// Each holds a request while the disk syncs it, and the file system commits those that wait together.
 const DISK_THREADS: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -35,8 +37,8 @@ pub struct Analyzer {
 
 impl Analyzer {
     pub fn start(options: Options) -> Result<Self, ServerError> {
-        // The clients of the webhook and of NATS take the process's provider.
-        let _ = settings::cryptography().install_default();
+        // The client of NATS takes the process's provider.
+        let _ = http_client::cryptography().install_default();
         let settings = Settings::load(&options)?;
         let address = settings.address()?;
         settings.may_serve(address)?;
@@ -61,16 +63,16 @@ impl Analyzer {
             stop: Stop::default(),
             room_made: Mutex::default(),
         });
-        examiner::catch_up(&core).map_err(ServerError::in_file(&options.dir))?;
+        explainer::catch_up(&core).map_err(ServerError::in_file(&options.dir))?;
 
         let address = listener.local_addr()?;
         runtime.spawn(http::serve(listener, core.clone()));
-        Topic::ALL.into_iter().for_each(|topic| drop(runtime.spawn(nats::follow(core.clone(), topic))));
+        Topic::ALL.into_iter().for_each(|topic| drop(runtime.spawn(follower::follow(core.clone(), topic))));
         let mut analyzer = Self { options, address, core, threads: Vec::new(), runtime: Some(runtime) };
         analyzer.spawn("housekeeping", housekeeping::work)?;
         analyzer.spawn("webhook", webhook::work)?;
-        for _ in 0..thread::available_parallelism().map_or(1, usize::from).clamp(2, MAX_EXAMINERS) {
-            analyzer.spawn("examiner", examiner::work)?;
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from).clamp(2, MAX_EXPLAINERS) {
+            analyzer.spawn("explainer", explainer::work)?;
         }
         Ok(analyzer)
     }
@@ -121,7 +123,7 @@ impl Drop for Analyzer {
     fn drop(&mut self) {
         self.core.stop.set();
         self.core.backlog.close();
-        // An examiner may be deep in a large incident, which the next start takes up again.
+        // An explainer may be deep in a large incident, which the next start takes up again.
         let deadline = std::time::Instant::now() + PATIENCE;
         while !self.threads.iter().all(JoinHandle::is_finished) && std::time::Instant::now() < deadline {
             thread::sleep(Duration::from_millis(5));

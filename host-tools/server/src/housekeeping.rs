@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use stallscope_protocol::uplink::FileKind;
 
 use crate::archive::{StoredFile, names, retention};
-use crate::core::{Core, locked};
-use crate::examiner;
+use crate::core::Core;
+use crate::explainer;
+use crate::sync::locked;
 use crate::time::Time;
 
 const ROUND: Duration = Duration::from_millis(250);
@@ -18,7 +19,7 @@ const SWEEP_SHARE: u64 = 16;
 
 pub fn work(core: &Core) {
     let (mut saved, mut swept, mut last_round) = (Instant::now(), None::<Instant>, Time::now());
-    let mut mended = None::<Instant>;
+    let mut repaired = None::<Instant>;
     loop {
         let goes_on = core.stop.sleep(ROUND);
         let (settings, now) = (core.settings(), Time::now());
@@ -28,7 +29,7 @@ pub fn work(core: &Core) {
         if u128::from(now.0.abs_diff(std::mem::replace(&mut last_round, now).0))
             > ROUND.max(silent_after / 2).as_millis() * 3 / 2
         {
-            roster.excuse(now);
+            roster.restart_silence(now);
         }
         let fallen = roster.judge(silent_after, now);
         let is_save_due = saved.elapsed() > SAVE_PERIOD || !goes_on || !fallen.is_empty();
@@ -44,9 +45,9 @@ pub fn work(core: &Core) {
         if !goes_on {
             return;
         }
-        if core.index.is_damaged() && mended.is_none_or(|at| at.elapsed() > SAVE_PERIOD) {
-            mended = Some(Instant::now());
-            mend_index(core).unwrap_or_else(|error| log::error!("cannot make the index again: {error}"));
+        if core.index.is_damaged() && repaired.is_none_or(|at| at.elapsed() > SAVE_PERIOD) {
+            repaired = Some(Instant::now());
+            repair_index(core).unwrap_or_else(|error| log::error!("cannot make the index again: {error}"));
         }
         let has_grown =
             core.counters.unswept_bytes.get() > retention.history_size.min(retention.incidents_size) / SWEEP_SHARE;
@@ -58,11 +59,11 @@ pub fn work(core: &Core) {
     }
 }
 
-fn mend_index(core: &Core) -> Result<(), Box<dyn std::error::Error>> {
-    core.index.mend()?;
+fn repair_index(core: &Core) -> Result<(), Box<dyn std::error::Error>> {
+    core.index.repair()?;
     let hosts = Vec::from_iter(locked(&core.roster).hosts().cloned());
     core.index.put_hosts(&hosts)?;
-    Ok(examiner::catch_up(core)?)
+    Ok(explainer::catch_up(core)?)
 }
 
 /// On a full disk, what is arriving is worth more than the oldest history.

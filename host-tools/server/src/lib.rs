@@ -1,23 +1,27 @@
 //! The remote analyzer: it keeps what agents send, explains each incident, and says what they add up to.
 //!
 //! ```text
-//! agent --HTTP--> ingest --[NATS JetStream]--> archive (.stall files) --> examiner --> index (SQLite) --> API, pages, webhook
+//! agent --HTTP--> ingest --[NATS JetStream]--> archive (.stall files) --> explainer --> index (SQLite) --> API, pages, webhook
 //! ```
 //!
 //! The archive is the truth. The index is derived from it, and is made again if it is lost.
 
 mod analyzer;
 mod archive;
+mod backlog;
 mod core;
 mod counters;
 mod error;
-mod examiner;
+mod explainer;
 mod fleet;
+mod follower;
 mod housekeeping;
 mod http;
 mod index;
 mod nats;
 mod settings;
+mod store;
+mod sync;
 mod time;
 mod verdict;
 mod webhook;

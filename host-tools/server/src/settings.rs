@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::Deserialize;
+use stallscope_protocol::http_client::{cryptography, is_web_url};
 use stallscope_protocol::uplink::parse_token;
 use stallscope_protocol::user_input::{self, duration, integer, size};
 
@@ -157,10 +158,7 @@ impl Config {
     }
 
     fn check(&self) -> Result<(), &'static str> {
-        let is_web = |url: &String| {
-            let uri = url.parse::<hyper::Uri>().unwrap_or_default();
-            matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some_and(|host| !host.is_empty())
-        };
+        let is_web = |url: &String| url.parse().is_ok_and(|uri| is_web_url(&uri));
         let is_word = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
         let Self { retention, limits, webhook, nats, .. } = self;
         let sizes = [retention.history_size, retention.incidents_size, nats.size];
@@ -227,11 +225,6 @@ impl Settings {
 
 fn read_token(path: &Path) -> Result<String, ServerError> {
     parse_token(&std::fs::read(path).map_err(ServerError::in_file(path))?).map_err(ServerError::in_file(path))
-}
-
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is what the agent has")]
-pub fn cryptography() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
 }
 
 fn read_tls((certificate, key): (&Path, &Path)) -> Result<Arc<rustls::ServerConfig>, ServerError> {

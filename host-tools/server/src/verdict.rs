@@ -11,6 +11,7 @@ use stallscope_analysis::Replay;
 use stallscope_analysis::timeline::Timeline;
 use stallscope_model::system::{Explanation, Outlook, State, UnitState};
 use stallscope_protocol::frame;
+use stallscope_protocol::incident::Completion;
 use stallscope_protocol::reader::Reader;
 use stallscope_protocol::record::Mark;
 use stallscope_protocol::uplink::frame_bytes;
@@ -174,7 +175,7 @@ fn summarise(host: &str, replay: &Replay, explanation: &Explanation) -> Verdict 
             .map(|name| clip(name))
             .collect(),
         began_on_host: began.unwrap_or_else(Time::now),
-        complete: marks.iter().any(|mark| mark.kind == Mark::INCIDENT_COMPLETE),
+        complete: Completion::of(marks).is_complete(),
         unexplained: None,
     }
 }

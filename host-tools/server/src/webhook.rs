@@ -1,19 +1,20 @@
 //! One POST for each confirmed hang, however many hosts it has. It is repeated until it is accepted.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use stallscope_protocol::control::DeviceState;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use stallscope_protocol::http_client;
+use stallscope_protocol::uplink::DevicePulse;
 
-use crate::core::{Core, locked};
+use crate::core::Core;
 use crate::fleet::groups::counted;
 use crate::fleet::hangs::Hang;
-use crate::fleet::hosts::{Device, Host, HostState};
+use crate::fleet::hosts::{Host, HostState, is_in};
 use crate::index::Filter;
 use crate::settings::Webhook;
+use crate::sync::locked;
 use crate::time::Time;
 
 const ROUND: Duration = Duration::from_millis(250);
@@ -106,9 +107,9 @@ fn is_confirmed(core: &Core, hang: &Hang) -> bool {
     let roster = locked(&core.roster);
     let has_stood = |host: &Host, after_ms: i64| {
         let is_overdue =
-            |device: &Device| device.pulse.still_seconds.is_none_or(|seconds| seconds >= after_ms as u64 / 1000);
+            |device: &DevicePulse| device.still_seconds.is_none_or(|seconds| seconds >= after_ms as u64 / 1000);
         match host.state {
-            HostState::Reporting => host.devices.iter().any(|it| it.is(DeviceState::Standstill) && is_overdue(it)),
+            HostState::Reporting => host.devices.iter().any(|it| is_in(it, DeviceState::Standstill) && is_overdue(it)),
             state => state == HostState::Silent,
         }
     };
@@ -160,26 +161,10 @@ fn describe<'a>(hang: &'a Hang, webhook: &Webhook) -> Alert<'a> {
 
 /// The URL is often a secret, so no error repeats it.
 fn post(url: &str, key: &str, body: &[u8]) -> Result<(), String> {
-    let uri: hyper::Uri = url.parse().unwrap_or_default();
-    let mut config = ureq::Agent::config_builder()
-        .user_agent(concat!("stallscope/", env!("CARGO_PKG_VERSION")))
-        .max_redirects(0)
-        .timeout_global(Some(ANSWER_WITHIN));
-    if uri.host().is_some_and(is_loopback_name) {
-        config = config.proxy(None);
-    }
-    if uri.scheme_str() == Some("https") {
-        let trusted = rustls_native_certs::load_native_certs().certs;
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::from(trusted.iter().map(|der| Certificate::from_der(der).to_owned())));
-        config = config.tls_config(tls.build());
-    }
+    let config = http_client::config(url, None).map_err(|error| error.to_string())?;
+    let config =
+        config.user_agent(concat!("stallscope/", env!("CARGO_PKG_VERSION"))).timeout_global(Some(ANSWER_WITHIN));
     let request = config.build().new_agent().post(url).content_type("application/json").header("idempotency-key", key);
     let status = request.send(body).map_err(|error| error.to_string().replace(url, "the webhook"))?.status();
     if status.is_success() { Ok(()) } else { Err(format!("it answered {status}")) }
-}
-
-pub fn is_loopback_name(host: &str) -> bool {
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use crate::table;
-use crate::tile::{Signals, Unit};
+use crate::unit::Unit;
 
 pub const CORES: [&str; 5] = ["brisc", "ncrisc", "trisc0", "trisc1", "trisc2"];
 pub const BRISC: usize = 0;
@@ -43,8 +43,6 @@ pub struct Chip {
     /// By opcode.
     #[serde(skip)]
     pub units: Vec<Option<Unit>>,
-    #[serde(skip)]
-    pub signals: Signals,
 }
 
 #[derive(Deserialize)]
@@ -135,14 +133,13 @@ pub struct Ethernet {
     pub heartbeat: u32,
 }
 
-static CHIPS: LazyLock<Vec<Chip>> = LazyLock::new(|| {
+pub static CHIPS: LazyLock<Vec<Chip>> = LazyLock::new(|| {
     #[derive(Deserialize)]
     struct File {
         chip: Vec<Chip>,
     }
     let mut chips = toml::from_str::<File>(include_str!("../data/chips.toml")).expect("a valid chip table").chip;
     for chip in &mut chips {
-        chip.signals = Signals::of(&chip.name);
         chip.units = vec![None; 256];
         for row in table::rows(include_str!("../data/opcodes.tsv")).filter(|row| row.text("chip") == chip.name) {
             let unit = Unit::named(row.text("unit")).expect("a known unit");

@@ -6,7 +6,7 @@ pub type Xy = (u8, u8);
 
 /// One tile's NOC coordinates.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct TilePosition {
     pub translated: Xy,
     /// On NOC0.
     pub raw: Xy,
@@ -16,7 +16,7 @@ pub struct Place {
 pub enum Endpoint {
     /// An index into [`Grid::tensix`].
     Tensix(usize),
-    Ethernet(Place),
+    Ethernet(TilePosition),
     Dram,
 }
 
@@ -25,9 +25,9 @@ pub struct Grid {
     pub columns: u8,
     pub rows: u8,
     /// The live tiles, row by row.
-    pub tensix: Vec<Place>,
-    pub harvested: Vec<Place>,
-    pub ethernet: Vec<Place>,
+    pub tensix: Vec<TilePosition>,
+    pub harvested: Vec<TilePosition>,
+    pub ethernet: Vec<TilePosition>,
 }
 
 impl Grid {
@@ -43,10 +43,10 @@ impl Grid {
         };
         let (raw_x, columns) = axis(&shape.raw_x, !shape.harvests_rows);
         let (raw_y, rows) = axis(&shape.raw_y, shape.harvests_rows);
-        let (tensix, harvested) = places([&shape.translated_x, &raw_x], [&shape.translated_y, &raw_y])
-            .partition(|place| !lost.contains(if shape.harvests_rows { &place.raw.1 } else { &place.raw.0 }));
+        let (tensix, harvested) = positions([&shape.translated_x, &raw_x], [&shape.translated_y, &raw_y])
+            .partition(|position| !lost.contains(if shape.harvests_rows { &position.raw.1 } else { &position.raw.0 }));
         let eth = &chip.ethernet;
-        let ethernet = places([&eth.translated_x, &eth.raw_x], [&eth.translated_y, &eth.raw_y]).collect();
+        let ethernet = positions([&eth.translated_x, &eth.raw_x], [&eth.translated_y, &eth.raw_y]).collect();
         Self { chip, columns: columns as u8, rows: rows as u8, tensix, harvested, ethernet }
     }
 
@@ -82,7 +82,7 @@ impl Grid {
         if let (Some(x), Some(y)) = (x, y) {
             return Some(Endpoint::Tensix(self.index((x as u8, y as u8))));
         }
-        let ethernet = self.ethernet.iter().find(|place| place.translated == xy);
+        let ethernet = self.ethernet.iter().find(|position| position.translated == xy);
         ethernet.copied().map(Endpoint::Ethernet).or(shape.dram_x.contains(&xy.0).then_some(Endpoint::Dram))
     }
 
@@ -90,11 +90,13 @@ impl Grid {
     pub fn harvest_mask(&self) -> u32 {
         let by_rows = self.chip.grid.harvests_rows;
         let all = (1 << self.chip.grid.size[usize::from(by_rows)]) - 1;
-        self.tensix.iter().fold(all, |mask, place| mask & !(1 << if by_rows { place.raw.1 } else { place.raw.0 }))
+        self.tensix
+            .iter()
+            .fold(all, |mask, position| mask & !(1 << if by_rows { position.raw.1 } else { position.raw.0 }))
     }
 }
 
-impl Place {
+impl TilePosition {
     /// NOC1 counts from the opposite corner.
     pub fn raw_on(self, chip: &Chip, noc: usize) -> Xy {
         let [width, height] = chip.grid.size;
@@ -112,8 +114,8 @@ pub fn unpack(word: u32) -> Xy {
 }
 
 /// Each axis is its translated and its raw coordinates.
-fn places<'a>(xs: [&'a [u8]; 2], ys: [&'a [u8]; 2]) -> impl Iterator<Item = Place> + 'a {
+fn positions<'a>(xs: [&'a [u8]; 2], ys: [&'a [u8]; 2]) -> impl Iterator<Item = TilePosition> + 'a {
     ys[0].iter().zip(ys[1]).flat_map(move |(&y, &raw_y)| {
-        xs[0].iter().zip(xs[1]).map(move |(&x, &raw_x)| Place { translated: (x, y), raw: (raw_x, raw_y) })
+        xs[0].iter().zip(xs[1]).map(move |(&x, &raw_x)| TilePosition { translated: (x, y), raw: (raw_x, raw_y) })
     })
 }

@@ -18,6 +18,7 @@ mod simulator;
 mod sysroot;
 mod table;
 mod tile;
+mod unit;
 mod window;
 
 pub use error::Error;

@@ -6,20 +6,18 @@ use std::time::{Duration, Instant};
 
 use stallscope_protocol::sim_window::{LINK_DOWN, LINK_NOC_WEDGED};
 
-use crate::card::Card;
+use crate::card::{Card, TICK};
 use crate::runtime::Runtime;
 use crate::sysroot::{self, Sysroot};
 use crate::{Error, Event, Scenario};
 
-/// Everything that a host can see changes once a tick.
-pub const TICK: Duration = Duration::from_millis(2);
 const HEARTBEAT: Duration = Duration::from_millis(100);
 /// A simulator further behind than this gives up the lost time, so that it never runs in a burst.
 const MAX_LAG: Duration = Duration::from_millis(50);
 
 /// One device number.
 #[derive(Default)]
-struct Bay {
+struct Device {
     card: Option<Card>,
     /// Present while the workload has the card open.
     runtime: Option<Runtime>,
@@ -31,7 +29,7 @@ pub struct Simulator {
     sysroot: Sysroot,
     /// Where the window files are, when they are not the device nodes.
     windows: Option<PathBuf>,
-    bays: Vec<Bay>,
+    devices: Vec<Device>,
     now: Duration,
     /// Asked for, but less than a tick.
     owed: Duration,
@@ -59,7 +57,7 @@ impl Simulator {
             scenario: scenario.clone(),
             sysroot: Sysroot::claim(sysroot, scenario.grid.chip)?,
             windows,
-            bays: (0..scenario.cards).map(|_| Bay::default()).collect(),
+            devices: (0..scenario.cards).map(|_| Device::default()).collect(),
             now: Duration::ZERO,
             owed: Duration::ZERO,
             next_event: 0,
@@ -88,7 +86,7 @@ impl Simulator {
 
     /// How many loads the host has made that would have wedged a real card.
     pub fn forbidden_accesses(&self) -> u64 {
-        let cards = self.bays.iter().filter_map(|bay| bay.card.as_ref());
+        let cards = self.devices.iter().filter_map(|device| device.card.as_ref());
         self.earlier_forbidden_accesses + cards.map(Card::forbidden_accesses).sum::<u64>()
     }
 
@@ -116,20 +114,20 @@ impl Simulator {
 
     /// Opens every card that the workload does not have open, bringing back any that was removed.
     pub fn start_workload(&mut self) -> Result<(), Error> {
-        (0..self.bays.len()).try_for_each(|card| self.inject(card, Event::StartWorkload))
+        (0..self.devices.len()).try_for_each(|card| self.inject(card, Event::StartWorkload))
     }
 
     /// Kills the workload.
     pub fn end_workload(&mut self) -> Result<(), Error> {
-        (0..self.bays.len()).try_for_each(|card| self.inject(card, Event::EndWorkload))
+        (0..self.devices.len()).try_for_each(|card| self.inject(card, Event::EndWorkload))
     }
 
     pub fn inject(&mut self, card: usize, event: Event) -> Result<(), Error> {
-        let cards = self.bays.len();
+        let cards = self.devices.len();
         let missing = || Error::Unknown(format!("there is no card {card}; the scenario has {cards}"));
-        let bay = self.bays.get_mut(card).ok_or_else(missing)?;
-        match (event, &mut bay.card) {
-            (Event::StartWorkload, _) if bay.runtime.is_none() => self.replace_card(card, true)?,
+        let device = self.devices.get_mut(card).ok_or_else(missing)?;
+        match (event, &mut device.card) {
+            (Event::StartWorkload, _) if device.runtime.is_none() => self.replace_card(card, true)?,
             (Event::Reset, _) => self.replace_card(card, false)?,
             (Event::StartWorkload, _) | (_, None) => {}
             (Event::EndWorkload, _) => self.close(card)?,
@@ -147,7 +145,7 @@ impl Simulator {
 
     /// A workload resets the tiles when it opens a card, so both a reset and a start give a fresh one.
     fn replace_card(&mut self, number: usize, with_workload: bool) -> Result<(), Error> {
-        if self.bays[number].card.is_none() {
+        if self.devices[number].card.is_none() {
             self.sysroot.add_card(number)?;
         }
         self.take_card(number)?;
@@ -165,12 +163,12 @@ impl Simulator {
             self.sysroot.set_workload(number, true)?;
             self.finished = false;
         }
-        self.bays[number] = Bay { card: Some(card), runtime };
+        self.devices[number] = Device { card: Some(card), runtime };
         Ok(())
     }
 
     fn take_card(&mut self, number: usize) -> Result<(), Error> {
-        if let Some(card) = self.bays[number].card.take() {
+        if let Some(card) = self.devices[number].card.take() {
             self.earlier_forbidden_accesses += card.forbidden_accesses();
             card.window.revoke()?;
         }
@@ -178,14 +176,14 @@ impl Simulator {
     }
 
     fn close(&mut self, number: usize) -> Result<(), Error> {
-        if self.bays[number].runtime.take().is_none() {
+        if self.devices[number].runtime.take().is_none() {
             return Ok(());
         }
-        if let Some(card) = &self.bays[number].card {
+        if let Some(card) = &self.devices[number].card {
             card.management.set_clock(card.grid.chip.idle_mhz);
         }
         self.sysroot.set_workload(number, false)?;
-        if self.bays.iter().all(|bay| bay.runtime.is_none()) {
+        if self.devices.iter().all(|device| device.runtime.is_none()) {
             self.sysroot.remove_process()?;
         }
         Ok(())
@@ -199,11 +197,11 @@ impl Simulator {
         }
         let heartbeat = self.now.as_millis().is_multiple_of(HEARTBEAT.as_millis());
         let mut packets = Vec::new();
-        for bay in &mut self.bays {
-            let Some(card) = &mut bay.card else { continue };
+        for device in &mut self.devices {
+            let Some(card) = &mut device.card else { continue };
             card.tick()?;
             packets.append(&mut card.packets);
-            if let Some(runtime) = bay.runtime.as_mut().filter(|_| card.is_alive()) {
+            if let Some(runtime) = device.runtime.as_mut().filter(|_| card.is_alive()) {
                 self.launches += u64::from(runtime.tick(&self.scenario, card, self.now));
             }
             if heartbeat && card.link() != LINK_DOWN {
@@ -213,11 +211,15 @@ impl Simulator {
             }
         }
         for packet in packets {
-            if let Some(card) = self.bays.get_mut(packet.card).and_then(|bay| bay.card.as_mut()) {
+            if let Some(card) = self.devices.get_mut(packet.card).and_then(|device| device.card.as_mut()) {
                 card.receive(&packet);
             }
         }
-        if self.bays.iter().all(|bay| bay.runtime.as_ref().is_some_and(|runtime| runtime.is_finished(&self.scenario))) {
+        if self
+            .devices
+            .iter()
+            .all(|device| device.runtime.as_ref().is_some_and(|runtime| runtime.is_finished(&self.scenario)))
+        {
             self.end_workload()?;
             self.finished = true;
         }

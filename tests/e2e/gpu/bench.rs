@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use stallscope_agent::{Config, Stepped};
 use stallscope_fake_gpu::{FakeGpu, Interface, Job, Lane};
-use stallscope_sim::amdgpu::{Chip, Place, UserQueue, Wave};
+use stallscope_sim::amdgpu::{Chip, UserQueue, Wave, WaveSlot};
 use stallscope_test_support::wait_for;
 use tempfile::TempDir;
 
@@ -39,8 +39,8 @@ pub fn endless(chip: &Chip, lane: Lane) -> Job {
 }
 
 /// As the agent should name it.
-pub fn subject(chip: &Chip, place: Place) -> String {
-    let Place { xcc, se, sh, cu, simd, wave } = place;
+pub fn subject(chip: &Chip, place: WaveSlot) -> String {
+    let WaveSlot { xcc, se, sh, cu, simd, wave } = place;
     let (cu, simd) = if chip.has_wgps() { (cu / 4, cu % 4) } else { (cu, simd) };
     format!("xcc{xcc}/se{se}/sh{sh}/cu{cu}/simd{simd}/wave{wave}")
 }
@@ -97,7 +97,7 @@ impl Bench {
         self.run(then_run);
     }
 
-    /// The only incident, once its errands are done.
+    /// The only incident, once its deferred reads are done.
     #[track_caller]
     pub fn incident(&mut self) -> Recording {
         assert!(!files(&self.directory.path().join("incidents")).is_empty(), "there is no incident");

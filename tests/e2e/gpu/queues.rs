@@ -38,7 +38,13 @@ fn queues_are_found_in_a_real_process_by_rocrs_layout() {
     let (root, directory) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let (tree, program) = (Tree::create(root.path(), &Chip::NAVI21).unwrap(), directory.path().join("workload"));
     assert!(
-        Command::new("cc").arg(repository("tests/e2e/gpu/queues.c")).arg("-o").arg(&program).status().unwrap().success()
+        Command::new("cc")
+            .arg(repository("tests/e2e/gpu/queues.c"))
+            .arg("-o")
+            .arg(&program)
+            .status()
+            .unwrap()
+            .success()
     );
     let fences = stallscope_sim::amdgpu::fence_info(&[("gfx", 1, 1)]);
     tree.write_line("sys/kernel/debug/dri/1/amdgpu_fence_info", &fences).unwrap();

@@ -15,7 +15,8 @@ use stallscope_protocol::tenstorrent::{CORES, names};
 
 use self::files::WorkloadFiles;
 use self::identity::Identity;
-use crate::driver::Errand;
+use crate::driver::DeferredRead;
+use crate::sync::spawn;
 use crate::sysroot::Sysroot;
 
 const MAX_ELF_BYTES: u64 = 16 << 20;
@@ -54,16 +55,16 @@ impl Workloads {
         let workloads = Self::default();
         let found = workloads.0.clone();
         let look = move || drop(found.set(directories.into_iter().filter_map(Process::observe).collect()));
-        if let Err(error) = std::thread::Builder::new().name("workload".to_owned()).spawn(look) {
+        if let Err(error) = spawn("workload", look) {
             log::warn!("captures will have no kernel names: {error}");
         }
         workloads
     }
 
-    pub fn errand(&self, wanted: Wanted, time_ns: u64) -> Option<Errand> {
+    pub fn deferred_read(&self, wanted: Wanted, time_ns: u64) -> Option<DeferredRead> {
         let processes = self.0.clone();
         let has_work = !wanted.kernels.is_empty() && processes.get().is_some_and(|found| !found.is_empty());
-        has_work.then(|| -> Errand {
+        has_work.then(|| -> DeferredRead {
             Box::new(move || {
                 let copies = processes.get().into_iter().flatten().map(|process| process.copy_names(&wanted, time_ns));
                 let has_names = |records: &Vec<Record>| {

@@ -1,7 +1,7 @@
 //! The recordings of every host, as `hosts/HOST/{history,incidents}/*.stall`, which every other command reads.
 
-mod mirror;
 pub mod names;
+mod replica;
 pub mod retention;
 
 use std::collections::{HashMap, VecDeque};
@@ -16,22 +16,22 @@ use stallscope_protocol::FILE_EXTENSION;
 use stallscope_protocol::lock::FileLock;
 use stallscope_protocol::uplink::{FileId, FileKind};
 
-pub use self::mirror::Appended;
-use self::mirror::{Mirror, sync_directory};
+pub use self::replica::Appended;
+use self::replica::{Replica, sync_directory};
 use crate::ServerError;
-use crate::core::locked;
+use crate::sync::locked;
 use crate::time::Time;
 
 /// In a host's directory: its name as it gave it.
 const HOST_NAME_FILE: &str = "name";
-const MIRRORS_PER_HOST: usize = 6;
+const REPLICAS_PER_HOST: usize = 6;
 
 pub struct Archive {
     /// Random, and lost with the recordings, so that agents can tell when to send everything again.
     pub id: String,
     root: PathBuf,
     /// By host: the files written last, newest first. A host's lock is held while it syncs, and no other waits.
-    mirrors: Mutex<HashMap<String, Arc<Mutex<VecDeque<Mirror>>>>>,
+    replicas: Mutex<HashMap<String, Arc<Mutex<VecDeque<Replica>>>>>,
     _lock: FileLock,
 }
 
@@ -63,7 +63,7 @@ impl Archive {
                 id
             }
         };
-        Ok(Self { id, root, mirrors: Mutex::default(), _lock: lock })
+        Ok(Self { id, root, replicas: Mutex::default(), _lock: lock })
     }
 
     pub fn path(&self, host: &str, kind: FileKind, name: &str) -> PathBuf {
@@ -73,19 +73,19 @@ impl Archive {
     /// Durable on return. A file that has reached `limit` takes no more.
     pub fn append(&self, host: &str, file: &FileId, frames: &[u8], limit: u64) -> io::Result<Appended> {
         let path = self.path(host, file.kind, &names::file_name(file));
-        let mirrors = locked(&self.mirrors).entry(host.to_owned()).or_default().clone();
-        let mut mirrors = locked(&mirrors);
-        let known = mirrors.iter().position(|mirror| mirror.path == path).and_then(|at| mirrors.remove(at));
-        let mut mirror = match known.filter(Mirror::is_intact) {
-            Some(mirror) => mirror,
-            None => self.prepare(host).and_then(|()| Mirror::open(path))?,
+        let replicas = locked(&self.replicas).entry(host.to_owned()).or_default().clone();
+        let mut replicas = locked(&replicas);
+        let known = replicas.iter().position(|replica| replica.path == path).and_then(|at| replicas.remove(at));
+        let mut replica = match known.filter(Replica::is_intact) {
+            Some(replica) => replica,
+            None => self.prepare(host).and_then(|()| Replica::open(path))?,
         };
-        let appended = match mirror.length() < limit {
-            true => Ok(mirror.append(frames)?),
+        let appended = match replica.length() < limit {
+            true => Ok(replica.append(frames)?),
             false => Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("a file may have {limit} bytes"))),
         };
-        mirrors.push_front(mirror);
-        mirrors.truncate(MIRRORS_PER_HOST);
+        replicas.push_front(replica);
+        replicas.truncate(REPLICAS_PER_HOST);
         appended
     }
 
@@ -153,7 +153,7 @@ impl Archive {
 
     /// Removes a host's directory if it holds no recording.
     pub fn forget(&self, host: &str) {
-        locked(&self.mirrors).remove(host);
+        locked(&self.replicas).remove(host);
         if [FileKind::Incident, FileKind::History].iter().all(|&kind| fs::remove_dir(self.path(host, kind, "")).is_ok())
         {
             let directory = self.root.join(names::host_directory(host));

@@ -10,7 +10,7 @@ use serde::Serialize;
 use stallscope_model::finding::{Confidence, Kind};
 
 use super::hosts::Roster;
-use crate::index::Incident;
+use super::incident::Incident;
 use crate::time::Time;
 use crate::verdict::Card;
 
@@ -89,9 +89,9 @@ impl<'a> Tally<'a> {
         }
         for host in roster.hosts() {
             for (device, busy) in
-                host.devices.iter().filter_map(|device| Some((device, host.busy_seconds.get(&device.pulse.name)?)))
+                host.devices.iter().filter_map(|device| Some((device, host.busy_seconds.get(&device.name)?)))
             {
-                let (count, seconds) = tally.busy.entry(&device.pulse.arch).or_default();
+                let (count, seconds) = tally.busy.entry(&device.arch).or_default();
                 (*count, *seconds) = (*count + 1, *seconds + busy);
             }
         }

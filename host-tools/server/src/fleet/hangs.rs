@@ -8,7 +8,7 @@ use stallscope_model::finding::{Confidence, Kind};
 use stallscope_model::system::State;
 
 use super::hosts::{HostState, Roster};
-use crate::index::Incident;
+use super::incident::Incident;
 use crate::time::Time;
 
 const DRAIN_HOST: &str = "drain-host";
@@ -19,14 +19,14 @@ pub fn join<'a>(incident: &Incident, others: &'a [Incident], within: Duration) -
     let distance = |other: &Incident| incident.began.0.abs_diff(other.began.0);
     let founders = others.iter().filter(|other| other.id == other.hang && other.id != incident.id);
     let near = founders.filter(|founder| u128::from(distance(founder)) <= within.as_millis());
-    let has_kin = |founder: &&Incident| {
-        others.iter().any(|other| other.hang == founder.id && other.id != incident.id && are_kin(incident, other))
+    let has_related = |founder: &&Incident| {
+        others.iter().any(|other| other.hang == founder.id && other.id != incident.id && are_related(incident, other))
     };
-    near.filter(has_kin).min_by_key(|founder| distance(founder)).map(|founder| founder.id.as_str())
+    near.filter(has_related).min_by_key(|founder| distance(founder)).map(|founder| founder.id.as_str())
 }
 
 /// In a large fleet two hosts stop in the same seconds by chance, so time alone joins nothing.
-fn are_kin(a: &Incident, b: &Incident) -> bool {
+fn are_related(a: &Incident, b: &Incident) -> bool {
     let (ours, theirs) = (&a.verdict, &b.verdict);
     ours.is_failure()
         && theirs.is_failure()

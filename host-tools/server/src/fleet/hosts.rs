@@ -51,41 +51,33 @@ pub struct Host {
     pub clock: Option<Clock>,
     pub pending_bytes: u64,
     pub lost_files: u64,
-    pub devices: Vec<Device>,
+    pub devices: Vec<DevicePulse>,
     /// By device: how long it has been seen running. It outlasts an agent's restart, in which devices come and go.
     pub busy_seconds: BTreeMap<String, f64>,
 }
 
 impl Host {
     pub fn is_busy(&self) -> bool {
-        self.devices.iter().any(|device| device.is(DeviceState::Running) || device.is(DeviceState::Standstill))
+        self.devices.iter().any(|device| is_in(device, DeviceState::Running) || is_in(device, DeviceState::Standstill))
     }
 
     fn count_work(&mut self, time: Duration) {
-        for device in self.devices.iter().filter(|device| device.is(DeviceState::Running)) {
-            if self.busy_seconds.len() < MAX_DEVICES || self.busy_seconds.contains_key(&device.pulse.name) {
-                *self.busy_seconds.entry(device.pulse.name.clone()).or_default() += time.as_secs_f64();
+        for device in self.devices.iter().filter(|device| is_in(device, DeviceState::Running)) {
+            if self.busy_seconds.len() < MAX_DEVICES || self.busy_seconds.contains_key(&device.name) {
+                *self.busy_seconds.entry(device.name.clone()).or_default() += time.as_secs_f64();
             }
         }
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Device {
-    pub pulse: DevicePulse,
+pub fn is_in(device: &DevicePulse, state: DeviceState) -> bool {
+    device.state == state.name()
 }
 
-impl Device {
-    fn clipped(pulse: DevicePulse) -> Self {
-        let [name, arch, state, detail] =
-            [&pulse.name, &pulse.arch, &pulse.state, &pulse.detail].map(|text| clip(text));
-        Self { pulse: DevicePulse { name, arch, state, detail, ..pulse } }
-    }
-
-    pub fn is(&self, state: DeviceState) -> bool {
-        self.pulse.state == state.name()
-    }
+fn clipped(device: DevicePulse) -> DevicePulse {
+    let [name, arch, state, detail] =
+        [&device.name, &device.arch, &device.state, &device.detail].map(|text| clip(text));
+    DevicePulse { name, arch, state, detail, ..device }
 }
 
 fn clip(text: &str) -> String {
@@ -136,7 +128,7 @@ impl Roster {
         }
         // A stopping agent has let go of its devices already.
         if !pulse.leaving {
-            host.devices = pulse.devices.into_iter().map(Device::clipped).collect();
+            host.devices = pulse.devices.into_iter().map(clipped).collect();
         }
         host.state = if pulse.leaving { HostState::Stopped } else { HostState::Reporting };
         (host.name, host.last_heard, host.pod, host.version) = (name.to_owned(), at, pulse.pod, clip(&pulse.version));
@@ -145,7 +137,7 @@ impl Roster {
     }
 
     /// The analyzer could not hear, so the silence so far is no host's fault.
-    pub fn excuse(&mut self, now: Time) {
+    pub fn restart_silence(&mut self, now: Time) {
         self.listening_since = now;
     }
 

@@ -4,3 +4,4 @@ pub mod clock;
 pub mod groups;
 pub mod hangs;
 pub mod hosts;
+pub mod incident;

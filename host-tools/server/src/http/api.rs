@@ -10,11 +10,13 @@ use stallscope_model::system::Explanation;
 use stallscope_protocol::uplink::FileKind;
 
 use super::{App, Parameters, Problem};
-use crate::core::{Core, locked};
+use crate::core::Core;
 use crate::fleet::groups::{CardHistory, Group, Tally};
 use crate::fleet::hangs::{Hang, excuse_waiters};
 use crate::fleet::hosts::Host;
-use crate::index::{Filter, Incident};
+use crate::fleet::incident::Incident;
+use crate::index::Filter;
+use crate::sync::locked;
 use crate::verdict;
 
 const DEFAULT_LIMIT: u32 = 1000;

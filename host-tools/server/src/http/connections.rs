@@ -50,20 +50,21 @@ pub async fn serve(listener: TcpListener, core: Arc<Core>) {
             (settings.config.limits.connections, settings.config.limits.idle, settings.tls.clone());
         if Arc::strong_count(&served) <= limit {
             let (routes, counted) = (routes.clone(), served.clone());
-            tokio::spawn(async move { (attend(stream, tls, routes, idle, true).await, drop(counted)) });
+            tokio::spawn(async move { (serve_client(stream, tls, routes, idle, true).await, drop(counted)) });
             continue;
         }
         core.counters.refusals.add(1);
         if Arc::strong_count(&refused) <= REFUSED_AT_ONCE {
             let refusal =
                 move || async move { Problem::busy(format!("the analyzer has its limit of {limit} connections")) };
-            let (talk, counted) = (attend(stream, tls, Router::new().fallback(refusal), idle, false), refused.clone());
+            let (talk, counted) =
+                (serve_client(stream, tls, Router::new().fallback(refusal), idle, false), refused.clone());
             tokio::spawn(async move { (timeout(REFUSE_WITHIN, talk).await, drop(counted)) });
         }
     }
 }
 
-async fn attend(
+async fn serve_client(
     stream: TcpStream,
     tls: Option<Arc<rustls::ServerConfig>>,
     routes: Router,
@@ -71,7 +72,7 @@ async fn attend(
     keeps_alive: bool,
 ) {
     let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return converse(stream, routes, idle, keeps_alive).await };
+    let Some(tls) = tls else { return serve_http(stream, routes, idle, keeps_alive).await };
     let mut first = [TLS_HANDSHAKE];
     if !matches!(timeout(idle, stream.peek(&mut first)).await, Ok(Ok(1))) {
         return;
@@ -79,13 +80,13 @@ async fn attend(
     if first != [TLS_HANDSHAKE] {
         let refusal =
             async || Problem::new(axum::http::StatusCode::BAD_REQUEST, "this analyzer speaks TLS: use https://");
-        converse(stream, Router::new().fallback(refusal), idle, false).await;
+        serve_http(stream, Router::new().fallback(refusal), idle, false).await;
     } else if let Ok(Ok(stream)) = timeout(idle, TlsAcceptor::from(tls).accept(stream)).await {
-        converse(stream, routes, idle, keeps_alive).await;
+        serve_http(stream, routes, idle, keeps_alive).await;
     }
 }
 
-async fn converse(
+async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Send + 'static,
     routes: Router,
     idle: Duration,

@@ -7,10 +7,10 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use ring::digest::{SHA256, digest};
+use stallscope_protocol::http_client::is_loopback_name;
 use subtle::ConstantTimeEq;
 
 use super::{App, HEALTH_ROUTE, Problem};
-use crate::webhook::is_loopback_name;
 
 const HEADERS: [(header::HeaderName, &str); 4] = [
     (

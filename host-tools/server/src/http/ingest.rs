@@ -10,7 +10,8 @@ use stallscope_protocol::uplink::{Acknowledgement, Batch, CONTENT_TYPE, MAX_BODY
 use tokio::sync::SemaphorePermit;
 
 use super::{App, Problem, Shared};
-use crate::core::locked;
+use crate::store::store_frames;
+use crate::sync::locked;
 use crate::time::Time;
 
 pub async fn ingest(app: App, headers: HeaderMap, body: Body) -> Result<Json<Acknowledgement>, Problem> {
@@ -49,11 +50,11 @@ pub async fn ingest(app: App, headers: HeaderMap, body: Body) -> Result<Json<Ack
             if file.is_some() { bus.publish_frames(&batch).await } else { Ok(()) }
         };
         published.await.map_err(|error| {
-            locked(&core.roster).excuse(Time::now());
+            locked(&core.roster).restart_silence(Time::now());
             Problem::busy(format!("NATS has not taken it: {error}"))
         })?;
     } else {
-        pulse.into_iter().for_each(|pulse| core.hear(&host, pulse, heard));
+        pulse.into_iter().for_each(|pulse| locked(&core.roster).hear(&host, pulse, heard));
         let start = body.len() - batch.frames.len();
         let whole = match batch.envelope.part.filter(|_| file.is_some()) {
             Some(part) => {
@@ -63,7 +64,7 @@ pub async fn ingest(app: App, headers: HeaderMap, body: Body) -> Result<Json<Ack
             None => Some((body, start)),
         };
         if let Some((file, (bytes, start))) = file.zip(whole) {
-            tokio::task::spawn_blocking(move || core.store(&host, &file, &bytes[start..])).await??;
+            tokio::task::spawn_blocking(move || store_frames(&core, &host, &file, &bytes[start..])).await??;
         }
     }
     app.core.counters.batches.add(1);

@@ -1,18 +1,19 @@
 //! Prometheus metrics.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use stallscope_protocol::metrics::{CONTENT_TYPE, Page};
 
 use super::{App, Problem};
-use crate::core::{Core, locked};
+use crate::core::Core;
 use crate::fleet::hosts::HostState;
+use crate::sync::locked;
 
 pub async fn metrics(app: App) -> Result<Response, Problem> {
     let text = app.answer(render).await?;
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response())
 }
 
 fn render(core: &Core) -> Result<String, Problem> {
@@ -37,37 +38,24 @@ fn render(core: &Core) -> Result<String, Problem> {
         ("history_bytes", "History kept, when retention last ran", counters.history_bytes.get()),
         ("incident_bytes", "Incidents kept, when retention last ran", counters.incident_bytes.get()),
     ] {
-        page.family(name, help, [(String::new(), value)]);
+        page.single(&named(name), &format!("{help}."), value as f64);
     }
     let roster = locked(&core.roster);
-    let in_state = |state: HostState| roster.hosts().filter(|host| host.state == state).count() as u64;
-    page.family("hosts", "Hosts by state", HostState::ALL.map(|state| (label("state", state.name()), in_state(state))));
-    let silent = roster.hosts().map(|host| (label("host", &host.name), (host.state == HostState::Silent).into()));
-    page.family("host_silent", "1 for a host that fell silent while a device had work", silent);
-    let pending = roster.hosts().map(|host| (label("host", &host.name), host.pending_bytes));
-    page.family("host_pending_bytes", "Bytes that a host has yet to send", pending);
+    let in_state = |state: HostState| roster.hosts().filter(|host| host.state == state).count() as f64;
+    let counts = HostState::ALL.map(|state| (vec![("state", state.name())], in_state(state)));
+    page.family(&named("hosts"), "Hosts by state.", counts);
+    let silent = roster.hosts().map(|host| (vec![("host", &*host.name)], (host.state == HostState::Silent).into()));
+    page.family(&named("host_silent"), "1 for a host that fell silent while a device had work.", silent);
+    let pending = roster.hosts().map(|host| (vec![("host", &*host.name)], host.pending_bytes as f64));
+    page.family(&named("host_pending_bytes"), "Bytes that a host has yet to send.", pending);
     let mut devices = BTreeMap::new();
     for device in roster.hosts().filter(|host| host.state == HostState::Reporting).flat_map(|host| &host.devices) {
-        *devices.entry(label("state", &device.pulse.state)).or_default() += 1;
+        *devices.entry(vec![("state", &*device.state)]).or_default() += 1.0;
     }
-    page.family("devices", "Devices of reporting hosts, by state", devices);
-    Ok(page.0)
+    page.family(&named("devices"), "Devices of reporting hosts, by state.", devices);
+    Ok(page.text())
 }
 
-#[derive(Default)]
-struct Page(String);
-
-impl Page {
-    fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, u64)>) {
-        let (kind, name) =
-            (if name.ends_with("_total") { "counter" } else { "gauge" }, format!("stallscope_analyzer_{name}"));
-        let _ = writeln!(self.0, "# HELP {name} {help}.\n# TYPE {name} {kind}");
-        for (labels, value) in samples {
-            let _ = writeln!(self.0, "{name}{labels} {value}");
-        }
-    }
-}
-
-fn label(name: &str, value: &str) -> String {
-    format!("{{{name}=\"{}\"}}", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+fn named(name: &str) -> String {
+    format!("stallscope_analyzer_{name}")
 }

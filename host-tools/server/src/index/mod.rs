@@ -13,35 +13,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::ServerError;
-use crate::core::locked;
-use crate::fleet::clock::Clock;
 use crate::fleet::hosts::Host;
+use crate::fleet::incident::Incident;
+use crate::sync::locked;
 use crate::time::Time;
-use crate::verdict::Verdict;
 
-/// The examiners try again sooner than this, so a lasting failure shows without a gap.
+/// The explainers try again sooner than this, so a lasting failure shows without a gap.
 const FAILING_FOR: Duration = Duration::from_secs(15);
 /// An incident that was being filed when damage was found may have been stored this much earlier.
 const FILED_WITHIN_MS: i64 = 60_000;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Incident {
-    pub id: String,
-    pub host: String,
-    #[serde(flatten)]
-    pub verdict: Verdict,
-    /// The id of the first incident of the hang that it is part of.
-    pub hang: String,
-    pub pod: Option<String>,
-    /// When progress stopped, on the analyzer's clock.
-    pub began: Time,
-    pub clock: Option<Clock>,
-    pub explained: Time,
-    /// Its name in the host's directory, and how much of it the verdict rests on.
-    pub file: String,
-    pub bytes: u64,
-}
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -82,7 +62,7 @@ impl Index {
     }
 
     /// Makes it again from the rows that can still be read.
-    pub fn mend(&self) -> Result<(), file::Error> {
+    pub fn repair(&self) -> Result<(), file::Error> {
         let mut connection = locked(&self.connection);
         let found = locked(&self.health).damage_found.unwrap_or_else(Time::now);
         file::rebuild(&self.path, &mut connection, Time(found.0 - FILED_WITHIN_MS))?;

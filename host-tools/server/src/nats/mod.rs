@@ -4,10 +4,9 @@
 //! own, so each can answer for the whole fleet and none is needed. A subject holds a digest of a host's name, never the name.
 
 mod claims;
-mod follow;
-mod parts;
-mod place;
-mod streams;
+pub mod parts;
+pub mod position;
+pub mod streams;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
@@ -21,10 +20,9 @@ use serde::{Deserialize, Serialize};
 use stallscope_protocol::uplink::{Batch, Envelope, FileKind, Pulse};
 use tokio::runtime::Handle;
 
-pub use self::follow::follow;
 use crate::archive::names;
-use crate::core::locked;
 use crate::settings::Config;
+use crate::sync::locked;
 use crate::time::Time;
 
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -45,7 +43,7 @@ pub enum Topic {
 impl Topic {
     pub const ALL: [Self; 3] = [Self::Incidents, Self::History, Self::Pulses];
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Incidents => "incidents",
             Self::History => "history",
@@ -55,10 +53,10 @@ impl Topic {
 }
 
 #[derive(Serialize, Deserialize)]
-struct HeardPulse {
-    host: String,
-    at: Time,
-    pulse: Pulse,
+pub struct HeardPulse {
+    pub host: String,
+    pub at: Time,
+    pub pulse: Pulse,
 }
 
 /// What the analyzers keep in JetStream.
@@ -73,9 +71,9 @@ struct Store {
 pub struct Bus {
     /// Until it has first been opened, why it has not.
     store: Mutex<Result<Arc<Store>, String>>,
-    name: String,
-    client: Client,
-    jetstream: jetstream::Context,
+    pub name: String,
+    pub client: Client,
+    pub jetstream: jetstream::Context,
     runtime: Handle,
     lease_revision: AtomicU64,
 }
@@ -84,7 +82,7 @@ impl Bus {
     /// A server that refuses is an error. One that is not there yet is waited for, in the background.
     pub async fn connect(urls: &str, config: &Config) -> Result<Self, Error> {
         let servers: Vec<ServerAddr> = urls.split(',').map(|url| url.trim().parse()).collect::<Result<_, _>>()?;
-        let places =
+        let addresses =
             Vec::from_iter(servers.iter().map(|server| format!("{}:{}", server.host(), server.port()))).join(", ");
         let client = match options(&servers, config)?.connect(&servers).await {
             Ok(client) if client.server_info().jetstream => client,
@@ -95,10 +93,10 @@ impl Bus {
                     ConnectErrorKind::Io | ConnectErrorKind::TimedOut | ConnectErrorKind::Dns
                 ) =>
             {
-                log::warn!("waiting for NATS at {places}, while agents keep their recordings: {error}");
+                log::warn!("waiting for NATS at {addresses}, while agents keep their recordings: {error}");
                 options(&servers, config)?.retry_on_initial_connect().connect(&servers).await?
             }
-            Err(error) => return Err(format!("{places}: {error}").into()),
+            Err(error) => return Err(format!("{addresses}: {error}").into()),
         };
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(ANSWER_WITHIN);
@@ -112,12 +110,12 @@ impl Bus {
             lease_revision: AtomicU64::new(0),
         };
         // If this fails, the followers try again, and say why.
-        let _ = bus.mend(config).await;
+        let _ = bus.repair(config).await;
         Ok(bus)
     }
 
     /// Makes what the cluster lacks or has lost, or learns that another analyzer has.
-    async fn mend(&self, config: &Config) -> Result<(), Error> {
+    pub async fn repair(&self, config: &Config) -> Result<(), Error> {
         let opened = self.open_store(config).await.map(Arc::new).map_err(|error| error.to_string());
         let mut store = locked(&self.store);
         if opened.is_ok() || store.is_err() {

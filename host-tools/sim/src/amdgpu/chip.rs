@@ -26,7 +26,7 @@ pub struct Chip {
 
 /// A wave slot as the kernel selects it. From gfx10 on, `cu` holds the workgroup processor and the SIMD.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct WaveSlot {
     pub xcc: u32,
     pub se: u32,
     pub sh: u32,
@@ -124,9 +124,9 @@ impl Chip {
     }
 
     /// Slot `wave` of every SIMD.
-    pub fn places(&self, wave: u32) -> Vec<Place> {
+    pub fn places(&self, wave: u32) -> Vec<WaveSlot> {
         let (cus, simds) = if self.has_wgps() { (2 * self.cus, 1) } else { (self.cus, 4) };
-        let place = |index: u32| Place {
+        let place = |index: u32| WaveSlot {
             xcc: index / simds / cus / self.arrays / self.engines,
             se: index / simds / cus / self.arrays % self.engines,
             sh: index / simds / cus % self.arrays,
@@ -138,9 +138,9 @@ impl Chip {
     }
 
     /// What the kernel reads of a slot. `instruction` is the two words at the PC.
-    pub fn record(&self, place: Place, wave: Option<Wave>, instruction: [u32; 2]) -> Vec<u8> {
+    pub fn record(&self, place: WaveSlot, wave: Option<Wave>, instruction: [u32; 2]) -> Vec<u8> {
         let Wave { pc, vmid, me, workgroup, loads, is_halted } = wave.unwrap_or_default();
-        let (Place { se, sh, cu, simd, wave: slot, .. }, [word0, word1]) = (place, instruction);
+        let (WaveSlot { se, sh, cu, simd, wave: slot, .. }, [word0, word1]) = (place, instruction);
         let (valid, halted, group) = (u32::from(wave.is_some()) << 16, u32::from(is_halted), workgroup % 16);
         let id = slot | simd << 4 | cu << 8 | sh << 12 | se << 13 | group << 16 | vmid << 20 | me << 30;
         let (id1, id2) = (slot | cu << 8 | sh << 16 | se << 18, me << 8 | group << 16 | vmid << 24);

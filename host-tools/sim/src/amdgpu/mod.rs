@@ -9,7 +9,7 @@ mod tree;
 use std::path::Path;
 use std::time::Duration;
 
-pub use self::chip::{Chip, Mapped, Place, Wave};
+pub use self::chip::{Chip, Mapped, Wave, WaveSlot};
 pub use self::tree::{Tree, UserQueue, configuration, fence_info};
 use crate::Error;
 
@@ -70,7 +70,7 @@ pub fn scenarios() -> impl Iterator<Item = (&'static str, &'static str)> {
 }
 
 struct Running {
-    place: Place,
+    place: WaveSlot,
     instruction: usize,
     workgroup: u32,
 }
@@ -173,7 +173,7 @@ impl Gpu {
         self.tree.set_queue(QUEUE, read.into(), write.into())
     }
 
-    fn show_slot(&self, place: Place, running: Option<&Running>) -> Result<(), Error> {
+    fn show_slot(&self, place: WaveSlot, running: Option<&Running>) -> Result<(), Error> {
         let wave = running.map(|running| Wave {
             pc: CODE_ADDRESS + KERNEL[..running.instruction].iter().map(|words| 4 * words.len() as u64).sum::<u64>(),
             workgroup: running.workgroup,

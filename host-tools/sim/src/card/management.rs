@@ -51,10 +51,10 @@ impl Management {
 
         window.define_class(Class::Ethernet as u32, [range(0, chip.ethernet.l1_bytes, L1_AT)]);
         window.define_class(Class::Ethernet as u32, Niu::ranges(chip));
-        let ethernet = grid.ethernet.iter().map(|&place| {
+        let ethernet = grid.ethernet.iter().map(|&position| {
             let slot = window.allocate(L1_AT + chip.ethernet.l1_bytes as usize);
-            Niu::pair(chip, &slot, place, 0);
-            super::place_tile(window, chip, place, Class::Ethernet, &slot);
+            Niu::pair(chip, &slot, position, 0);
+            super::place_tile(window, chip, position, Class::Ethernet, &slot);
             slot
         });
 

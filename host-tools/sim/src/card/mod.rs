@@ -5,6 +5,7 @@ mod management;
 use std::iter::repeat_n;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -12,14 +13,15 @@ use stallscope_protocol::sim_window::{LINK, LINK_NOC_WEDGED, LINK_UP, VIOLATIONS
 
 use self::management::Management;
 use crate::chip::{CORES, Chip};
-use crate::grid::{self, Endpoint, Grid, Place, Xy};
-use crate::simulator::TICK;
+use crate::grid::{self, Endpoint, Grid, TilePosition, Xy};
 use crate::sysroot::Identity;
 use crate::tile::niu::{Kind, Niu, Request};
-use crate::tile::{Habits, L1_AT, Shared, Tile};
+use crate::tile::{CoreOptions, L1_AT, Shared, Tile};
 use crate::window::{Slot, Window};
 use crate::{Error, Scenario};
 
+/// Everything that a host can see changes once a tick.
+pub const TICK: Duration = Duration::from_millis(2);
 /// Tiles at rest take turns to be shown: this many a tick among those with a kernel, and among the idle.
 const BUSY_SHOWN: usize = 12;
 const IDLE_SHOWN: usize = 4;
@@ -68,20 +70,20 @@ impl Card {
         window.header.set(WEDGED_LOAD_MS, scenario.wedged_load.as_millis() as u32);
         window.define_class(Class::Tensix as u32, Shared::ranges(chip));
         window.define_class(Class::ClockOff as u32, Niu::ranges(chip));
-        for &place in &grid.harvested {
+        for &position in &grid.harvested {
             let slot = window.allocate(L1_AT);
-            Niu::pair(chip, &slot, place, 0).iter().for_each(Niu::stop_clock);
-            place_tile(&window, chip, place, Class::ClockOff, &slot);
+            Niu::pair(chip, &slot, position, 0).iter().for_each(Niu::stop_clock);
+            place_tile(&window, chip, position, Class::ClockOff, &slot);
         }
-        let habits = Habits {
+        let options = CoreOptions {
             entries: scenario.firmware.each_ref().map(|code| code.address),
             data_cache: scenario.data_cache,
             hang_on_illegal: scenario.hang_on_illegal,
         };
-        let tiles = grid.tensix.iter().map(|&place| {
+        let tiles = grid.tensix.iter().map(|&position| {
             let slot = window.allocate(tile_bytes);
-            place_tile(&window, chip, place, Class::Tensix, &slot);
-            Tile::new(Shared::new(grid.clone(), slot, place, scenario.noc_counters_from), habits)
+            place_tile(&window, chip, position, Class::Tensix, &slot);
+            Tile::new(Shared::new(grid.clone(), slot, position, scenario.noc_counters_from), options)
         });
         Ok(Self {
             number,
@@ -127,10 +129,10 @@ impl Card {
     /// What the firmware does when the last power vote goes. Only NIU0 shows it.
     pub fn power_down(&mut self) {
         self.powered = false;
-        for (tile, &place) in self.tiles.iter_mut().zip(&self.grid.tensix) {
+        for (tile, &position) in self.tiles.iter_mut().zip(&self.grid.tensix) {
             tile.release(&[]);
             tile.shared.nius[0].stop_clock();
-            place_tile(&self.window, self.grid.chip, place, Class::ClockOff, &tile.shared.slot);
+            place_tile(&self.window, self.grid.chip, position, Class::ClockOff, &tile.shared.slot);
         }
     }
 
@@ -171,8 +173,8 @@ impl Card {
                 self.move_data(sender, receiver, request);
                 self.tiles[receiver].shared.nius[request.noc].count_arrival(request);
             }
-            Endpoint::Ethernet(place) => {
-                let routed = place.translated == self.grid.ethernet[0].translated && self.management.is_linked();
+            Endpoint::Ethernet(position) => {
+                let routed = position.translated == self.grid.ethernet[0].translated && self.management.is_linked();
                 if routed && request.kind == Kind::Write {
                     let header = [0, 4, 8, 12].map(|at| self.tiles[sender].shared.read(request.local.wrapping_add(at)));
                     let [card, tile, address, amount] = header;
@@ -224,9 +226,9 @@ impl Card {
 }
 
 /// Where raw coordinates cannot be mistaken for translated ones, they reach the tile too.
-fn place_tile(window: &Window, chip: &Chip, place: Place, class: Class, slot: &Slot) {
-    window.place(place.translated, class as u32, slot);
+fn place_tile(window: &Window, chip: &Chip, position: TilePosition, class: Class, slot: &Slot) {
+    window.place(position.translated, class as u32, slot);
     if chip.grid.translated_x[0] >= chip.grid.size[0] {
-        window.place(place.raw, class as u32, slot);
+        window.place(position.raw, class as u32, slot);
     }
 }

@@ -17,9 +17,8 @@ use self::bus::{CoreBus, Private};
 use self::riscv::{Hart, Stop};
 use self::shared::{CLOCK_AT, PCS_AT, RESET_BITS, SOFT_RESET_AT};
 pub use self::shared::{IRAM_BYTES, L1_AT, Shared};
-pub use self::signals::Signals;
+use self::signals::Signals;
 use self::tensix::Turn;
-pub use self::tensix::Unit;
 use crate::chip::TRISC0;
 
 /// Instructions that a core runs before the next has its turn, and turns in a tick.
@@ -33,7 +32,7 @@ const MAX_SHOW_INSTRUCTIONS: u32 = 12;
 
 /// How the cores of every tile behave.
 #[derive(Clone, Copy)]
-pub struct Habits {
+pub struct CoreOptions {
     pub entries: [u32; 5],
     pub data_cache: bool,
     pub hang_on_illegal: bool,
@@ -102,17 +101,18 @@ impl Core {
 pub struct Tile {
     cores: [Core; 5],
     pub shared: Shared,
-    habits: Habits,
+    options: CoreOptions,
+    signals: &'static Signals,
     /// The epoch in which every core and thread was last found at rest.
     rests_in: u64,
 }
 
 impl Tile {
-    pub fn new(shared: Shared, habits: Habits) -> Self {
+    pub fn new(shared: Shared, options: CoreOptions) -> Self {
         let cores = shared.chip.local_ram_bytes.map(|bytes| Core {
             hart: Hart::default(),
             retired_pc: 0,
-            private: Private::new(bytes, habits.data_cache),
+            private: Private::new(bytes, options.data_cache),
             in_reset: true,
             halted: false,
             blocked: false,
@@ -120,7 +120,7 @@ impl Tile {
             mark: (0, 0, Hart::default()),
             jumps_since_mark: 0,
         });
-        Self { cores, shared, habits, rests_in: 0 }
+        Self { cores, signals: Signals::of(shared.chip), shared, options, rests_in: 0 }
     }
 
     pub fn rests(&self) -> bool {
@@ -173,7 +173,7 @@ impl Tile {
         for (index, core) in self.cores.iter_mut().enumerate() {
             let in_reset = held & RESET_BITS[index] != 0;
             if core.in_reset != in_reset {
-                core.hart = Hart::at(self.habits.entries[index]);
+                core.hart = Hart::at(self.options.entries[index]);
                 (core.in_reset, core.halted, core.blocked) = (in_reset, false, false);
             }
         }
@@ -204,7 +204,7 @@ impl Tile {
 
     fn trap(&self, core: usize, stop: Stop) -> Result<(), Trap> {
         let cause = match stop {
-            _ if self.habits.hang_on_illegal => return Ok(()),
+            _ if self.options.hang_on_illegal => return Ok(()),
             Stop::Blocked | Stop::Break => return Ok(()),
             Stop::Illegal(word) => format!("{word:#010x} is no RISC-V instruction of these cores"),
             Stop::IllegalTensix(word) => format!("{word:#010x} is no Tensix instruction of this chip"),
@@ -221,7 +221,7 @@ impl Tile {
         for (index, core) in self.cores.iter().enumerate() {
             slot.set(PCS_AT + 4 * index, core.hart.pc);
         }
-        self.shared.chip.signals.publish(self, changed);
+        self.signals.publish(self, changed);
         self.shared.nius.iter_mut().for_each(niu::Niu::count_host_loads);
     }
 }

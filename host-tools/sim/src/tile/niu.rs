@@ -3,7 +3,7 @@
 use stallscope_protocol::sim_window::{SLOT_DATA, SLOT_HOST_LOADS};
 
 use crate::chip::{Chip, NIUS};
-use crate::grid::{self, Endpoint, Grid, Place};
+use crate::grid::{self, Endpoint, Grid, TilePosition};
 use crate::window::{Range, Slot};
 
 pub const TARGET: u32 = 0x00;
@@ -85,13 +85,13 @@ pub struct Niu {
 }
 
 impl Niu {
-    pub fn pair(chip: &'static Chip, slot: &Slot, place: Place, first_count: u32) -> [Self; 2] {
+    pub fn pair(chip: &'static Chip, slot: &Slot, position: TilePosition, first_count: u32) -> [Self; 2] {
         [0, 1].map(|noc| {
             let niu = Self { chip, slot: slot.clone(), noc, host_loads: 0, blocked: false };
             for buffer in 0..4 {
-                niu.set(buffer * chip.niu.buffer_stride + chip.niu.raw_id, grid::pack(place.raw_on(chip, noc)));
+                niu.set(buffer * chip.niu.buffer_stride + chip.niu.raw_id, grid::pack(position.raw_on(chip, noc)));
             }
-            niu.set(chip.niu.translated_id, grid::pack(place.translated));
+            niu.set(chip.niu.translated_id, grid::pack(position.translated));
             niu.set(CONFIG, TRANSLATION_ON);
             for index in (0..COUNTER_COUNT).filter(|index| !LEVELS.contains(index)) {
                 niu.count(index, first_count);
@@ -196,9 +196,9 @@ impl Niu {
     fn rewrite_coordinates(&self, register: u32, grid: &Grid) {
         let (value, shift) = (self.get(register), self.chip.niu.xy_shift);
         let raw = |word: u32| {
-            let mut places = grid.tensix.iter().chain(&grid.harvested).chain(&grid.ethernet);
-            let place = places.find(|place| place.translated == grid::unpack(word));
-            place.map_or(word & 0xFFF, |place| grid::pack(place.raw_on(self.chip, self.noc)))
+            let mut positions = grid.tensix.iter().chain(&grid.harvested).chain(&grid.ethernet);
+            let position = positions.find(|position| position.translated == grid::unpack(word));
+            position.map_or(word & 0xFFF, |position| grid::pack(position.raw_on(self.chip, self.noc)))
         };
         let corners = raw(value >> shift >> 12) << 12 | raw(value >> shift);
         self.set(register, corners << shift | value & ((1 << shift) - 1));

@@ -8,7 +8,7 @@ use stallscope_protocol::sim_window::{PAGE, SLOT_DATA};
 use super::niu::{self, Niu, Request};
 use super::tensix::Tensix;
 use crate::chip::{Chip, NIUS, SOFT_RESET, STREAM_BYTES, STREAM_COUNT, STREAMS, WALL_CLOCK};
-use crate::grid::{Grid, Place};
+use crate::grid::{Grid, TilePosition};
 use crate::window::{Range, Slot};
 
 /// Offsets in the tile's slot.
@@ -46,11 +46,11 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(grid: Arc<Grid>, slot: Slot, place: Place, first_count: u32) -> Self {
+    pub fn new(grid: Arc<Grid>, slot: Slot, position: TilePosition, first_count: u32) -> Self {
         let chip = grid.chip;
         slot.set(SOFT_RESET_AT, RESET_BITS.iter().sum());
         Self {
-            nius: Niu::pair(chip, &slot, place, first_count),
+            nius: Niu::pair(chip, &slot, position, first_count),
             tensix: Tensix::new(chip),
             pc_buffers: Default::default(),
             waits_on_pc_buffer: [false; 3],

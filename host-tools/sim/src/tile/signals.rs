@@ -1,12 +1,15 @@
 //! The debug bus: which word shows what.
 
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
 use stallscope_protocol::sim_window::signal_offset;
 
 use super::Tile;
 use super::bus::{MOP_SYNC, PC_BUFFER, PC_BUFFER_DEPTH, THREAD_STRIDE, THREAD_SYNC};
-use super::tensix::Unit;
-use crate::chip::{BRISC, CORES, TRISC0};
+use crate::chip::{BRISC, CHIPS, CORES, Chip, TRISC0};
 use crate::table;
+use crate::unit::Unit;
 
 type Probe = fn(&Tile, usize) -> u32;
 
@@ -33,7 +36,13 @@ pub struct Signals {
 }
 
 impl Signals {
-    pub fn of(chip: &str) -> Self {
+    pub fn of(chip: &Chip) -> &'static Self {
+        static BY_CHIP: LazyLock<BTreeMap<&str, Signals>> =
+            LazyLock::new(|| CHIPS.iter().map(|chip| (&*chip.name, Signals::parse(&chip.name))).collect());
+        &BY_CHIP[&*chip.name]
+    }
+
+    fn parse(chip: &str) -> Self {
         let mut signals = Self::default();
         for row in table::rows(include_str!("../../data/debug_bus.tsv")).filter(|row| row.text("chip") == chip) {
             let name = row.text("signal");

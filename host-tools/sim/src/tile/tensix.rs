@@ -2,56 +2,9 @@
 
 use super::expander::Expander;
 use crate::chip::{Chip, LOCAL_RAM};
+use crate::unit::Unit;
 
 const SOURCE_BANKS: u8 = 2;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Unit {
-    None,
-    Sync,
-    Math,
-    Sfpu,
-    Unpack,
-    Pack,
-    Config,
-    Scalar,
-    Counters,
-    Mover,
-}
-
-impl Unit {
-    pub fn named(name: &str) -> Option<Self> {
-        Some(match name {
-            "none" => Self::None,
-            "sync" => Self::Sync,
-            "math" => Self::Math,
-            "sfpu" => Self::Sfpu,
-            "unpack" => Self::Unpack,
-            "pack" => Self::Pack,
-            "cfg" => Self::Config,
-            "thcon" => Self::Scalar,
-            "tdma" => Self::Counters,
-            "xmov" => Self::Mover,
-            _ => return None,
-        })
-    }
-
-    /// The block bits of a wait that hold this unit's instructions.
-    fn blocked_by(self) -> u32 {
-        match self {
-            Self::None => 0,
-            Self::Counters => 1,
-            Self::Sync => 1 << 1,
-            Self::Pack => 1 | 1 << 2,
-            Self::Unpack => 1 | 1 << 3,
-            Self::Mover => 1 | 1 << 4,
-            Self::Scalar => 1 | 1 << 5,
-            Self::Math => 1 << 6,
-            Self::Config => 1 << 7,
-            Self::Sfpu => 1 << 8,
-        }
-    }
-}
 
 mod opcode {
     pub const MOVA2D: u32 = 0x12;

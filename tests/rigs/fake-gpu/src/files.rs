@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileExt;
 
 use fuser::Errno;
-use stallscope_sim::amdgpu::{Place, configuration, fence_info};
+use stallscope_sim::amdgpu::{WaveSlot, configuration, fence_info};
 
 use crate::model::{Interface, Lane, Model};
 
@@ -58,8 +58,8 @@ fn memory(ranges: &[(u64, Vec<u8>)], offset: u64, size: usize) -> Vec<u8> {
 
 impl Model {
     /// What the fake keeps in a register of a wave: `lane` is `None` for an SGPR.
-    pub fn gpr(place: Place, lane: Option<u32>, number: u32) -> u32 {
-        let Place { xcc, se, sh, cu, simd, wave } = place;
+    pub fn gpr(place: WaveSlot, lane: Option<u32>, number: u32) -> u32 {
+        let WaveSlot { xcc, se, sh, cu, simd, wave } = place;
         xcc << 29
             | se << 26
             | sh << 25
@@ -137,15 +137,15 @@ impl Model {
             ("amdgpu_wave", _) => {
                 let [se, sh, cu, wave, simd] =
                     [(7, 8), (15, 8), (23, 8), (31, 6), (37, 8)].map(|(low, width)| field(offset, low, width));
-                self.record(name, Place { xcc: 0, se, sh, cu, simd, wave })
+                self.record(name, WaveSlot { xcc: 0, se, sh, cu, simd, wave })
             }
             ("amdgpu_gpr", _) => {
                 let [se, sh, cu, wave, simd, lane] = [12, 20, 28, 36, 44, 52].map(|low| field(offset, low, 8));
                 let lane = (field(offset, 60, 2) == 0).then_some(lane);
-                self.gprs(name, Place { xcc: 0, se, sh, cu, simd, wave }, lane, field(offset, 2, 10), size)
+                self.gprs(name, WaveSlot { xcc: 0, se, sh, cu, simd, wave }, lane, field(offset, 2, 10), size)
             }
             ("amdgpu_gprwave", &[is_gpr, se, sh, cu, wave, simd, xcc, lane, is_vector]) => {
-                let place = Place { xcc, se, sh, cu, simd, wave };
+                let place = WaveSlot { xcc, se, sh, cu, simd, wave };
                 if offset != 0 {
                     self.violate("amdgpu_gprwave was read at an offset, where it gives the wrong registers");
                 }
@@ -174,7 +174,7 @@ impl Model {
         Ok(bytes)
     }
 
-    fn select(&mut self, place: Place) {
+    fn select(&mut self, place: WaveSlot) {
         if self.chip.has_wgps() && place.simd != 0 {
             self.violate("a SIMD other than 0 was selected, and the kernel warns");
         }
@@ -183,7 +183,7 @@ impl Model {
         }
     }
 
-    fn record(&mut self, name: &str, place: Place) -> Vec<u8> {
+    fn record(&mut self, name: &str, place: WaveSlot) -> Vec<u8> {
         self.select(place);
         self.first_wave_read.get_or_insert(self.now);
         let mut record = self.chip.record(place, self.wave_at(place), [0; 2]);
@@ -194,7 +194,7 @@ impl Model {
         record
     }
 
-    fn gprs(&mut self, name: &str, place: Place, lane: Option<u32>, first: u32, size: usize) -> Vec<u8> {
+    fn gprs(&mut self, name: &str, place: WaveSlot, lane: Option<u32>, first: u32, size: usize) -> Vec<u8> {
         self.select(place);
         self.touch(name, size as u32 / 4);
         let is_alive = self.wave_at(place).is_some();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use stallscope_sim::amdgpu::{Chip, Mapped, Place, Tree, UserQueue, Wave};
+use stallscope_sim::amdgpu::{Chip, Mapped, Tree, UserQueue, Wave, WaveSlot};
 
 /// The slower of the two estimates for a register read.
 const READ_COST: Duration = Duration::from_micros(2);
@@ -46,7 +46,7 @@ pub enum Lane {
 #[derive(Clone, Debug)]
 pub struct Job {
     pub lane: Lane,
-    pub places: Vec<Place>,
+    pub places: Vec<WaveSlot>,
     /// What its waves start as.
     pub wave: Wave,
     /// Its waves circle through this many 4-byte instructions, at 7 ms each.
@@ -71,7 +71,7 @@ pub struct Model {
     pub vram: Vec<(u64, Vec<u8>)>,
     pub system_memory: Vec<(u64, Vec<u8>)>,
     /// Slots whose wave ends while it is being read.
-    pub torn: BTreeSet<Place>,
+    pub torn: BTreeSet<WaveSlot>,
     pub holds: u32,
     pub halted_xccs: BTreeSet<u32>,
     /// Every value written to SQ_CMD.
@@ -273,7 +273,7 @@ impl Model {
         self.powered_until = self.now + GFXOFF_DELAY;
     }
 
-    pub(crate) fn wave_at(&self, place: Place) -> Option<Wave> {
+    pub(crate) fn wave_at(&self, place: WaveSlot) -> Option<Wave> {
         let jobs = self.jobs.iter().filter(|_| self.reset_at.is_none());
         let (job, began, index) =
             jobs.filter_map(|(job, began)| Some((job, *began, job.places.binary_search(&place).ok()?))).next()?;

@@ -12,6 +12,7 @@ use stallscope_model::finding::Finding;
 use stallscope_model::system::{Explanation, Outlook, State};
 use stallscope_protocol::amdgpu::schema::{self as amdgpu, mark};
 use stallscope_protocol::control::{INCIDENT_DIRECTORY, Status};
+use stallscope_protocol::incident::Completion;
 use stallscope_protocol::record::Mark;
 use stallscope_protocol::stall::Activity;
 use stallscope_protocol::{FILE_EXTENSION, hexagon};
@@ -204,14 +205,8 @@ fn list(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     paths.filter(|path| path.extension().is_some_and(|extension| extension == FILE_EXTENSION))
 }
 
-/// A device that joins an incident late is captured after the mark that calls it complete.
 fn is_whole(replay: &Replay) -> bool {
-    let mut bounds =
-        replay.host_marks().iter().filter(|mark| [Mark::INCIDENT, Mark::INCIDENT_COMPLETE].contains(&&*mark.kind));
-    let Some(complete) = bounds.next_back().filter(|mark| mark.kind == Mark::INCIDENT_COMPLETE) else { return false };
-    let is_under_way = |timeline: &Timeline| {
-        timeline.capture.end.is_none()
-            && timeline.capture.begin.as_ref().is_some_and(|begin| begin.time_ns > complete.time_ns)
-    };
-    !replay.timelines().iter().any(is_under_way)
+    let captures = replay.timelines().iter().map(|timeline| &timeline.capture);
+    let unfinished = captures.filter(|capture| capture.end.is_none()).filter_map(|capture| capture.begin.as_ref());
+    Completion::of(replay.host_marks()).is_whole(unfinished)
 }

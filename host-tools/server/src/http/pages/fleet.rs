@@ -5,18 +5,21 @@ use std::time::Duration;
 use maud::{Markup, html};
 use serde::Deserialize;
 use stallscope_protocol::control::DeviceState;
+use stallscope_protocol::uplink::DevicePulse;
 
 use super::{Page, ago, badge, incidents, link, page, state_class, text};
-use crate::core::locked;
-use crate::fleet::hosts::{Device, Host, HostState};
+use crate::fleet::hosts::{Host, HostState, is_in};
 use crate::http::{App, Parameters, Problem, recordings};
 use crate::index::Filter;
+use crate::sync::locked;
 
 const LATEST_INCIDENTS: u32 = 5;
 const HISTORY_SHOWN: Duration = Duration::from_secs(120);
 
-fn is_unhealthy(device: &Device) -> bool {
-    [DeviceState::Standstill, DeviceState::Unreadable, DeviceState::Failed].into_iter().any(|state| device.is(state))
+fn is_unhealthy(device: &DevicePulse) -> bool {
+    [DeviceState::Standstill, DeviceState::Unreadable, DeviceState::Failed]
+        .into_iter()
+        .any(|state| is_in(device, state))
 }
 
 pub async fn fleet(app: App) -> Page {
@@ -25,7 +28,7 @@ pub async fn fleet(app: App) -> Page {
         let is_reporting = |host: &&Host| host.state == HostState::Reporting;
         hosts.sort_by_key(|host| (host.state != HostState::Silent, !(is_reporting(&host) && host.devices.iter().any(is_unhealthy))));
         let devices = || hosts.iter().filter(is_reporting).flat_map(|host| &host.devices);
-        let in_states = |states: &[DeviceState]| devices().filter(|device| states.iter().any(|&state| device.is(state))).count();
+        let in_states = |states: &[DeviceState]| devices().filter(|device| states.iter().any(|&state| is_in(device, state))).count();
         let stale = hosts.iter().filter(|host| !is_reporting(host)).map(|host| host.devices.len()).sum();
         let counts = [
             ("hosts reporting", hosts.iter().filter(is_reporting).count(), false),
@@ -66,10 +69,9 @@ fn row(host: &Host) -> Markup {
             td { (badge(host.state.name())) }
             td { div.devices {
                 @for device in &host.devices {
-                    @let pulse = &device.pulse;
-                    a class=(state_class(&pulse.state)) href=(link("/device", &[("host", &host.name), ("name", &pulse.name)]))
-                        title=(text(&format!("{} {} {}", pulse.arch, pulse.state, pulse.detail))) {
-                        (text(&pulse.name)) @if is_unhealthy(device) { " " (text(&pulse.state)) }
+                    a class=(state_class(&device.state)) href=(link("/device", &[("host", &host.name), ("name", &device.name)]))
+                        title=(text(&format!("{} {} {}", device.arch, device.state, device.detail))) {
+                        (text(&device.name)) @if is_unhealthy(device) { " " (text(&device.state)) }
                     }
                 }
             } }
@@ -96,15 +98,15 @@ pub async fn device(app: App, Parameters(Which { host, name, paused }): Paramete
     app.answer(move |core| {
         let known = locked(&core.roster).host(&host).cloned();
         let recordings = recordings::recent_history(core, &host, &name, HISTORY_SHOWN)?;
-        let device = known.iter().flat_map(|host| &host.devices).find(|device| device.pulse.name == name);
+        let device = known.iter().flat_map(|host| &host.devices).find(|device| device.name == name);
         if device.is_none() && recordings.is_empty() {
             return Err(Problem::missing("that host has no such device"));
         }
         let title = format!("{name} on {host}");
         let body = html! {
-            h1 { (text(&title)) " " @if let Some(device) = device { (badge(&device.pulse.state)) } }
+            h1 { (text(&title)) " " @if let Some(device) = device { (badge(&device.state)) } }
             p.quiet {
-                @if let Some(device) = device { (text(&device.pulse.arch)) " " (text(&device.pulse.detail)) " · " }
+                @if let Some(device) = device { (text(&device.arch)) " " (text(&device.detail)) " · " }
                 @if let Some(host) = &known { "host " (badge(host.state.name())) ", last heard " (ago(host.last_heard)) " · " }
                 a href=(link("/device", &[("host", &host), ("name", &name), ("paused", &(!paused).to_string())])) {
                     @if paused { "Follow live" } @else { "Pause" }

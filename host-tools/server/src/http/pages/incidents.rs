@@ -6,8 +6,9 @@ use maud::{Markup, html};
 use super::{Page, ago, badge, groups, link, page, text};
 use crate::fleet::groups::counted;
 use crate::fleet::hangs::Hang;
+use crate::fleet::incident::Incident;
 use crate::http::{App, Parameters, api};
-use crate::index::{Filter, Incident};
+use crate::index::Filter;
 
 const PAGE_ROWS: u32 = 100;
 

@@ -1,0 +1,104 @@
+//! AMD GPUs. Nothing here wakes one.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use stallscope_protocol::amdgpu::schema::ARCH;
+
+use super::{Context, Diagnose, Family, Found, Scan};
+use crate::amdgpu::{Engine, GpuDriver, Identity, Paths, ResetWarning, Timeouts};
+use crate::check::{AttachResult, Check, REGISTERS};
+use crate::config::Config;
+use crate::driver::Host;
+use crate::privileges::{DAC_OVERRIDE, DropIn, SYS_PTRACE};
+use crate::sysroot::read_line;
+
+#[derive(Default)]
+pub struct Gpus {
+    /// By hive id.
+    warnings: BTreeMap<u64, ResetWarning>,
+}
+
+impl Family for Gpus {
+    fn plural(&self) -> &'static str {
+        "AMD GPUs"
+    }
+
+    fn scan(&mut self, Context { host, config, privileges }: &Context, scan: &mut Scan) {
+        if !config.amdgpu.enabled {
+            return;
+        }
+        let lacks =
+            |needed, subject, detail| (!privileges.has(needed)).then(|| DropIn::Amdgpu.lacking(subject, detail));
+        for paths in Paths::all(&host.sysroot) {
+            let name = paths.name();
+            if let Err(error) = paths.fences.metadata() {
+                let why = format!("{}: {error}", paths.fences.display());
+                if error.kind() == ErrorKind::PermissionDenied {
+                    scan.cannot_observe(name, why, Some(DropIn::Amdgpu.lacking(REGISTERS, "debugfs may not be read")));
+                } else {
+                    scan.cannot_observe(name, format!("{why}. An AMD GPU needs root and a mounted debugfs"), None);
+                }
+                continue;
+            }
+            let gaps = [
+                lacks(SYS_PTRACE, "ROCm queues", "other users' ROCm queues are not watched"),
+                lacks(DAC_OVERRIDE, "holds", "GFXOFF cannot be held off, and no wave can be halted"),
+                privileges.kernel_log(&host.sysroot),
+            ];
+            scan.present(format!("amdgpu {} {name}", paths.pci_address), &gaps, || {
+                let warning =
+                    paths.hive_id().map(|id| self.warnings.entry(id).or_default().clone()).unwrap_or_default();
+                let driver = Box::new(GpuDriver::new(host.clone(), config.amdgpu.settings(config), paths, warning));
+                Found { name, arch: ARCH.to_owned(), driver, heeds_resets: false }
+            });
+        }
+    }
+
+    fn is_concerned(&self, _: &str, old: &Config, new: &Config) -> bool {
+        old.general() != new.general() || old.amdgpu != new.amdgpu
+    }
+}
+
+impl Diagnose for GpuDriver {
+    fn checks(&mut self, attach: &AttachResult) -> Vec<Check> {
+        let Self { host, paths, .. } = self;
+        vec![generation(host, paths), attach.check(), lockdown(host), Check::kernel_log(), timeout(host, paths)]
+    }
+}
+
+fn generation(host: &Host, paths: &Paths) -> Check {
+    const SUBJECT: &str = "generation";
+    match Identity::read(&host.sysroot, paths) {
+        Err(error) => Check::failed(SUBJECT, error, "run as root, with debugfs mounted"),
+        Ok(Identity { generation: None, .. }) => {
+            Check::limited(SUBJECT, "it is not known, so waves are recorded raw", "try a newer release")
+        }
+        Ok(Identity { generation: Some(generation), target, .. }) => {
+            Check::ok(SUBJECT, format!("{}, at {}", target.as_ref().unwrap_or(&generation.name), paths.pci_address))
+        }
+    }
+}
+
+fn lockdown(host: &Host) -> Check {
+    match read_line(&host.sysroot.join("/sys/kernel/security/lockdown")) {
+        Some(modes) if !modes.contains("[none]") => Check::limited(
+            "lockdown",
+            "it is on, so no wave can be halted, and by kernel either XCC 0 alone shows its waves or none does",
+            "if you need either, boot without Secure Boot",
+        ),
+        _ => Check::ok("lockdown", "it is off"),
+    }
+}
+
+fn timeout(host: &Host, paths: &Paths) -> Check {
+    let timeouts = Timeouts::read(&host.sysroot, paths, paths.lacks_recovery_file());
+    let source =
+        if timeouts.is_stated(Engine::Graphics) { "by lockup_timeout" } else { "assumed from the kernel's version" };
+    let after = |timeout_ns| format!("a graphics job is reset after {:?}, {source}", Duration::from_nanos(timeout_ns));
+    Check::ok(
+        "timeout",
+        timeouts.of(Engine::Graphics).map_or_else(|| "graphics jobs are never reset".to_owned(), after),
+    )
+}

@@ -1,0 +1,64 @@
+//! The parts of a capture that wait for a disk, each on a thread of its own.
+
+use std::thread::JoinHandle;
+
+use stallscope_protocol::record::Record;
+
+use super::incident::Incident;
+use super::losses::Count;
+use super::source::Source;
+use super::storage::Storage;
+use crate::driver::DeferredRead;
+use crate::event::IncidentId;
+use crate::sync::spawn;
+
+const MAX_RUNNING: usize = 64;
+
+struct Running {
+    thread: JoinHandle<Vec<Record>>,
+    source: Source,
+    incidents: Vec<IncidentId>,
+}
+
+#[derive(Default)]
+pub struct DeferredReads(Vec<Running>);
+
+impl DeferredReads {
+    pub fn start(&mut self, storage: &mut Storage, open: &[Incident], source: &Source, read: DeferredRead) {
+        let device = source.origin.device;
+        let incidents = Vec::from_iter(open.iter().filter(|it| it.awaited.contains_key(&device)).map(|it| it.id));
+        if incidents.is_empty() {
+            return;
+        }
+        match (self.0.len() < MAX_RUNNING).then(|| spawn("deferred read", read).ok()).flatten() {
+            Some(thread) => self.0.push(Running { thread, source: source.clone(), incidents }),
+            None => storage.losses.lose(device, Count::records(1), "there was no thread to read a capture's files"),
+        }
+    }
+
+    pub fn has_any_for(&self, incident: IncidentId) -> bool {
+        self.0.iter().any(|read| read.incidents.contains(&incident))
+    }
+
+    /// Files are large and the same at each capture, so they stay out of the history.
+    pub fn finish(&mut self, storage: &mut Storage, open: &mut [Incident], is_stopping: bool) {
+        for Running { thread, source, incidents } in self.0.extract_if(.., |it| it.thread.is_finished() || is_stopping)
+        {
+            let mut takers: Vec<_> = open.iter_mut().filter(|it| incidents.contains(&it.id)).collect();
+            let is_in_time = thread.is_finished() && !takers.is_empty();
+            let Some(records) = is_in_time.then(|| thread.join().ok()).flatten() else {
+                storage.losses.lose(source.origin.device, Count::records(1), "a capture's files were not read in time");
+                continue;
+            };
+            for record in records {
+                let frame = storage.encode(&source, &[record]);
+                for incident in &mut takers {
+                    match &frame {
+                        Ok(frame) => drop(incident.append(storage, &source, frame)),
+                        Err(_) => incident.missing += 1,
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Explains each incident when it has grown, and files the verdict.
+
+use std::io;
+use std::time::Duration;
+
+use stallscope_protocol::uplink::FileKind;
+
+use crate::archive::names;
+use crate::backlog::{IncidentFile, QUIET, RETRY_AFTER};
+use crate::core::Core;
+use crate::fleet::hangs;
+use crate::fleet::incident::Incident;
+use crate::sync::locked;
+use crate::time::{Time, millis};
+use crate::verdict::{self, Verdict};
+
+/// The agent gives up on a device's capture after 30 s, so after this the host has died.
+const CAPTURE_ENDS_WITHIN: Duration = Duration::from_secs(35);
+
+/// Queues what the last process stored and did not live to explain.
+pub fn catch_up(core: &Core) -> rusqlite::Result<()> {
+    let mut known = core.index.outline()?;
+    for file in core.archive.list(FileKind::Incident) {
+        if known.remove(&names::incident_id(&file.host, &file.name)).is_none_or(|(_, bytes)| bytes != file.bytes) {
+            core.backlog.add(&file.host, file.name, true);
+        }
+    }
+    known.keys().try_for_each(|gone| core.index.remove(gone))
+}
+
+pub fn work(core: &Core) {
+    while let Some(file) = core.backlog.take() {
+        match explain_file(core, &file) {
+            Ok(None) => {}
+            Ok(Some(delay)) => core.backlog.add_after(file.clone(), delay),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => {
+                log::error!("cannot explain {} of {:?}, and will try again: {error}", file.1, file.0);
+                core.backlog.add_after(file.clone(), RETRY_AFTER);
+            }
+        }
+        core.backlog.release(&file);
+    }
+}
+
+/// Gives the time after which to look again, if it is too early.
+fn explain_file(core: &Core, (host, file): &IncidentFile) -> io::Result<Option<Duration>> {
+    let (path, id) = (core.archive.path(host, FileKind::Incident, file), names::incident_id(host, file));
+    let about = path.metadata()?;
+    let (bytes, modified) = (about.len(), Time::from(about.modified()?));
+    if core.index.incident(&id).map_err(io::Error::other)?.is_some_and(|known| known.bytes == bytes) {
+        return Ok(None);
+    }
+    let recording = match verdict::read_bounded(&path) {
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Err(error.to_string()),
+        recording => Ok(recording?),
+    };
+    let verdict = match recording {
+        Err(why) => Some(Verdict::without_explanation(why)),
+        Ok(recording) => {
+            let explain = || {
+                core.counters.explained.add(1);
+                Verdict::of(host, &recording)
+            };
+            match &core.bus {
+                None => explain(),
+                Some(bus) => {
+                    let (verdict, is_borrowed) = bus.share(&format!("{id}.{}", recording.len()), explain);
+                    core.counters.borrowed.add(is_borrowed.into());
+                    verdict
+                }
+            }
+        }
+    };
+    let Some(verdict) = verdict else { return Ok(None) };
+    let now = Time::now();
+    if !verdict.complete && modified <= now && now.since(modified) < QUIET {
+        return Ok(Some(QUIET - now.since(modified)));
+    }
+    let incident =
+        Incident { id, host: host.clone(), verdict, explained: now, file: file.clone(), bytes, ..Incident::default() };
+    core.index
+        .created()
+        .and_then(|created| record(core, incident, modified < created))
+        .map(|()| None)
+        .map_err(io::Error::other)
+}
+
+fn record(core: &Core, mut incident: Incident, is_old_news: bool) -> rusqlite::Result<()> {
+    let (settings, _filing) = (core.settings(), locked(&core.backlog.filing));
+    let earlier = core.index.incident(&incident.id)?;
+    let (pod, clock) =
+        locked(&core.roster).host(&incident.host).map(|host| (host.pod.clone(), host.clock)).unwrap_or_default();
+    // The clock as it was nearest to the incident is the one that counts.
+    incident.clock = earlier.as_ref().and_then(|earlier| earlier.clock).or(clock);
+    incident.pod = earlier.as_ref().and_then(|earlier| earlier.pod.clone()).or(pod);
+    incident.began =
+        Time(incident.verdict.began_on_host.0.saturating_add(incident.clock.map_or(0, |clock| clock.offset_ms)));
+    incident.hang = match &earlier {
+        Some(earlier) if core.index.members(&earlier.hang)?.len() > 1 => earlier.hang.clone(),
+        _ => {
+            let (within, began) = (settings.config.join_within, incident.began.0);
+            let reach = millis(within).saturating_mul(2);
+            let near =
+                core.index.began_between(Time(began.saturating_sub(reach)), Time(began.saturating_add(reach)))?;
+            hangs::join(&incident, &near, within).unwrap_or(&incident.id).to_owned()
+        }
+    };
+    let Incident { id, host, verdict, .. } = &incident;
+    let (webhook, least) =
+        (&settings.config.webhook, if verdict.complete { Duration::ZERO } else { CAPTURE_ENDS_WITHIN });
+    let is_news = webhook.url.is_some() && incident.explained.since(incident.began) < webhook.within;
+    let soonest = incident.explained.plus(webhook.after.max(least));
+    let alert_due = verdict.alert_due(incident.began, soonest).filter(|_| is_news);
+    if earlier.is_none_or(|earlier| earlier.verdict.state != verdict.state) && !is_old_news {
+        log::info!(
+            stallscope_incident = id.as_str(), stallscope_host = host.as_str(),
+            stallscope_state = verdict.state.as_str(), stallscope_fingerprint = verdict.fingerprint.as_str();
+            "incident {id} on {host:?} is {}: {:?}", verdict.state, verdict.summary
+        );
+    }
+    core.index.put(&incident, alert_due, is_old_news)
+}
