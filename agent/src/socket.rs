@@ -22,8 +22,8 @@ pub fn at_socket<T>(path: &Path, open: impl Fn(&Path) -> io::Result<T>) -> io::R
     }
 }
 
-/// A thread for each client of a socket, so that a slow one holds up nothing. Each thread holds a clone, so the
-/// count of references is the count of clients.
+/// A thread for each client of a socket, so that a slow one holds up nothing. Each thread holds a clone, so the count
+/// of references is the count of clients.
 #[derive(Default)]
 pub struct ClientThreads(Arc<()>);
 

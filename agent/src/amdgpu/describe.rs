@@ -20,7 +20,7 @@ fn register(name: &str, bits: u8, kind: Kind, depth: Depth) -> Register {
     Register { name: name.to_owned(), address: None, bits, kind, role, depth }
 }
 
-fn lane_block(name: &str, instances: Vec<String>, counters: [&str; 2], bits: u8, independent: bool) -> Block {
+fn queue_block(name: &str, instances: Vec<String>, counters: [&str; 2], bits: u8, independent: bool) -> Block {
     let counters = counters.map(|name| (name, bits)).into_iter().chain([(column::TURNOVER, 32)]);
     Block {
         name: name.to_owned(),
@@ -49,10 +49,10 @@ pub fn describe(facts: Facts, work: &Work) -> Description {
     let Facts { paths, identity, kernel, timeout_ns, status, slots } = facts;
     let ring_block = |watched| {
         let names = rings(work, watched).map(|(name, _)| name.clone()).collect();
-        lane_block(block::RING, names, [column::SIGNALED, column::EMITTED], 32, watched)
+        queue_block(block::RING, names, [column::SIGNALED, column::EMITTED], 32, watched)
     };
     let places = (0..work.user_queues.places.len()).map(|place| format!("queue{place}")).collect();
-    let mut user_queues = lane_block(block::USER_QUEUE, places, [column::READ, column::WRITE], 64, true);
+    let mut user_queues = queue_block(block::USER_QUEUE, places, [column::READ, column::WRITE], 64, true);
     user_queues.registers.push(register(column::PID, 32, Kind::Level, Depth::Glance));
     let status_register = |status: &&Status| Register {
         address: Some(status.address.into()),

@@ -2,15 +2,16 @@
 //! the sampler asks and never waits long for.
 
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::Instant;
-use std::{io, thread};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::queue_search::{QueuePage, Search};
 use crate::clock::millis;
+use crate::sync::spawn;
 
 /// KFD lists a queue before ROCr has filled its page, and some queues are not AQL queues and are never found.
 const FIRST_RETRY_NS: u64 = millis(250);
@@ -66,7 +67,7 @@ impl ProcessReader {
                 }
             }
         };
-        thread::Builder::new().name("rocm process".to_owned()).spawn(serve)?;
+        spawn("rocm process", serve)?;
         let (buffer, listing, samples) = (Some(Vec::new()), Listing::default(), Vec::new());
         Ok(Self { requests, answers, buffer, asked_ns: 0, listing, samples })
     }

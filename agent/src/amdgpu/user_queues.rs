@@ -141,12 +141,8 @@ impl UserQueues {
                 }
                 match self.places.iter_mut().find(|place| place.is_none()) {
                     Some(place) => {
-                        *place = Some(UserQueue {
-                            pid,
-                            progress: QueueProgress::new(Some(Engine::Compute), None),
-                            page,
-                            is_gone: false,
-                        })
+                        let progress = QueueProgress::new(Some(Engine::Compute), None);
+                        *place = Some(UserQueue { pid, progress, page, is_gone: false });
                     }
                     None if std::mem::replace(&mut self.has_overflowed, true) => {}
                     None => log::warn!("a GPU has more than {PLACES} user queues, and the rest are not watched"),

@@ -44,6 +44,7 @@ pub struct SimdSample {
     pub pc: Option<u64>,
 }
 
+#[derive(Default)]
 pub struct WaveSampler {
     slots: Vec<(Slot, Seen)>,
     slots_a_simd: usize,
@@ -58,15 +59,9 @@ pub struct WaveSampler {
 
 impl WaveSampler {
     pub fn new(slots: &[Slot], slots_a_simd: u8, round_ns: u64) -> Self {
-        Self {
-            slots: slots.iter().map(|&slot| (slot, Seen::NotYet)).collect(),
-            slots_a_simd: slots_a_simd.into(),
-            round_ns,
-            next_simd: 0,
-            paced_ns: None,
-            groups: Vec::with_capacity(MAX_GROUPS),
-            reported_ns: [0; 2],
-        }
+        let (slots, groups) =
+            (slots.iter().map(|&slot| (slot, Seen::NotYet)).collect(), Vec::with_capacity(MAX_GROUPS));
+        Self { slots, slots_a_simd: slots_a_simd.into(), round_ns, groups, ..Self::default() }
     }
 
     /// What was seen before a rest says nothing of the work after it.

@@ -23,6 +23,7 @@ const LATELY_NS: u64 = millis(1000);
 const AFTER_TIMEOUT_NS: u64 = millis(1000);
 
 /// Of a ring or a user queue.
+#[derive(Default)]
 pub struct QueueProgress {
     /// `None` for the rings through which the driver talks to firmware, which no scheduler watches.
     pub engine: Option<Engine>,
@@ -41,7 +42,7 @@ pub struct QueueProgress {
 
 impl QueueProgress {
     pub fn new(engine: Option<Engine>, timeout_ns: Option<u64>) -> Self {
-        Self { engine, timeout_ns, counts: None, since_ns: None, moved_ns: 0, turnover: 0, turned_ns: 0, stood: None }
+        Self { engine, timeout_ns, ..Self::default() }
     }
 
     pub fn observe(&mut self, now_ns: u64, counts: Option<(u64, u64)>) {

@@ -1,6 +1,5 @@
 use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -16,7 +15,7 @@ use crate::socket::{ClientThreads, at_socket};
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct ControlServer {
-    listener: UnixListener,
+    pub listener: UnixListener,
     path: PathBuf,
     overview: Arc<Overview>,
     clients: ClientThreads,
@@ -31,12 +30,8 @@ impl ControlServer {
             fs::set_permissions(&path, fs::Permissions::from_mode(0o660))?;
             listener.set_nonblocking(true).map(|()| listener)
         });
-        Ok(Self {
-            listener: listener.map_err(AgentError::at(&path))?,
-            path,
-            overview,
-            clients: ClientThreads::default(),
-        })
+        let listener = listener.map_err(AgentError::at(&path))?;
+        Ok(Self { listener, path, overview, clients: ClientThreads::default() })
     }
 
     pub fn accept(&self) {
@@ -44,12 +39,6 @@ impl ControlServer {
         let refuse =
             |stream: &UnixStream| reply(stream, &Response::Error("the agent has too many clients; try again".into()));
         self.clients.serve("control", self.listener.incoming(), move |stream| serve(stream, &overview), refuse);
-    }
-}
-
-impl AsFd for ControlServer {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.listener.as_fd()
     }
 }
 

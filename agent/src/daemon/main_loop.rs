@@ -100,7 +100,7 @@ impl Outputs {
         let bind = |address| MetricsServer::bind(address, self.overview.clone()).map(|server| (address, server));
         let bound = wanted.filter(|_| self.metrics.is_none()).map(bind).transpose();
         let outcome = bound.map(|new| self.metrics = self.metrics.take().or(new));
-        self.overview.reloadable().metrics_address = self.metrics.as_ref().map(|(_, server)| server.address());
+        self.overview.reloadable().metrics_address = self.metrics.as_ref().map(|(_, server)| server.address);
         outcome
     }
 }
@@ -162,8 +162,9 @@ impl MainLoop {
     }
 
     fn wait(&self, signals: &SignalFd, until: Instant) -> Option<Signal> {
-        let metrics = self.outputs.metrics.iter().map(|(_, server)| server.as_fd());
-        let sources = [signals.as_fd(), self.control.as_fd()].into_iter().chain(metrics).chain(self.resets.sources());
+        let metrics = self.outputs.metrics.iter().map(|(_, server)| server.listener.as_fd());
+        let sources =
+            [signals.as_fd(), self.control.listener.as_fd()].into_iter().chain(metrics).chain(self.resets.sources());
         let mut sources: Vec<PollFd> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         poll(&mut sources, until.saturating_duration_since(Instant::now()).as_millis() as u16 + 1).ok()?;
         sources[0].any().filter(|&has_signal| has_signal)?;

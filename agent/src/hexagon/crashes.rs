@@ -40,6 +40,7 @@ struct Crash {
     stays_down: bool,
 }
 
+#[derive(Default)]
 pub struct CrashMonitor {
     dsp: Remoteproc,
     dump_limit: Option<u64>,
@@ -63,21 +64,7 @@ impl CrashMonitor {
         // A dump that is there already is of a crash from before the agent, and raises nothing.
         let mut dumps = Dumps::new(sysroot, dsp);
         dumps.has_new();
-        Self {
-            dsp: dsp.clone(),
-            dump_limit,
-            log: None,
-            dumps,
-            state: None,
-            polled_ns: 0,
-            crash: None,
-            lines: VecDeque::new(),
-            lost_lines: false,
-            changes: Vec::new(),
-            dump: None,
-            traces: Default::default(),
-            traces_due_ns: 0,
-        }
+        Self { dsp: dsp.clone(), dump_limit, dumps, ..Self::default() }
     }
 
     pub fn follow_log(&mut self, sysroot: &Sysroot) -> io::Result<()> {

@@ -26,6 +26,7 @@ pub struct Dump {
     data: PathBuf,
 }
 
+#[derive(Default)]
 pub struct Dumps {
     class: PathBuf,
     /// The names by which a dump can point to this processor.

@@ -28,7 +28,7 @@ const SUBSYSTEMS: [(&str, &str); 13] = [
     ("mba", "modem"),
 ];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Remoteproc {
     /// Such as `remoteproc2`, which can differ at each boot.
     pub instance: String,

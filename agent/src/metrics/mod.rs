@@ -4,7 +4,6 @@ mod exposition;
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,8 +18,8 @@ const MAX_HEADERS: usize = 128;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct MetricsServer {
-    listener: TcpListener,
-    address: SocketAddr,
+    pub listener: TcpListener,
+    pub address: SocketAddr,
     overview: Arc<Overview>,
     clients: ClientThreads,
 }
@@ -34,20 +33,10 @@ impl MetricsServer {
         server.map_err(|cause| AgentError::Metrics { address, cause })
     }
 
-    pub fn address(&self) -> SocketAddr {
-        self.address
-    }
-
     pub fn accept(&self) {
         let overview = self.overview.clone();
         let refuse = |stream: &TcpStream| respond(stream, "503 Service Unavailable", "too many clients\n", true);
         self.clients.serve("metrics", self.listener.incoming(), move |stream| serve(stream, &overview), refuse);
-    }
-}
-
-impl AsFd for MetricsServer {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.listener.as_fd()
     }
 }
 

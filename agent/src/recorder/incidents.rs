@@ -234,7 +234,7 @@ impl Incidents {
         incident.append_mark(storage, self.opening(devices, opened_ns, Some(opener)));
         incident.catch_up(storage, None, LEAD_UP_IN_MEMORY);
         incident.take_refused(&storage.refused, None);
-        self.phases.marks().into_iter().for_each(|mark| _ = incident.append_mark(storage, mark));
+        self.phases.0.iter().cloned().for_each(|mark| _ = incident.append_mark(storage, mark));
         incident.ask(storage, devices, None, CaptureReason::Standstill);
         self.open.push(incident);
         self.open.len() - 1
@@ -252,7 +252,7 @@ impl Incidents {
         if is_described && incident.append_mark(storage, opening.clone()) {
             incident.catch_up(storage, None, lead_up.min(storage.incidents.room_for_history()));
         }
-        for mark in self.phases.marks() {
+        for mark in self.phases.0.clone() {
             let _ = incident.write_error.is_none() && incident.append_mark(storage, mark);
         }
         Ok(incident)

@@ -9,16 +9,12 @@ use crate::sync::locked;
 
 const MAX_JOBS: usize = 64;
 
-/// The mark of each job's current phase, oldest first.
+/// The mark of each job's current phase, oldest first. An incident repeats these, since a phase may be older than its
+/// lead-up.
 #[derive(Default)]
-pub struct Phases(Vec<Mark>);
+pub struct Phases(pub Vec<Mark>);
 
 impl Phases {
-    /// An incident repeats these, since a phase may be older than its lead-up.
-    pub fn marks(&self) -> Vec<Mark> {
-        self.0.clone()
-    }
-
     pub fn begin(&mut self, storage: &mut Storage, phase: Phase) -> Result<(), String> {
         let (mark, marks) = (phase.to_mark(storage.clock.now()), &mut self.0);
         let before = marks.len();

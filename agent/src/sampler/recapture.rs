@@ -23,6 +23,7 @@ pub enum Recheck {
 }
 
 /// Its room is taken at the start, since a sweep must not allocate. Pages that are never written cost nothing.
+#[derive(Default)]
 pub struct Recapture {
     /// In order.
     pc_columns: Vec<u32>,
@@ -47,15 +48,11 @@ impl Recapture {
         };
         let pc_columns = Vec::from_iter((0..description.column_count() as u32).filter(is_pc));
         Self {
-            still_since_ns: None,
             known: HashSet::with_capacity(if pc_columns.is_empty() { 0 } else { MAX_KNOWN }),
             strays: vec![0; pc_columns.len() * MAX_STRAYS],
             stray_counts: vec![0; pc_columns.len()],
-            sweeps_have_pcs: false,
-            gap_ns: 0,
-            due_ns: 0,
-            is_comparing: false,
             pc_columns,
+            ..Self::default()
         }
     }
 

@@ -3,6 +3,7 @@
 mod codec;
 mod damage;
 mod golden;
+mod incident;
 mod readings;
 mod sample;
 mod stall_rule;

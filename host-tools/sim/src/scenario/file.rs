@@ -11,33 +11,24 @@ use toml::Spanned;
 use super::{Event, Outcome};
 use crate::kernels::Optimisation;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct File {
-    #[serde(default)]
     pub description: String,
     pub chip: Option<Spanned<String>>,
     pub layout: Option<Spanned<toml::Value>>,
     pub cards: Option<Spanned<usize>>,
     pub harvested: Option<Spanned<usize>>,
-    #[serde(default)]
     pub dispatch: Dispatch,
     pub fabric_tiles: Option<Spanned<usize>>,
-    #[serde(default)]
     pub watcher: bool,
-    #[serde(default)]
     pub optimisation: Optimisation,
-    #[serde(default)]
     pub data_cache: bool,
-    #[serde(default)]
     pub illegal_instruction: OnIllegal,
-    #[serde(default)]
     pub noc_counters_from: u32,
     pub wedged_load: Option<Time>,
     pub firmware: Option<Spanned<Firmware>>,
-    #[serde(default)]
     pub launch: Vec<Spanned<Launch>>,
-    #[serde(default)]
     pub event: Vec<TimedEvent>,
     pub expect: Option<Expect>,
 }
@@ -75,22 +66,16 @@ pub struct Firmware {
     pub words: Vec<(u32, u32)>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Launch {
     pub repeat: Option<Spanned<toml::Value>>,
-    #[serde(default)]
     pub pause: Time,
-    #[serde(default)]
     pub like_previous: bool,
-    #[serde(default)]
     pub trace: bool,
-    #[serde(default)]
     pub phantom_workers: u16,
     pub lost_go: Option<Spanned<String>>,
-    #[serde(default)]
     pub by_host: bool,
-    #[serde(default)]
     pub tiles: Vec<Tiles>,
 }
 
