@@ -88,5 +88,5 @@ fn watch_files(samplers: Weak<Samplers>) -> io::Result<()> {
             thread::sleep(pause);
         }
     };
-    spawn("alarms", watch).map(drop)
+    spawn("file watch", watch).map(drop)
 }
