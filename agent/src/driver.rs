@@ -91,6 +91,8 @@ pub enum Fault {
     /// An ordinary reason not to hold the device, such as a reset.
     #[error("{0}")]
     Unavailable(String),
+    #[error("another agent owns this {0}")]
+    OtherOwner(String),
     /// The device still answers, so there is time for a last capture.
     #[error("no workload has the device open")]
     NoWorkload,
@@ -116,7 +118,7 @@ impl Fault {
     /// What `status` shows after it.
     pub fn state(&self) -> DeviceState {
         match self {
-            Self::Unavailable(_) | Self::NoWorkload | Self::Changed => DeviceState::Waiting,
+            Self::Unavailable(_) | Self::OtherOwner(_) | Self::NoWorkload | Self::Changed => DeviceState::Waiting,
             Self::Failed(_) => DeviceState::Failed,
             Self::Lost(_) | Self::LeftAlone(_) => DeviceState::Unreadable,
         }
@@ -161,7 +163,7 @@ pub fn lock_device(directory: &Path, noun: &str) -> Result<FileLock, Fault> {
     let failed = |error| Fault::Failed(format!("cannot lock {}: {error}", directory.display()));
     match FileLock::try_take(File::open(directory).map_err(failed)?) {
         Ok(lock) => Ok(lock),
-        Err(TryLockError::WouldBlock) => Err(Fault::Unavailable(format!("another agent owns this {noun}"))),
+        Err(TryLockError::WouldBlock) => Err(Fault::OtherOwner(noun.to_owned())),
         Err(TryLockError::Error(error)) => Err(failed(error)),
     }
 }

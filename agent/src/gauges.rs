@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use stallscope_protocol::control::{DeviceState, DeviceStatus};
 
 use crate::clock::millis;
+use crate::driver::Fault;
 use crate::sync::locked;
 
 /// A thread that has been inside one step for this long is stuck in a read.
@@ -46,9 +47,15 @@ impl Gauges {
     pub fn set(&self, state: DeviceState, detail: &str) -> bool {
         let mut status = locked(&self.status);
         let changed = status.state != state || status.detail != detail;
-        status.state = state;
+        (status.state, status.has_other_owner) = (state, false);
         self.activity.store(0, Relaxed);
         detail.clone_into(&mut status.detail);
+        changed
+    }
+
+    pub fn set_fault(&self, fault: &Fault) -> bool {
+        let changed = self.set(fault.state(), &fault.to_string());
+        locked(&self.status).has_other_owner = matches!(fault, Fault::OtherOwner(_));
         changed
     }
 

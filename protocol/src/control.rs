@@ -101,6 +101,9 @@ pub struct DeviceStatus {
     pub sweeps: u64,
     pub lost_sweeps: u64,
     pub out_of_reach: Vec<OutOfReach>,
+    /// It is waiting because another agent holds it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_other_owner: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

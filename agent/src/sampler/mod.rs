@@ -295,7 +295,7 @@ impl Sampler {
         }
         let state = fault.state();
         self.is_lost |= state == DeviceState::Unreadable;
-        if !self.paused && *fault != Fault::Changed && context.gauges.set(state, &fault.to_string()) {
+        if !self.paused && *fault != Fault::Changed && context.gauges.set_fault(fault) {
             let level = if state == DeviceState::Waiting { log::Level::Info } else { log::Level::Warn };
             let (name, state) = (context.name.as_str(), state.name());
             log::log!(level, stallscope_device = name, stallscope_state = state; "{name}: {state}: {fault}");

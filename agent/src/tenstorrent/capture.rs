@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use stallscope_protocol::record::{Code, Record, Snapshot};
-use stallscope_protocol::tenstorrent::{CORES, LAUNCHED_BY_DISPATCHER, Launch, Layout, WATCHER_ON, names};
+use stallscope_protocol::tenstorrent::{CORES, LAUNCHED_BY_DISPATCHER, Launch, Layout, WATCHER_ON, column, names};
 
 use super::card::{Card, Tile};
 use super::kernel_extent::Extent;
@@ -176,10 +176,10 @@ impl TileCapture<'_> {
             let (name, value) =
                 (&self.tiles.probe(reading.column).register.name, reading.value.unwrap_or_default() as u32);
             match name.split_once('.') {
-                Some((core, "pc")) => {
+                Some((core, column::PC)) => {
                     self.notes.pcs.extend(CORES.iter().position(|c| *c == core).map(|core| (core, value)))
                 }
-                Some((_, "access")) if value & ACCESS_IS_READ != 0 => {
+                Some((_, column::ACCESS)) if value & ACCESS_IS_READ != 0 => {
                     *self.notes.loads.entry(value & ACCESS_ADDRESS_MASK & !3).or_default() += 1;
                 }
                 _ => {}
@@ -301,7 +301,7 @@ impl TileCapture<'_> {
     }
 
     fn follow_code(&mut self, core: usize, start: u32, limit: u32) -> Result<Vec<u8>, Fault> {
-        let runs_at = self.card.chip.ncrisc_code_base().filter(|_| CORES[core] == "ncrisc").unwrap_or(start);
+        let runs_at = self.card.chip.entry_point(core, start);
         let mut extent = Extent::new(limit);
         self.notes.pcs.iter().filter(|(c, _)| *c == core).for_each(|(_, pc)| extent.include(pc.wrapping_sub(runs_at)));
         let mut code = Vec::new();

@@ -2,7 +2,7 @@
 
 use stallscope_protocol::description::{Block, Kind, Role};
 use stallscope_protocol::sweep::{Depth, Reading, Readings};
-use stallscope_protocol::tenstorrent::names;
+use stallscope_protocol::tenstorrent::{column, names};
 
 use super::card::{Card, Tile};
 use super::probes::register;
@@ -16,10 +16,10 @@ const SLOW_DISPATCH: u8 = 1;
 const QUEUES: usize = 3;
 /// The name and the record's signature, in the order that a queue lists its cores.
 const STAGES: [(&str, u32); 2] =
-    [("prefetch", u32::from_be_bytes(*b"PREF")), ("dispatch", u32::from_be_bytes(*b"DISP"))];
-const COUNTERS: [(&str, u32); 3] = [("blocked", 8), ("unblocked", 12), ("handled", 16)];
+    [(column::PREFETCH_STAGE, u32::from_be_bytes(*b"PREF")), (column::DISPATCH_STAGE, u32::from_be_bytes(*b"DISP"))];
+const COUNTERS: [(&str, u32); 3] = [(column::BLOCKED, 8), (column::UNBLOCKED, 12), (column::HANDLED, 16)];
 /// A dispatcher's record has one word of each for every sub-device.
-const WORKER_COUNTS: [(&str, u32); 2] = [("workers_finished", 184), ("workers_expected", 216)];
+const WORKER_COUNTS: [(&str, u32); 2] = [(column::WORKERS_FINISHED, 184), (column::WORKERS_EXPECTED, 216)];
 const SUB_DEVICES: u32 = 8;
 const COLUMNS: usize = 1 + COUNTERS.len() + WORKER_COUNTS.len() * SUB_DEVICES as usize;
 
@@ -89,7 +89,7 @@ impl Dispatch {
             (0..SUB_DEVICES)
                 .map(move |index| register(format!("{name}{index}"), Kind::Level, Role::Progress, Depth::Deep))
         });
-        let owed = register("owed", Kind::Level, Role::Owed, Depth::Glance);
+        let owed = register(column::OWED, Kind::Level, Role::Owed, Depth::Glance);
         let name = |stage: &Stage| format!("{}/{}", tiles[stage.tile_index], STAGES[stage.kind].0);
         Block {
             name: names::DISPATCH_BLOCK.to_owned(),
@@ -129,7 +129,7 @@ impl Dispatch {
             }
             *in_reset &= seems_owed;
             values[0] = Some((seems_owed && !*in_reset).into());
-            if is_live && STAGES[stage.kind].0 == "dispatch" && look >= Some(Depth::Deep) {
+            if is_live && STAGES[stage.kind].0 == column::DISPATCH_STAGE && look >= Some(Depth::Deep) {
                 let offsets = WORKER_COUNTS.iter().flat_map(|(_, first)| (0..SUB_DEVICES).map(move |i| first + 4 * i));
                 for (value, offset) in values[1 + COUNTERS.len()..].iter_mut().zip(offsets) {
                     *value = word(card, offset)?;

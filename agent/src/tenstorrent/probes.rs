@@ -2,7 +2,7 @@
 
 use stallscope_protocol::description::{Block, Kind, Queue, Register, Role};
 use stallscope_protocol::sweep::Depth;
-use stallscope_protocol::tenstorrent::{Address, CORES, Chip, Layout, Selector, names};
+use stallscope_protocol::tenstorrent::{Address, CORES, Chip, Layout, Selector, column, names};
 
 use super::card::Tile;
 use super::settings::Group;
@@ -10,14 +10,14 @@ use super::settings::Group;
 /// By NIU counter index. Reads are not progress in themselves, or polling a remote word would be: for them it is the
 /// address being read that must move.
 const NIU_COUNTERS: [(u32, &str, Role); 8] = [
-    (0, "atomic_resp_received", Role::Progress),
-    (1, "wr_ack_received", Role::Progress),
-    (2, "rd_resp_received", Role::None),
-    (4, "cmd_accepted", Role::None),
-    (5, "rd_req_sent", Role::None),
-    (6, "nonposted_atomic_sent", Role::Progress),
-    (10, "nonposted_wr_req_sent", Role::Progress),
-    (11, "posted_wr_req_sent", Role::Progress),
+    (0, column::ATOMICS_ANSWERED, Role::Progress),
+    (1, column::WRITES_ANSWERED, Role::Progress),
+    (2, column::READS_ANSWERED, Role::None),
+    (4, column::COMMANDS_ACCEPTED, Role::None),
+    (5, column::READS_SENT, Role::None),
+    (6, column::ATOMICS_SENT, Role::Progress),
+    (10, column::WRITES_SENT, Role::Progress),
+    (11, column::POSTED_WRITES_SENT, Role::Progress),
 ];
 /// The command buffer that tt-metal uses for reads.
 const READ_BUFFER: u32 = 1;
@@ -98,14 +98,14 @@ impl Probes {
 
     fn add_mailbox(&mut self) {
         for (name, source, role, depth) in [
-            ("owed", Source::Owed, Role::Owed, Depth::Glance),
-            ("sync", Source::Sync, Role::Progress, Depth::Glance),
-            ("launch_index", Source::LaunchIndex, Role::Progress, Depth::Glance),
-            ("go", Source::Go, Role::Progress, Depth::Glance),
-            ("run_id", Source::RunId, Role::Progress, Depth::Glance),
-            ("kernels", Source::Kernels, Role::None, Depth::Glance),
-            ("mode", Source::Mode, Role::None, Depth::Glance),
-            ("soft_reset", Source::SoftReset, Role::None, Depth::Closer),
+            (column::OWED, Source::Owed, Role::Owed, Depth::Glance),
+            (column::SYNC, Source::Sync, Role::Progress, Depth::Glance),
+            (column::LAUNCH_INDEX, Source::LaunchIndex, Role::Progress, Depth::Glance),
+            (column::GO, Source::Go, Role::Progress, Depth::Glance),
+            (column::RUN_ID, Source::RunId, Role::Progress, Depth::Glance),
+            (column::KERNELS, Source::Kernels, Role::None, Depth::Glance),
+            (column::MODE, Source::Mode, Role::None, Depth::Glance),
+            (column::SOFT_RESET, Source::SoftReset, Role::None, Depth::Closer),
         ] {
             self.add(None, source, register(name, Kind::Level, role, depth));
         }
@@ -114,18 +114,18 @@ impl Probes {
     fn add_noc(&mut self, chip: &Chip) {
         for (noc, (index, name, role)) in (0..2).flat_map(|noc| NIU_COUNTERS.map(|counter| (noc, counter))) {
             if let Some(address) = chip.niu_counter(noc, index) {
-                let register = register(format!("noc{noc}.{name}"), Kind::Counter, role, Depth::Closer);
+                let register = register(column::noc_counter(noc as u32, name), Kind::Counter, role, Depth::Closer);
                 self.add(Some(Group::Noc), Source::Register(address), register);
             }
         }
         for (noc, buffer, field, address) in chip.command_registers() {
             let (role, depth) = match field {
-                "target_lo" if buffer == READ_BUFFER => (Role::Progress, Depth::Closer),
-                "target_lo" | "target_mid" | "target_hi" => (Role::Progress, Depth::Deep),
-                "busy" => (Role::None, Depth::Deep),
+                _ if field == column::TARGET[0] && buffer == READ_BUFFER => (Role::Progress, Depth::Closer),
+                _ if column::TARGET.contains(&field) => (Role::Progress, Depth::Deep),
+                column::BUSY => (Role::None, Depth::Deep),
                 _ => (Role::None, Depth::Capture),
             };
-            let register = register(format!("noc{noc}.cmd{buffer}.{field}"), Kind::Level, role, depth);
+            let register = register(column::command_field(noc as u32, buffer, field), Kind::Level, role, depth);
             self.add(Some(Group::CommandBuffers), Source::Register(address), register);
         }
     }
@@ -136,14 +136,20 @@ impl Probes {
                 Some(registers) => (Source::Register(registers[index]), Depth::Closer),
                 None => (Source::PcSignal(chip.pc_signals()[index]), Depth::Capture),
             };
-            self.add(Some(Group::Pc), source, register(format!("{core}.pc"), Kind::Pc, Role::None, depth));
+            self.add(Some(Group::Pc), source, register(column::of(core, column::PC), Kind::Pc, Role::None, depth));
         }
-        let accesses = CORES.iter().zip(chip.access_signals()).map(|(core, signal)| (format!("{core}.access"), signal));
-        let pc_bufs = (0..).zip(chip.pc_buf_signals()).map(|(trisc, signal)| (format!("trisc{trisc}.pc_buf"), signal));
+        let accesses =
+            CORES.iter().zip(chip.access_signals()).map(|(core, signal)| (column::of(core, column::ACCESS), signal));
+        let pc_bufs = CORES[2..]
+            .iter()
+            .zip(chip.pc_buf_signals())
+            .map(|(trisc, signal)| (column::of(trisc, column::PC_BUF), signal));
         let gates = (0..).zip(chip.gate_signals()).flat_map(|(thread, words)| {
-            (0..).zip(words).map(move |(word, signal)| (format!("thread{thread}.gate{word}"), signal))
+            (0..).zip(words).map(move |(word, signal)| (column::gate(thread, word), signal))
         });
-        for (name, signal) in accesses.chain(pc_bufs).chain(gates).chain([("sources".into(), chip.sources_signal())]) {
+        for (name, signal) in
+            accesses.chain(pc_bufs).chain(gates).chain([(column::SOURCES.into(), chip.sources_signal())])
+        {
             self.add(
                 Some(Group::PcBuf),
                 Source::Signal(signal),
@@ -157,20 +163,32 @@ impl Probes {
         for cb in 0..layout.cb_count(chip) {
             let Some(addresses) = chip.cb_counters(layout.cb_first_stream + cb) else { break };
             let consumed = self.list.len() as u32;
-            self.queues.push(Queue { name: format!("cb{cb}"), produced: consumed + 1, consumed, independent: false });
-            for (name, address) in ["acked", "received"].into_iter().zip(addresses) {
+            self.queues.push(Queue { name: column::buffer(cb), produced: consumed + 1, consumed, independent: false });
+            for (name, address) in [column::ACKED, column::RECEIVED].into_iter().zip(addresses) {
                 // Kernels compare these modulo 65536, whatever the register's width.
-                let counter =
-                    Register { bits: 16, kind: Kind::Counter, ..level(format!("cb{cb}.{name}"), Role::Progress) };
+                let counter = Register {
+                    bits: 16,
+                    kind: Kind::Counter,
+                    ..level(column::of(&column::buffer(cb), name), Role::Progress)
+                };
                 self.add(Some(Group::Cb), Source::CbCounter(cb, address), counter);
             }
-            self.add(Some(Group::Cb), Source::CbPages(cb), level(format!("cb{cb}.pages"), Role::None));
+            self.add(
+                Some(Group::Cb),
+                Source::CbPages(cb),
+                level(column::of(&column::buffer(cb), column::PAGES), Role::None),
+            );
         }
         for index in 0..SEMAPHORES {
-            self.add(Some(Group::Semaphores), Source::Semaphore(index), level(format!("sem{index}"), Role::Progress));
+            self.add(
+                Some(Group::Semaphores),
+                Source::Semaphore(index),
+                level(column::semaphore(index), Role::Progress),
+            );
         }
-        let waypoints = (1..).zip(CORES).map(|(word, core)| (format!("{core}.waypoint"), layout.watcher + 4 * word));
-        for (name, offset) in waypoints.chain([("assert".to_owned(), layout.assert)]) {
+        let waypoints =
+            (1..).zip(CORES).map(|(word, core)| (column::of(core, column::WAYPOINT), layout.watcher + 4 * word));
+        for (name, offset) in waypoints.chain([(column::ASSERT.to_owned(), layout.assert)]) {
             self.add(Some(Group::Watcher), Source::Watcher(chip.mailbox_base() + offset), level(name, Role::None));
         }
     }

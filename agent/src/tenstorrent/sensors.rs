@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use stallscope_protocol::description::{Block, Kind, Role};
 use stallscope_protocol::sweep::{Depth, Reading, Readings};
-use stallscope_protocol::tenstorrent::names;
+use stallscope_protocol::tenstorrent::{column, names};
 
 use super::bus::{SLOW_KERNEL_READ, noc0_wedged};
 use super::discovery::CardInfo;
@@ -13,10 +13,10 @@ use super::probes::register;
 use crate::driver::Fault;
 use crate::sysroot::read_number;
 
-const ATTRIBUTES: [(&str, &str); 2] = [("aiclk_mhz", "tt_aiclk"), ("heartbeat", "tt_heartbeat")];
+const ATTRIBUTES: [(&str, &str); 2] = [(column::CLOCK, "tt_aiclk"), ("heartbeat", "tt_heartbeat")];
 const HWMON: [(&str, &str); 4] = [
-    ("temperature_mc", "temp1_input"),
-    ("voltage_mv", "in0_input"),
+    (column::TEMPERATURE, "temp1_input"),
+    (column::VOLTAGE, "in0_input"),
     ("current_ma", "curr1_input"),
     ("power_uw", "power1_input"),
 ];

@@ -150,4 +150,3 @@ fn device_lost(timeline: &Timeline, lost: &Mark) -> Finding {
         ..Finding::new(Kind::DeviceLost, Confidence::Certain, format!("{} stopped answering", description.name))
     }
 }
-

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use stallscope_model::id::DeviceId;
 use stallscope_protocol::description::{Description, HOST};
+use stallscope_protocol::incident::Completion;
 use stallscope_protocol::reader::Contents;
 use stallscope_protocol::record::{Mark, Record};
 
@@ -22,7 +23,7 @@ pub struct Replay {
     timelines: Vec<Timeline>,
     notes: Vec<String>,
     opening: Option<Mark>,
-    is_unfinished: bool,
+    completion: Completion,
     host_marks: Vec<Mark>,
 }
 
@@ -40,7 +41,7 @@ impl Replay {
             self.add_frame(contents);
         }
         self.reader = reader;
-        if std::mem::take(&mut self.is_unfinished) {
+        if std::mem::take(&mut self.completion) == Completion::Open {
             note(&mut self.notes, format!("{file}: the incident has no end: it is cut off, or still being written"));
         }
     }
@@ -56,10 +57,9 @@ impl Replay {
     }
 
     fn add_host_mark(&mut self, mark: &Mark) {
-        match mark.kind.as_str() {
-            Mark::INCIDENT => (self.opening, self.is_unfinished) = (Some(mark.clone()), true),
-            Mark::INCIDENT_COMPLETE => self.is_unfinished = false,
-            _ => {}
+        self.completion = self.completion.after(mark);
+        if mark.kind == Mark::INCIDENT {
+            self.opening = Some(mark.clone());
         }
         // An incident repeats the phases that were under way.
         if !self.host_marks.contains(mark) {
@@ -75,7 +75,7 @@ impl Replay {
 
     /// Whether the last incident read still lacks its end.
     pub(crate) fn is_unfinished(&self) -> bool {
-        self.is_unfinished
+        self.completion == Completion::Open
     }
 
     /// The mark that opened the last incident read.

@@ -1,7 +1,7 @@
 //! A device known only by its description: a `[[window]]`, or an architecture from a later release.
 
-use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::device::{Device, Queue, State, Unit, UnitState};
+use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::system::{Node, Status, System, Wait};
 use stallscope_protocol::description::{self, Description};
 use stallscope_protocol::stall::{Activity, PendingQueue};

@@ -43,8 +43,8 @@ pub fn is_bundle(start: &[u8]) -> bool {
 }
 
 /// The recording, and whether the archive is whole. One that is cut off or damaged gives what lies before that.
-pub fn unpack(bytes: &[u8]) -> Result<(Vec<u8>, bool)> {
-    let limit = (SLACK_BYTES + MAX_GROWTH * bytes.len() as u64).min(crate::io::MAX_INPUT_BYTES);
+pub fn unpack(bytes: &[u8], max_bytes: u64) -> Result<(Vec<u8>, bool)> {
+    let limit = (SLACK_BYTES + MAX_GROWTH * bytes.len() as u64).min(max_bytes);
     let mut archive = tar::Archive::new(plain(bytes).take(limit));
     let is_recording = |entry: &tar::Entry<_>| entry.path().is_ok_and(|path| path.ends_with(RECORDING));
     let entry = archive.entries()?.raw(true).map_while(Result::ok).find(is_recording);

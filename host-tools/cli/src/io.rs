@@ -12,10 +12,14 @@ use stallscope_report::explanation::Screen;
 use stallscope_report::printable;
 
 use crate::archive;
-use crate::commands::UsageError;
 
 /// Of a pipe or a device, which may have no end, and of what a bundle unpacks to.
 pub const MAX_INPUT_BYTES: u64 = 1 << 30;
+
+/// Wrong usage that the argument parser cannot see. It exits with status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UsageError(pub String);
 /// Narrower than this, the verdict's labels leave its sentences no room.
 const MIN_COLUMNS: usize = 60;
 
@@ -52,7 +56,7 @@ fn name_of(path: &Path) -> Cow<'_, str> {
 }
 
 fn unpack(path: &Path, bundle: &[u8]) -> Result<Vec<u8>> {
-    let (recording, is_whole) = archive::unpack(bundle).with_context(|| name_of(path).into_owned())?;
+    let (recording, is_whole) = archive::unpack(bundle, MAX_INPUT_BYTES).with_context(|| name_of(path).into_owned())?;
     if !is_whole {
         warn(&format!("{}: the bundle is cut off or damaged, so only its start is read", name_of(path)));
     }

@@ -43,7 +43,7 @@ impl FromStr for Target {
                 return TargetError::UnknownMode(name.into());
             }
             let names = tenstorrent::Chip::all().into_iter().map(|chip| chip.name());
- let names = names.chain(Gpu::names()).chain(["hexagonv73"]);
+            let names = names.chain(Gpu::names()).chain(["hexagonv73"]);
             TargetError::Unknown { name: name.into(), nearest: nearest(base, names, 3) }
         })
     }

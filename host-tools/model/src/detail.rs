@@ -77,4 +77,3 @@ pub struct AnnotatedLine {
     pub is_unmet: bool,
     pub notes: Vec<String>,
 }
-

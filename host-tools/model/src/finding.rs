@@ -156,7 +156,8 @@ impl Finding {
     /// The unit, the resource and the suspect, each under that word.
     pub fn parties(&self) -> impl Iterator<Item = (&'static str, String)> {
         let [unit, suspect] = [&self.unit, &self.suspect].map(|id| id.as_ref().map(UnitId::to_string));
-        let all = [("unit", unit), ("resource", self.resource.as_ref().map(ResourceId::to_string)), ("suspect", suspect)];
+        let all =
+            [("unit", unit), ("resource", self.resource.as_ref().map(ResourceId::to_string)), ("suspect", suspect)];
         all.into_iter().filter_map(|(role, id)| Some((role, id?)))
     }
 

@@ -3,9 +3,10 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
+use stallscope_model::device::{Device, State};
 use stallscope_model::difference::LastGood;
+use stallscope_model::explanation::{Explanation, Group, Phase};
 use stallscope_model::finding::Finding;
-use stallscope_model::system::{Device, Explanation, Group, Phase, State};
 use textwrap::core::display_width;
 
 use crate::{printable, wave};
@@ -231,18 +232,12 @@ impl Page {
         self.blank_if(true);
         self.line(STRONG, &label(finding), &finding.summary);
         let victims = (finding.victims > 0).then(|| finding.victims.to_string());
-        let also_on = Some(self.some(&finding.also_on, self.limits.evidence).join(" ")).filter(|list| !list.is_empty());
-        let also_on = also_on.map(|list| format!("{} more: {list}", finding.also_on.len()));
-        let facts = [
-            ("unit", &finding.unit),
-            ("resource", &finding.resource),
-            ("suspect", &finding.suspect),
-            ("victims", &victims),
-            ("same on", &also_on),
-        ];
-        for (name, value) in facts {
-            value.iter().for_each(|value| self.fact(name, value));
-        }
+        let places: Vec<_> =
+            self.some(&finding.also_on, self.limits.evidence).iter().map(|it| it.to_string()).collect();
+        let also_on = (!places.is_empty()).then(|| format!("{} more: {}", finding.also_on.len(), places.join(" ")));
+        let counts =
+            [("victims", victims), ("same on", also_on)].into_iter().filter_map(|(name, it)| Some((name, it?)));
+        finding.parties().chain(counts).for_each(|(name, value)| self.fact(name, &value));
         for (index, evidence) in self.some(&finding.evidence, self.limits.evidence).iter().enumerate() {
             self.fact(if index == 0 { "evidence" } else { "" }, evidence);
         }
@@ -256,8 +251,8 @@ impl Page {
         let groups = self.some(groups, self.limits.groups);
         self.blank_if(!groups.is_empty());
         for (index, group) in groups.iter().enumerate() {
-            let units = if group.unit.contains("wave") { "waves" } else { "units" };
-            let who = if group.count == 1 { group.unit.clone() } else { format!("{} {units}", group.count) };
+            let units = if group.detail.is_some() { "waves" } else { "units" };
+            let who = if group.count == 1 { group.unit.to_string() } else { format!("{} {units}", group.count) };
             let what: Vec<&str> = group.instruction.iter().chain(&group.source).map(String::as_str).collect();
             self.row(&format!("{who:>16} at {}  {}", group.pc, what.join("  in ")));
             match group.detail.as_ref() {

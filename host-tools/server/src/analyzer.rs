@@ -70,6 +70,9 @@ impl Analyzer {
         Topic::ALL.into_iter().for_each(|topic| drop(runtime.spawn(follower::follow(core.clone(), topic))));
         let mut analyzer = Self { options, address, core, threads: Vec::new(), runtime: Some(runtime) };
         analyzer.spawn("housekeeping", housekeeping::work)?;
+        // Unlike the others, this thread ends in health.
+        let core = analyzer.core.clone();
+        thread::Builder::new().name("regroup".to_owned()).spawn(move || explainer::regroup(&core))?;
         analyzer.spawn("webhook", webhook::work)?;
         for _ in 0..thread::available_parallelism().map_or(1, usize::from).clamp(2, MAX_EXPLAINERS) {
             analyzer.spawn("explainer", explainer::work)?;

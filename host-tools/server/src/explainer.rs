@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use stallscope_model::FINGERPRINT_VERSION;
 use stallscope_protocol::uplink::FileKind;
 
 use crate::archive::names;
@@ -26,6 +27,22 @@ pub fn catch_up(core: &Core) -> rusqlite::Result<()> {
         }
     }
     known.keys().try_for_each(|gone| core.index.remove(gone))
+}
+
+/// Gives the incidents that an earlier release filed their new fingerprints, the newest first. The rest of each account
+/// stands, and no alert follows.
+pub fn regroup(core: &Core) {
+    let regroup = |id: &str| -> Result<(), Box<dyn std::error::Error>> {
+        let Some(old) = core.index.incident(id)? else { return Ok(()) };
+        let recording = verdict::read_bounded(&core.archive.path(&old.host, FileKind::Incident, &old.file))?;
+        let new = Verdict::of(&old.host, &recording).filter(|new| new.unexplained.is_none());
+        Ok(new.map_or(Ok(()), |new| core.index.set_fingerprint(id, &new))?)
+    };
+    for id in
+        core.index.with_old_fingerprints().unwrap_or_default().iter().take_while(|_| core.stop.sleep(Duration::ZERO))
+    {
+        regroup(id).unwrap_or_else(|error| log::warn!("incident {id} keeps its old fingerprint for now: {error}"));
+    }
 }
 
 pub fn work(core: &Core) {
@@ -65,7 +82,8 @@ fn explain_file(core: &Core, (host, file): &IncidentFile) -> io::Result<Option<D
             match &core.bus {
                 None => explain(),
                 Some(bus) => {
-                    let (verdict, is_borrowed) = bus.share(&format!("{id}.{}", recording.len()), explain);
+                    let (verdict, is_borrowed) =
+                        bus.share(&format!("{id}.{}.{FINGERPRINT_VERSION}", recording.len()), explain);
                     core.counters.borrowed.add(is_borrowed.into());
                     verdict
                 }

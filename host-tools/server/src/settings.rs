@@ -17,18 +17,33 @@ use crate::ServerError;
 const SYSTEM_CONFIG: &str = "/etc/stallscope/analyzer.toml";
 const DAY: Duration = Duration::from_secs(86_400);
 
-/// What the command line gives. Each one that is set replaces the key of the configuration file.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
+// What the command line gives. Each one that is set replaces the key of the configuration file.
+#[derive(Clone, Debug, clap::Args)]
 pub struct Options {
-    pub dir: PathBuf,
-    pub config: Option<PathBuf>,
+    /// The address and port [default: 127.0.0.1:7450]
+    #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,
+    /// Holds the hosts' recordings and the index
+    #[arg(long)]
+    pub dir: PathBuf,
+    /// Holds the token that agents, scripts and browsers must give
+    #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
+    /// The certificate chain, as PEM
+    #[arg(long, value_name = "FILE")]
     pub tls_cert: Option<PathBuf>,
+    /// The private key, as PEM
+    #[arg(long, value_name = "FILE")]
     pub tls_key: Option<PathBuf>,
+    /// Share the store with other analyzers, in NATS JetStream; separate several servers with commas
+    #[arg(long, value_name = "URL")]
     pub nats: Option<String>,
+    /// Gets one POST for each confirmed hang
+    #[arg(long, value_name = "URL")]
     pub webhook: Option<String>,
+    /// The configuration, whose keys these flags replace [default: /etc/stallscope/analyzer.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

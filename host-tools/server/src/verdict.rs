@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use stallscope_analysis::Replay;
 use stallscope_analysis::timeline::Timeline;
-use stallscope_model::system::{Explanation, Outlook, State, UnitState};
+use stallscope_model::FINGERPRINT_VERSION;
+use stallscope_model::device::{Outlook, State, UnitState};
+use stallscope_model::explanation::Explanation;
 use stallscope_protocol::frame;
 use stallscope_protocol::incident::Completion;
 use stallscope_protocol::reader::Reader;
@@ -30,6 +32,8 @@ const MAX_CARDS: usize = 128;
 pub struct Verdict {
     pub state: String,
     pub fingerprint: String,
+    /// Of the rule that made it. It is 0 for the first release, and where there is no explanation.
+    pub fingerprint_version: u32,
     /// These five are of the first finding.
     pub kind: Option<String>,
     pub confidence: Option<String>,
@@ -130,17 +134,10 @@ fn replay_in_time(recording: &[u8]) -> Result<Replay, String> {
 fn summarise(host: &str, replay: &Replay, explanation: &Explanation) -> Verdict {
     let first = explanation.findings.first();
     let failed = explanation.devices.iter().filter(|device| device.state >= State::Stalled);
-    let mut timelines: Vec<&Timeline> = failed
-        .clone()
-        .filter_map(|device| replay.timelines().iter().find(|timeline| timeline.description.name == device.name))
-        .collect();
+    let mut timelines: Vec<&Timeline> = failed.clone().filter_map(|device| replay.timeline(&device.id())).collect();
     // Cards that only wait for the one at fault must not be counted against.
-    let blamed =
-        first.and_then(|finding| finding.suspect.as_ref().or(finding.unit.as_ref()).or(finding.resource.as_ref()));
-    let is_blamed = |timeline: &&Timeline| {
-        let rest = blamed.and_then(|id| id.strip_prefix(&timeline.description.name));
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-    };
+    let blamed = first.and_then(|finding| finding.suspect.as_ref().map(|it| it.device()).or(finding.device()));
+    let is_blamed = |timeline: &&Timeline| Some(&timeline.id) == blamed;
     if timelines.iter().any(is_blamed) {
         timelines.retain(is_blamed);
     }
@@ -150,10 +147,10 @@ fn summarise(host: &str, replay: &Replay, explanation: &Explanation) -> Verdict 
     let phase = explanation.phases.first().map(|phase| phase.label.clone());
     let began =
         timelines.iter().copied().filter_map(began).min().or_else(|| replay.timelines().iter().filter_map(began).min());
-    let alert_after = stallscope_analysis::alert_after(replay);
+    let alert_after = replay.alert_after();
     let outlook = explanation.devices.iter().filter_map(|device| device.outlook).max();
     let waiting = explanation.devices.iter().filter(|device| device.outlook.is_some());
-    let waiting = waiting.filter_map(|device| replay.timelines().iter().find(|it| it.description.name == device.name));
+    let waiting = waiting.filter_map(|device| replay.timeline(&device.id()));
     let stays: Vec<Option<Duration>> = waiting.map(stood_until_given_up).collect();
     let may_resolve = outlook == Some(Outlook::MayResolve) && stays.iter().flatten().all(|&stood| stood < alert_after);
     Verdict {
@@ -161,11 +158,12 @@ fn summarise(host: &str, replay: &Replay, explanation: &Explanation) -> Verdict 
         ended_early: may_resolve && stays.iter().all(Option::is_some),
         state: explanation.state.name().to_owned(),
         fingerprint: explanation.fingerprint.clone(),
+        fingerprint_version: FINGERPRINT_VERSION,
         kind: first.map(|finding| finding.kind.name().to_owned()),
         confidence: first.map(|finding| finding.confidence.name().to_owned()),
         summary: clip(first.map(|finding| &finding.summary).or(explanation.notes.first()).map_or("", |text| text)),
-        unit: first.and_then(|finding| finding.unit.as_deref()).map(clip),
-        suspect: first.and_then(|finding| finding.suspect.as_deref()).map(clip),
+        unit: first.and_then(|finding| finding.unit.as_ref()).map(|unit| clip(&unit.to_string())),
+        suspect: first.and_then(|finding| finding.suspect.as_ref()).map(|unit| clip(&unit.to_string())),
         cards: timelines.iter().take(MAX_CARDS).map(|timeline| card(host, timeline)).collect(),
         workload: phase
             .iter()

@@ -303,6 +303,11 @@ impl Chip {
         self.0.ncrisc_code_base
     }
 
+    /// Where a core runs the kernel that lies at `in_l1`.
+    pub fn entry_point(&self, core: usize, in_l1: u32) -> u32 {
+        self.ncrisc_code_base().filter(|_| CORES[core] == "ncrisc").unwrap_or(in_l1)
+    }
+
     /// The part of BAR0 that holds every [`BarOffset`].
     pub fn bar_range(&self) -> Range<u32> {
         self.0.bar.mapped.0..self.0.bar.mapped.0 + self.0.bar.mapped.1
@@ -370,7 +375,8 @@ impl Chip {
 
     /// A stream's acked and received counters, in the order in which to read them.
     pub fn cb_counters(&self, stream: u32) -> Option<[Address; 2]> {
-        (stream < STREAMS).then(|| self.cb_offsets().map(|offset| register(STREAM_BASE + STREAM_STRIDE * stream + offset)))
+        (stream < STREAMS)
+            .then(|| self.cb_offsets().map(|offset| register(STREAM_BASE + STREAM_STRIDE * stream + offset)))
     }
 
     pub fn pc_signals(&self) -> [Selector; CORES.len()] {

@@ -163,11 +163,6 @@ impl Launch<'_> {
         self.config_base().wrapping_add(self.field(self.layout.launch.text_offsets + 4 * core as u32, 4) as u32)
     }
 
-    /// Where the core's kernel runs from. On some chips NCRISC's is first copied to a memory of its own.
-    pub fn entry_point(&self, chip: &Chip, core: usize) -> u32 {
-        chip.ncrisc_code_base().filter(|_| super::CORES[core] == "ncrisc").unwrap_or(self.text_address(core))
-    }
-
     pub fn text_size(&self, core: usize) -> Option<u32> {
         Some(self.field(self.layout.launch.text_sizes? + 4 * core as u32, 4) as u32).filter(|&size| size > 0)
     }

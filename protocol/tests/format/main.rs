@@ -8,4 +8,5 @@ mod readings;
 mod sample;
 mod stall_rule;
 mod tables;
+mod user_data;
 mod user_input;

@@ -239,7 +239,7 @@ fn pcs_in_the_vendors_firmware_resolve_as_addr2line_resolves_them() {
             let mut replay = stallscope_analysis::Replay::default();
             replay.add("incident", &with_core_in_firmware(&incident, core, &elf, pc));
             let units = stallscope_analysis::explain(&replay).devices.remove(0).units;
-            let frames = &units.iter().find(|unit| unit.id.ends_with(&format!("/{core}"))).unwrap().frames;
+            let frames = &units.iter().find(|unit| unit.id.name == core).unwrap().frames;
             let ours = frames.iter().map(|f| {
                 (
                     bare(f.function.as_ref().unwrap()),

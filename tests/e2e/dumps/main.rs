@@ -15,7 +15,7 @@ use serde_json::Value;
 use stallscope_analysis::{Replay, import};
 use stallscope_test_support::{Output, run_with_input, shared};
 
-fn replay(bytes: &[u8]) -> Result<Replay, import::ImportError> {
+fn replay(bytes: &[u8]) -> Result<Replay, stallscope_analysis::dump::ImportError> {
     let mut replay = Replay::default();
     replay.add("paste", &import::as_recording(bytes, None)?);
     Ok(replay)

@@ -239,7 +239,12 @@ fn torn_records_are_kept_and_an_unmapped_pc_is_said_to_be_so() {
     bench.fake.model().torn.insert(job.places[1]);
     bench.submit(&job, ms(1000));
     let history = bench.history();
-    let torn: Vec<_> = history.waves(0).into_iter().filter(|(_, wave)| wave.is_torn()).map(|(name, _)| name).collect();
+    let torn: Vec<_> = history
+        .waves(0)
+        .into_iter()
+        .filter(|(_, wave)| wave.is_wave() && !wave.is_sound())
+        .map(|(name, _)| name)
+        .collect();
     assert_eq!(torn, [subject(&chip, job.places[1])]);
     let unmapped: Vec<_> = history.named(snapshot::UNMAPPED).map(|at| (at.subject.as_str(), at.address)).collect();
     assert_eq!((unmapped, history.code.len()), (vec![("vmid3", job.wave.pc)], 0));

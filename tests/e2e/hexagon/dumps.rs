@@ -1,7 +1,7 @@
 //! `explain` on full dumps and minidumps, laid out as `remoteproc_coredump.c` lays them out.
 
 use stallscope_analysis::{Replay, import};
-use stallscope_model::system::Explanation;
+use stallscope_model::explanation::Explanation;
 use stallscope_test_support::stallscope;
 
 use crate::logs::{assert_evidence, explain};

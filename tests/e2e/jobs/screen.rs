@@ -3,7 +3,8 @@
 use std::process::{Command, Stdio};
 
 use stallscope_analysis::Replay;
-use stallscope_model::system::{Explanation, Phase};
+use stallscope_model::explanation::{Explanation, Phase};
+use stallscope_model::id::DeviceId;
 use stallscope_report::explanation::{Screen, write_for};
 use stallscope_test_support::{binary, repository};
 
@@ -15,8 +16,9 @@ fn crowded() -> Explanation {
     let mut explanation = stallscope_analysis::explain(&replay);
     let long = format!("{} {}", "界".repeat(300), "word\n\u{1b}[2J ".repeat(200));
     let first = &mut explanation.findings[0];
-    (first.summary, first.advice, first.suspect) = (long.clone(), long.clone(), Some(long.clone()));
-    (first.evidence, first.also_on) = (vec![long.clone(); 40], vec![long.clone(); 40]);
+    let place = DeviceId::new(None, &long).at("");
+    (first.summary, first.advice, first.suspect) = (long.clone(), long.clone(), Some(place.unit("")));
+    (first.evidence, first.also_on) = (vec![long.clone(); 40], vec![place; 40]);
     explanation.findings = vec![first.clone(); 10];
     explanation.groups[0].source = Some(long.clone());
     explanation.devices = vec![explanation.devices[0].clone(); 32];

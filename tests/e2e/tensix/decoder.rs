@@ -5,11 +5,12 @@ use std::process::Command;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use stallscope_isa::code_file::Section;
-use stallscope_isa::tensix::{Chip, disassemble};
+use stallscope_isa::tensix::disassemble;
+use stallscope_protocol::tenstorrent::Chip;
 use stallscope_test_support::shared;
 
 /// The text of each word, or `None` where it is invalid.
-fn texts(chip: Chip, address: u64, words: &[u32]) -> Vec<Option<String>> {
+fn texts(chip: &'static Chip, address: u64, words: &[u32]) -> Vec<Option<String>> {
     let bytes = words.iter().flat_map(|word| word.to_le_bytes()).collect();
     let mut texts = Vec::new();
     disassemble(chip, &Section { address, bytes, ..Section::default() }, &mut |line| {
@@ -35,7 +36,7 @@ fn llvm_texts(words: &[u32]) -> Vec<Option<String>> {
 fn assert_agrees_with_llvm(words: &[u32]) {
     let expected = llvm_texts(words);
     assert_eq!(expected.len(), words.len());
-    for ((word, ours), llvm) in words.iter().zip(texts(Chip::Blackhole, 0, words)).zip(expected) {
+    for ((word, ours), llvm) in words.iter().zip(texts(Chip::named("blackhole").unwrap(), 0, words)).zip(expected) {
         let mnemonic = llvm.as_deref().and_then(|text| text.split(' ').next()).unwrap_or_default();
         let not_on_the_chip = ["zip", "unzip", "sfence.vma", "sret", "dret"].contains(&mnemonic);
         // LLVM accepts the 6-bit shifts of RV64, and names hundreds of control registers that the chips lack.
@@ -85,7 +86,7 @@ fn real_kernels_and_firmware_read_as_their_listings_and_llvm_do() {
                 if word & 3 == 3 {
                     risc_v.push(word);
                 } else if image == "add1" {
-                    assert_eq!(texts(Chip::Blackhole, 0, &[word])[0].as_deref(), Some(row[2]));
+                    assert_eq!(texts(Chip::named("blackhole").unwrap(), 0, &[word])[0].as_deref(), Some(row[2]));
                     inline += 1;
                 }
             }
@@ -99,8 +100,8 @@ fn real_kernels_and_firmware_read_as_their_listings_and_llvm_do() {
 fn the_chips_differ_in_opcodes_and_operand_positions() {
     let words = [0x1200_8000_u32, 0x9700_0120].map(|word| word.rotate_left(2));
     let blackhole = [Some("ttmova2d 0,0,2,0,0".to_owned()), Some("sfpgt 0,L1,L2,0".to_owned())];
-    assert_eq!(texts(Chip::Blackhole, 0, &words), blackhole);
-    assert_eq!(texts(Chip::Wormhole, 0, &words), [Some("ttmova2d 0,0,1,0,0".to_owned()), None]);
+    assert_eq!(texts(Chip::named("blackhole").unwrap(), 0, &words), blackhole);
+    assert_eq!(texts(Chip::named("wormhole").unwrap(), 0, &words), [Some("ttmova2d 0,0,1,0,0".to_owned()), None]);
 }
 
 #[test]
@@ -108,7 +109,7 @@ fn invalid_words_and_a_cut_off_tail_are_listed() {
     let section =
         Section { address: 0x100, bytes: vec![0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0, 0x13, 1], ..Section::default() };
     let mut lines = Vec::new();
-    disassemble(Chip::Wormhole, &section, &mut |line| {
+    disassemble(Chip::named("wormhole").unwrap(), &section, &mut |line| {
         assert!(!line.valid);
         lines.push(format!("{:x} {} {}", line.pc, line.size, line.text));
     });

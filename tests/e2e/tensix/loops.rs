@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use stallscope_analysis::Replay;
-use stallscope_analysis::tenstorrent::{Card, verdict};
+use stallscope_analysis::tenstorrent::{Card, Cards};
 
 use crate::capture::{Capture, build_kernel};
 
@@ -51,10 +51,10 @@ fn waits_are_told_from_work_at_every_optimisation_level() {
         let capture = Capture::with(&scenario, directory.path(), "");
         let mut replay = Replay::default();
         replay.add("capture", &std::fs::read(&capture.path).unwrap());
-        let cards: Vec<_> = replay.timelines().iter().filter_map(Card::decode).collect();
+        let cards = Cards::analyse(replay.timelines().iter().filter_map(Card::decode).collect());
         for (index, (case, expected)) in CASES.iter().enumerate() {
             let tile = format!("{},{}", 1 + index / 10, 2 + index % 10);
-            let found = verdict::trace(&cards, Some(&tile)).unwrap().notes.remove(0);
+            let found = cards.trace(Some(&tile)).unwrap().notes.remove(0);
             if found != format!("tt0/{tile}/brisc {expected}") {
                 writeln!(misses, "{case} {level}: {found}").unwrap();
             }

@@ -126,7 +126,7 @@ fn every_size_and_every_key_draws_the_state() {
         let mut history = History::rolling(SPAN_NS);
         history.add("", &std::fs::read(path).unwrap());
         let view = history.view();
-        let scene = Scene { name: "", subject: &Subject::Live(None), view: &view, events: history.events(), gaps: &[] };
+        let scene = Scene { name: "", subject: &Subject::Live(None), view: &view, gaps: &[] };
         let mut keys =
             [Move::Down, Move::Right, Move::Zoom, Move::Down, Move::Left, Move::Zoom, Move::Up, Move::NextDevice]
                 .into_iter()

@@ -7,11 +7,12 @@ use stallscope_isa::amdgpu::{Checker, Decoder, Gpu, Profile};
 use stallscope_isa::code_file::{CodeFile, Section};
 use stallscope_isa::hexagon::{self, Version};
 use stallscope_isa::target;
-use stallscope_isa::tensix::{self, Chip, Code, Core, Kernel, Launch, Launched};
+use stallscope_isa::tensix::{self, Code, Core, Kernel, Launch, Launched};
 use stallscope_protocol::codec::Packer;
 use stallscope_protocol::control::Request;
 use stallscope_protocol::frame;
 use stallscope_protocol::reader::Reader;
+use stallscope_protocol::tenstorrent::Chip;
 use stallscope_protocol::uplink::{Batch, frame_bytes};
 
 #[derive(Clone, Copy)]
@@ -87,7 +88,7 @@ fn raw_code(input: &[u8]) -> Option<(usize, CodeFile)> {
 /// The code runs on two cores of a tile, which may then release each other.
 fn tensix(input: &[u8]) {
     let Some((choice, file)) = raw_code(input) else { return };
-    let (chip, section) = ([Chip::Blackhole, Chip::Wormhole][choice % 2], &file.sections[0]);
+    let (chip, section) = (Chip::all()[choice % 2], &file.sections[0]);
     let mut listed = 0;
     tensix::disassemble(chip, section, &mut |line| listed += line.size as usize);
     assert_eq!(listed, section.bytes.len());
@@ -130,9 +131,9 @@ fn hexagon(input: &[u8]) {
 
 /// Listings, ELF files and offload bundles. Each line of a disassembly lies within its section.
 fn listings(input: &[u8]) {
-    let _ = Code::from_file(Chip::Blackhole, input);
+    let _ = Code::from_file(Chip::all()[0], input);
     let loaded =
-        target::load(input, None).or_else(|_| target::load(input, Some(target::Target::Tensix(Chip::Wormhole))));
+        target::load(input, None).or_else(|_| target::load(input, Some(target::Target::Tensix(Chip::all()[1]))));
     let Ok((target, file)) = loaded else { return };
     for section in &file.sections {
         let within = |pc: u64, size: u32| {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use stallscope_isa::amdgpu::{Decoder, Detail};
 use stallscope_model::program::{Flow, Instruction, Program};
 
-use stallscope_protocol::amdgpu::schema::{address_space, snapshot};
 use super::wave::Wave;
 use crate::timeline::Capture;
+use stallscope_protocol::amdgpu::schema::{address_space, snapshot};
 
 /// Code is decoded at so many PCs only, which bounds the time that a busy GPU's dump takes.
 pub(super) const MAX_DECODED_PCS: usize = 512;

@@ -10,9 +10,9 @@ use stallscope_model::program::{Instruction, Program};
 
 use super::code::{Window, is_invalid};
 use super::group::{Group, commonest, tally};
-use stallscope_protocol::amdgpu::schema::{snapshot};
 use super::wave::Wave;
 use super::{counted, listed};
+use stallscope_protocol::amdgpu::schema::snapshot;
 
 /// How many instructions are shown on each side of the PC.
 const SHOWN_INSTRUCTIONS: usize = 8;

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::LazyLock;
 
-use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::device::{Queue, State};
+use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::id::{DeviceId, Location};
 use stallscope_protocol::amdgpu::fences;
 use stallscope_protocol::amdgpu::generation::target_name;
@@ -12,7 +13,7 @@ use stallscope_protocol::amdgpu::queues::{self, KfdQueue, Place};
 
 use super::counted;
 use super::identify::Hint;
-use super::scan::{Phrase, Scanner};
+use super::scan::{Phrase, Phrases, Scanner};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Line {
@@ -36,6 +37,8 @@ enum Line {
     DriverFunction,
     Kernel,
 }
+
+static PHRASES: LazyLock<Phrases<Line>> = LazyLock::new(|| Phrases::new(LINES));
 
 const LINES: &[(&str, Line)] = &[
     ("--- ring %d (%w)", Line::QueueFile),
@@ -90,7 +93,7 @@ const MAX_REGISTERS: usize = 1024;
 const MAX_NOTES: usize = 64;
 
 fn lines(text: &str) -> impl Iterator<Item = (Line, Phrase<'_>)> {
-    let mut scanner = Scanner::new(text, LINES);
+    let mut scanner = Scanner::new(text, &PHRASES);
     std::iter::from_fn(move || {
         loop {
             let (line, phrase) = scanner.next()?;
@@ -162,12 +165,7 @@ impl DriverFiles {
                 Line::UmrQueue | Line::UmrQueuePointers | Line::UmrEngine => umr_queues.push((line, *numbers)),
                 Line::RingData => files.add_ring_data(numbers, text.get(phrase.span.end..).unwrap_or_default(), device),
                 Line::CoredumpRing => {
-                    files.queues.push(ring(
-                        device.at(texts[0]),
-                        numbers[2],
-                        numbers[3],
-                        numbers[4].saturating_add(1),
-                    ));
+                    files.queues.push(ring(device.at(texts[0]), numbers[2], numbers[3], numbers[4].saturating_add(1)));
                 }
                 Line::GcaConfig => files.add_gca_config(texts[0]),
                 Line::Recorded => recorded += 1,

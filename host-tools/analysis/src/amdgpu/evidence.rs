@@ -10,9 +10,9 @@ use super::driver_files::DriverFiles;
 use super::group::WaveSet;
 use super::identify::{self, Hint, Known};
 use super::page_fault::PageFault;
-use stallscope_protocol::amdgpu::schema::{mark, property, snapshot, text};
 use super::wave::{self, Wave};
 use crate::timeline::{Capture, Timeline};
+use stallscope_protocol::amdgpu::schema::{mark, property, snapshot, text};
 
 const DRIVER_MARKS: [&str; 3] = [mark::PAGE_FAULT, mark::TIMEOUT, mark::RESET];
 

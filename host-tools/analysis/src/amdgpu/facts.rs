@@ -39,7 +39,8 @@ impl GpuFacts {
         };
         self.code.extend(groups.iter().filter(|group| group.data.is_none()).filter_map(code));
         for part in gpu.timeline.capture.snapshots.iter().filter(|part| part.name == snapshot::STATUS) {
-            self.status.extend(part.registers.iter().map(|(name, value)| (device.at(&part.subject).unit(name), *value)));
+            self.status
+                .extend(part.registers.iter().map(|(name, value)| (device.at(&part.subject).unit(name), *value)));
         }
     }
 

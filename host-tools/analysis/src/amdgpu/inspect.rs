@@ -9,13 +9,13 @@ use stallscope_model::id::UnitId;
 use stallscope_protocol::amdgpu::wave::WaveRecord;
 use stallscope_protocol::user_input::{nearest, parse_integer};
 
-use super::group::{WaveSet, Group};
-use super::layout::Layout;
 use super::evidence::Evidence;
-use stallscope_protocol::amdgpu::schema::{snapshot};
+use super::group::{Group, WaveSet};
+use super::layout::Layout;
 use super::wave::Wave;
 use super::{ARCH, detail, system};
 use crate::Replay;
+use stallscope_protocol::amdgpu::schema::snapshot;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -103,10 +103,7 @@ fn find(ids: &[(&UnitId, u64)], wanted: &str) -> Result<usize, InspectError> {
     let places: Vec<String> = ids.iter().filter(|_| found.is_none()).map(|(id, _)| id.within_device()).collect();
     found.ok_or_else(|| InspectError::NoSuchWave {
         wanted: wanted.to_owned(),
-        nearest: nearest(wanted, places.iter().map(String::as_str), 1)
-            .into_iter()
-            .map(str::to_owned)
-            .collect(),
+        nearest: nearest(wanted, places.iter().map(String::as_str), 1).into_iter().map(str::to_owned).collect(),
         count: ids.len(),
     })
 }

@@ -8,8 +8,8 @@ use stallscope_isa::target::Target;
 use stallscope_model::Address;
 use stallscope_model::detail::Reading;
 
-use stallscope_protocol::amdgpu::schema::{snapshot};
 use super::wave::Wave;
+use stallscope_protocol::amdgpu::schema::snapshot;
 
 /// Each counter that a wait can name, in words, with the fields that hold it from its lowest bits up.
 const COUNTERS: [(&str, &str, &[&str]); 10] = [

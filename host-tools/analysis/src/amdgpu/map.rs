@@ -26,7 +26,8 @@ pub(super) fn cells(timeline: &Timeline, device: &Device) -> Vec<Cell> {
         }
     }
     let simds = timeline.description.instances_of(block::SIMD).take(if has_waves { 0 } else { MAX_SIMDS });
-    let sampled = simds.filter_map(|it| Some((compute_unit(it.name)?, timeline.track(it.column(column::WAVES)?)?.value)));
+    let sampled =
+        simds.filter_map(|it| Some((compute_unit(it.name)?, timeline.track(it.column(column::WAVES)?)?.value)));
     let captured = device.units.iter().map(|wave| (&*wave.id.location.name, 1)).filter(|(unit, _)| !unit.is_empty());
     for (unit, waves) in sampled.chain(captured) {
         let count = occupancy.entry(unit.to_owned()).or_default();

@@ -2,8 +2,9 @@
 //! every version that is known.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
-use super::scan::{Phrase, Scanner};
+use super::scan::{Phrase, Phrases, Scanner};
 use crate::dump::errors::looks_like_an_error;
 use crate::dump::wrapping::{CUT, has_stamp};
 
@@ -62,6 +63,8 @@ pub(super) enum Message {
 use Message::*;
 
 const MAX_WRAPS: usize = 2;
+
+static PHRASES: LazyLock<Phrases<Message>> = LazyLock::new(|| Phrases::new(MESSAGES));
 
 const MESSAGES: &[(&str, Message)] = &[
     ("[ %d.%d]", Uptime),
@@ -180,7 +183,7 @@ pub(super) struct Mention<'a> {
 /// Oldest first, even from a log that was printed newest first.
 pub(super) fn mentions(text: &str) -> Vec<Mention<'_>> {
     let (mut found, mut seconds, mut device, mut line) = (Vec::new(), None, None, 0);
-    let mut scanner = Scanner::new(text, MESSAGES);
+    let mut scanner = Scanner::new(text, &PHRASES);
     let (mut searched, mut rows, mut errors) = (0, 0, error_lines(text).peekable());
     loop {
         let next = scanner.next();
@@ -274,14 +277,14 @@ fn is_cut(text: &str, phrase: &Phrase) -> bool {
 
 /// Whether the line ends with a value of one of the messages.
 pub(super) fn ends_in_a_number(line: &str) -> bool {
-    let last = Scanner::new(line, MESSAGES).last();
+    let last = Scanner::new(line, &PHRASES).last();
     last.is_some_and(|(_, phrase)| phrase.span.end == line.trim_end().len() && phrase.ends_in_a_number())
 }
 
 /// Where the messages are. None, unless some of them can only have come from an AMD GPU.
 pub(super) fn spans(text: &str) -> Vec<Range<usize>> {
     let found: Vec<_> =
-        Scanner::new(text, MESSAGES).filter(|(message, _)| !matches!(message, Uptime | Clock)).collect();
+        Scanner::new(text, &PHRASES).filter(|(message, _)| !matches!(message, Uptime | Clock)).collect();
     let is_vague = |message| matches!(message, Process | RecoveryStep | FaultAddress | Harmless);
     let is_sure = |(message, phrase): &(Message, Phrase)| {
         !(is_vague(*message) || phrase.whole.to_ascii_lowercase().starts_with("ring name"))

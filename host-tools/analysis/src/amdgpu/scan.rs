@@ -1,20 +1,27 @@
 //! Finds phrases anywhere in a text, so that it does not matter what precedes them or where the lines break.
 //!
-//! Patterns are like `scanf`'s and need no compiling, which keeps start-up short. Letters match in either case, and a
-//! space matches any white space or none.
-//!
-//! | Field | Matches |
-//! |---|---|
-//! | `%d`, `%n` | a decimal number; one of at most three digits |
-//! | `%x`, `%8` | a hexadecimal number, with or without `0x`; one of exactly eight digits |
-//! | `%i`, `%w` | an identifier; one that may hold dots |
-//! | `%s`, `%S` | the shortest text that lets the rest match: within one line; across lines |
+//! A phrase is literal text with [`FIELDS`] in it. Letters match in either case, and a space matches any white space or
+//! none.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
+use regex::bytes::{Regex, RegexSet};
+
+/// The letter after `%`, what it matches, and the radix of a number.
+const FIELDS: [(char, &str, Option<u32>); 8] = [
+    ('d', "[0-9]+", Some(10)),
+    ('n', "[0-9]{1,3}", Some(10)),
+    ('x', "(?:0x)?[0-9a-f]+", Some(16)),
+    ('8', "(?:0x)?[0-9a-f]{8}", Some(16)),
+    ('i', r"\w+", None),
+    ('w', r"[\w.]+", None),
+    ('s', ".*?", None),
+    ('S', "(?s:.)*?", None),
+];
 const MAX_FIELDS: usize = 10;
-/// The longest `%s`. It bounds the time that one attempt takes.
-const MAX_TEXT: usize = 400;
+/// It bounds the time that one attempt takes.
+const MAX_PHRASE_BYTES: usize = 640;
 
 /// A match.
 #[derive(Clone, Debug, Default)]
@@ -33,24 +40,65 @@ impl Phrase<'_> {
     }
 }
 
+pub(super) struct Phrases<T> {
+    any: RegexSet,
+    /// Most never match, so each is compiled when it first does.
+    each: Vec<(T, Vec<Option<u32>>, OnceLock<Option<Regex>>)>,
+}
+
+impl<T: Copy> Phrases<T> {
+    /// Where several match at one place, the first wins.
+    pub fn new(table: &[(&str, T)]) -> Self {
+        let (expressions, radixes): (Vec<_>, Vec<_>) = table.iter().map(|(phrase, _)| expression(phrase)).unzip();
+        Self {
+            any: RegexSet::new(expressions).expect("the built-in phrases are valid"),
+            each: table.iter().zip(radixes).map(|(&(_, kind), radixes)| (kind, radixes, OnceLock::new())).collect(),
+        }
+    }
+
+    fn at<'a>(&self, text: &'a str, start: usize) -> Option<(T, Phrase<'a>)> {
+        let bytes = &text.as_bytes()[start..text.len().min(start + MAX_PHRASE_BYTES)];
+        self.any.is_match(bytes).then_some(())?;
+        self.any.matches(bytes).iter().find_map(|index| {
+            let (kind, radixes, regex) = &self.each[index];
+            let found = regex.get_or_init(|| Regex::new(&self.any.patterns()[index]).ok()).as_ref()?.captures(bytes)?;
+            let part = |group: usize| text.get(start..)?.get(found.get(group)?.range());
+            let whole = part(0).filter(|whole| whole.len() < MAX_PHRASE_BYTES)?;
+            let mut phrase = Phrase { span: start..start + whole.len(), whole, ..Phrase::default() };
+            for (field, radix) in radixes.iter().enumerate() {
+                phrase.texts[field] = part(field + 1)?.trim();
+                let digits = phrase.texts[field].rsplit(['x', 'X']).next()?;
+                phrase.numbers[field] = radix.map_or(Ok(0), |radix| u64::from_str_radix(digits, radix)).ok()?;
+            }
+            Some((*kind, phrase))
+        })
+    }
+}
+
+/// Gives the radix of each field too.
+fn expression(phrase: &str) -> (String, Vec<Option<u32>>) {
+    let literal = |text: &str| regex::escape(text).replace(' ', r"\s*");
+    let mut pieces = phrase.split('%');
+    let (mut expression, mut radixes) = (format!("(?i-u)^{}", literal(pieces.next().unwrap_or_default())), Vec::new());
+    for (letter, rest) in pieces.map(|piece| piece.split_at(1)) {
+        let (_, field, radix) = FIELDS.iter().find(|field| letter.starts_with(field.0)).expect("a known field");
+        // Otherwise a longer number or word could be cut to fit.
+        let must_end = "n8i".contains(letter) && (rest.is_empty() || rest.starts_with(' '));
+        expression += &format!("({field}){}{}", if must_end { r"\b" } else { "" }, literal(rest));
+        radixes.push(*radix);
+    }
+    (expression, radixes)
+}
+
 pub(super) struct Scanner<'a, T: 'static> {
     text: &'a str,
     position: usize,
-    /// By the first byte that they can match, in lower case.
-    patterns: Vec<Vec<&'static (&'static str, T)>>,
+    phrases: &'static Phrases<T>,
 }
 
 impl<'a, T: Copy> Scanner<'a, T> {
-    /// Where several patterns match at one place, the first in the table wins.
-    pub fn new(text: &'a str, table: &'static [(&'static str, T)]) -> Self {
-        let may_start = |pattern: &str, byte: u8| match pattern.as_bytes() {
-            [b'%', b'd' | b'n', ..] => byte.is_ascii_digit(),
-            [b'%', b'x' | b'8', ..] => byte.is_ascii_hexdigit(),
-            [b'%', ..] => byte.is_ascii_alphabetic(),
-            literal => literal.first().is_some_and(|first| first.to_ascii_lowercase() == byte),
-        };
-        let patterns = (0..128).map(|byte| table.iter().filter(|(pattern, _)| may_start(pattern, byte)).collect());
-        Self { text, position: 0, patterns: patterns.collect() }
+    pub fn new(text: &'a str, phrases: &'static Phrases<T>) -> Self {
+        Self { text, position: 0, phrases }
     }
 
     pub fn position(&self) -> usize {
@@ -66,37 +114,24 @@ impl<'a, T: Copy> Scanner<'a, T> {
         self.position = phrase.span.start + 1;
     }
 
-    /// Takes what comes next, if it matches.
-    pub fn take_phrase(&mut self, pattern: &str) -> Option<Phrase<'a>> {
-        let phrase = self.phrase_at(skip(self.text, self.position, u8::is_ascii_whitespace), pattern)?;
+    /// Takes what comes next, if it is one of these.
+    pub fn take_phrase(&mut self, phrases: &Phrases<()>) -> Option<Phrase<'a>> {
+        let (_, phrase) = phrases.at(self.text, self.text.len() - self.rest().trim_ascii_start().len())?;
         self.position = phrase.span.end;
         Some(phrase)
     }
 
     /// Takes a run of eight-digit words, with or without commas. One that a colon follows is the next row's address.
     pub fn take_words(&mut self, limit: usize) -> Vec<u32> {
-        let mut words = Vec::new();
-        while words.len() < limit {
-            let start = skip(self.text, self.position, |byte| byte.is_ascii_whitespace() || *byte == b',');
-            match field(self.text, start, b'8') {
-                Some((end, word)) if self.text.as_bytes().get(end) != Some(&b':') => {
-                    words.push(word as u32);
-                    self.position = end;
-                }
-                _ => break,
-            }
-        }
-        words
-    }
-
-    fn phrase_at(&self, start: usize, pattern: &str) -> Option<Phrase<'a>> {
-        // Most attempts fail, so the fields are only kept on a second go.
-        let end = matches(self.text, start, pattern.as_bytes(), 0, &mut |_, _, _| {})?;
-        let mut phrase = Phrase { span: start..end, whole: self.text.get(start..end)?, ..Phrase::default() };
-        matches(self.text, start, pattern.as_bytes(), 0, &mut |index, range, number| {
-            (phrase.texts[index], phrase.numbers[index]) = (self.text.get(range).unwrap_or_default().trim(), number);
-        });
-        Some(phrase)
+        let mut next = || {
+            let rest = self.rest().trim_start_matches(|c: char| c.is_ascii_whitespace() || c == ',');
+            let (digits, after) = rest.strip_prefix("0x").unwrap_or(rest).split_at_checked(8)?;
+            let is_whole = !digits.starts_with('+') && !after.starts_with(|c: char| c.is_ascii_hexdigit() || c == ':');
+            let word = u32::from_str_radix(digits, 16).ok().filter(|_| is_whole)?;
+            self.position = self.text.len() - after.len();
+            Some(word)
+        };
+        (0..limit).map_while(|_| next()).collect()
     }
 }
 
@@ -105,104 +140,31 @@ impl<'a, T: Copy> Iterator for Scanner<'a, T> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let bytes = self.text.as_bytes();
-        for start in self.position..bytes.len() {
-            if start > 0 && is_identifier(&bytes[start - 1]) && is_identifier(&bytes[start]) {
-                continue;
-            }
-            for (pattern, kind) in self.patterns.get(bytes[start].to_ascii_lowercase() as usize).into_iter().flatten() {
-                if let Some(phrase) = self.phrase_at(start, pattern) {
-                    self.position = phrase.span.end;
-                    return Some((*kind, phrase));
-                }
-            }
-        }
-        self.position = bytes.len();
-        None
-    }
-}
-
-fn is_identifier(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || *byte == b'_'
-}
-
-fn skip(text: &str, start: usize, wanted: impl Fn(&u8) -> bool) -> usize {
-    start + text.as_bytes()[start..].iter().take_while(|byte| wanted(byte)).count()
-}
-
-/// Where the match ends. `keep` is given each field's index, place and value.
-fn matches(
-    text: &str,
-    mut at: usize,
-    mut pattern: &[u8],
-    mut index: usize,
-    keep: &mut impl FnMut(usize, Range<usize>, u64),
-) -> Option<usize> {
-    let bytes = text.as_bytes();
-    loop {
-        match pattern {
-            [] => return Some(at),
-            [b' ', rest @ ..] => (at, pattern) = (skip(text, at, u8::is_ascii_whitespace), rest),
-            [b'%', kind @ (b's' | b'S'), rest @ ..] => {
-                let room =
-                    bytes[at..].iter().take(MAX_TEXT).take_while(|&&byte| byte != b'\n' || *kind == b'S').count();
-                // Where a space follows, an end inside white space is no different from one at its start.
-                let is_new =
-                    |&end: &usize| end == at || rest.first() != Some(&b' ') || !bytes[end - 1].is_ascii_whitespace();
-                let found = (at..=at + room)
-                    .filter(is_new)
-                    .find_map(|end| Some((end, matches(text, end, rest, index + 1, keep)?)));
-                let (end, whole_end) = found?;
-                keep(index, at..end, 0);
-                return Some(whole_end);
-            }
-            [b'%', kind, rest @ ..] => {
-                let (end, number) = field(text, at, *kind)?;
-                keep(index, at..end, number);
-                (at, pattern, index) = (end, rest, index + 1);
-            }
-            [literal, rest @ ..] if bytes.get(at)?.eq_ignore_ascii_case(literal) => (at, pattern) = (at + 1, rest),
-            _ => return None,
-        }
-    }
-}
-
-/// A field's end and its value.
-fn field(text: &str, at: usize, kind: u8) -> Option<(usize, u64)> {
-    let bytes = text.as_bytes();
-    let run = |start: usize, wanted: fn(&u8) -> bool| {
-        let length = bytes[start..].iter().take(MAX_TEXT).take_while(|byte| wanted(byte)).count();
-        (length > 0).then_some(start + length)
-    };
-    match kind {
-        b'i' => Some((run(at, is_identifier)?, 0)),
-        b'w' => Some((run(at, |byte| is_identifier(byte) || *byte == b'.')?, 0)),
-        b'd' | b'n' => {
-            let end = run(at, u8::is_ascii_digit).filter(|end| kind == b'd' || end - at <= 3)?;
-            Some((end, text[at..end].parse().ok()?))
-        }
-        _ => {
-            let start = if matches!(bytes[at..], [b'0', b'x' | b'X', ..]) { at + 2 } else { at };
-            let end = run(start, u8::is_ascii_hexdigit).filter(|end| kind == b'x' || end - start == 8)?;
-            Some((end, u64::from_str_radix(&text[start..end], 16).ok()?))
-        }
+        let is_word = |at: usize| bytes[at].is_ascii_alphanumeric() || bytes[at] == b'_';
+        let may_start = |&at: &usize| bytes[at].is_ascii_graphic() && !(at > 0 && is_word(at - 1) && is_word(at));
+        let found = (self.position..bytes.len()).filter(may_start).find_map(|at| self.phrases.at(self.text, at));
+        self.position = found.as_ref().map_or(bytes.len(), |(_, phrase)| phrase.span.end);
+        found
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::LazyLock;
+
     use super::*;
+
+    static PROCESS: LazyLock<Phrases<()>> = LazyLock::new(|| Phrases::new(&[("process %s pid %d", ())]));
 
     #[test]
     fn a_phrase_is_found_after_any_prefix_and_across_lines() {
-        let table = &[("process %s pid %d", ())];
-        let (_, phrase) =
-            Scanner::new("é 12:00 subprocess x pid 1; Process Web Content\npid 42", table).next().unwrap();
+        let text = "é 12:00 subprocess x pid 1; Process Web Content\npid 42";
+        let (_, phrase) = Scanner::new(text, &PROCESS).next().unwrap();
         assert_eq!((phrase.texts[0], phrase.numbers[1]), ("Web Content", 42));
     }
 
     #[test]
     fn a_word_that_is_cut_off_is_no_word() {
-        let mut scanner = Scanner::<()>::new("0000002a, 0x0000ffff 1234", &[]);
-        assert_eq!(scanner.take_words(8), [42, 0xffff]);
+        assert_eq!(Scanner::new("0000002a, 0x0000ffff 1234", &PROCESS).take_words(8), [42, 0xffff]);
     }
 }

@@ -145,11 +145,7 @@ fn add_stalls(timeline: &Timeline, intervention: Option<&Mark>, reported: &mut V
     }
     if let Some(mark) = intervention.filter(|_| reported.iter().all(|report| report.kind != Kind::QueueStall)) {
         let finding = Finding::new(Kind::QueueStall, Confidence::Likely, "the driver gave up on the GPU's work");
-        reported.push(Finding {
-            unit: Some(timeline.id.as_unit()),
-            evidence: vec![mark.label.clone()],
-            ..finding
-        });
+        reported.push(Finding { unit: Some(timeline.id.as_unit()), evidence: vec![mark.label.clone()], ..finding });
     }
     for report in
         reported.iter_mut().filter(|report| report.kind == Kind::QueueStall && timeline.last_sweep_ns.is_some())

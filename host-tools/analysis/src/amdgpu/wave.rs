@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use stallscope_protocol::amdgpu::wave::{self, WaveRecord};
 use stallscope_model::id::{DeviceId, UnitId};
+use stallscope_protocol::amdgpu::wave::{self, WaveRecord};
 use stallscope_protocol::record::Snapshot;
 
-use stallscope_protocol::amdgpu::schema::{snapshot};
+use stallscope_protocol::amdgpu::schema::snapshot;
 
 const MAX_COPIES: usize = 16_384;
 /// What stays the same for as long as a wave lives.

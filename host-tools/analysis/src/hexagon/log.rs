@@ -14,7 +14,6 @@ use stallscope_protocol::hexagon::{Message, is_relevant};
 const MAX_ENTRIES: usize = 20_000;
 const MAX_ENTRY_BYTES: usize = 2048;
 
-
 /// As `dmesg` prints it, or a record of `/dev/kmsg`.
 static UPTIME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"\[ *([0-9]{1,9}\.[0-9]{3,9})\](?:\[ *[TC][0-9]+\])?|^[0-9]+,[0-9]+,([0-9]{1,18}),[-+c][^; ]*;")

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::device::{Device, State, Unit, UnitState};
+use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::system::System;
 use stallscope_protocol::hexagon::{
     CRASH, Cause, EARLIER_TRACE, FIRMWARE, KERNEL_LOG, Message, NOTE, PARENT, STATE_CHANGE, STATES, TRACE, is_relevant,
@@ -155,7 +155,11 @@ impl<'a> Dsp<'a> {
             () if is_at_rest => (State::Idle, UnitState::Idle),
             () => (State::Unknown, UnitState::Unknown),
         };
-        Device { state, units: vec![Unit::seen_at(self.timeline.id.as_unit(), unit_state, pc)], ..self.timeline.outline() }
+        Device {
+            state,
+            units: vec![Unit::seen_at(self.timeline.id.as_unit(), unit_state, pc)],
+            ..self.timeline.outline()
+        }
     }
 
     fn faults(&self, notes: &mut Vec<String>) -> Vec<(Finding, Crash)> {

@@ -123,9 +123,7 @@ impl DeviceHistory {
         let (from_ns, Totals { owing, moving, queued, requests }) =
             (self.period.map_or(0, |period| period.from_ns), &mut self.totals);
         let of_cells = self.cells.iter_mut().flat_map(|cell| {
-            [&mut cell.activity, &mut cell.requests]
-                .into_iter()
-                .chain(cell.queues.iter_mut().map(|queue| &mut queue.1))
+            [&mut cell.activity, &mut cell.requests].into_iter().chain(cell.queues.iter_mut().map(|queue| &mut queue.1))
         });
         let of_registers = self.registers.iter_mut().map(|charted| &mut charted.series);
         let all = [owing, moving, queued, requests].into_iter().chain(of_cells).chain(of_registers);
@@ -140,10 +138,10 @@ impl DeviceHistory {
             let is_one_cell = registers.iter().any(|register| register.role == Role::Owed);
             let queues = instance.block.queues.iter().map(|queue| queue.name.as_str());
             let parts: Vec<&str> = if is_one_cell { vec![""] } else { queues.collect() };
-            let cells: Vec<_> =
-                parts.iter().map_while(|part| self.cell(path_in(instance.name, part))).collect();
+            let cells: Vec<_> = parts.iter().map_while(|part| self.cell(path_in(instance.name, part))).collect();
             if !cells.is_empty() {
-                let counters = (0..registers.len()).filter(|&index| registers[index].name.ends_with(column::COMMANDS_ACCEPTED));
+                let counters =
+                    (0..registers.len()).filter(|&index| registers[index].name.ends_with(column::COMMANDS_ACCEPTED));
                 let meters = counters.map(|index| (index, Meter::default())).collect();
                 self.memory
                     .instances
@@ -164,7 +162,9 @@ impl DeviceHistory {
         for instance in description.instances().filter(|instance| !charted.0.is_empty() || instance.name.is_empty()) {
             for (column, register) in (instance.first_column as u32..).zip(&instance.block.registers) {
                 let path = path_in(instance.name, &register.name);
-                if !charted.matches(&description.path(instance.name, &register.name)) || (charted.0.is_empty() && register.kind == Kind::Pc) {
+                if !charted.matches(&description.path(instance.name, &register.name))
+                    || (charted.0.is_empty() && register.kind == Kind::Pc)
+                {
                     continue;
                 }
                 let known = self.registers.iter().position(|known| known.path == path);

@@ -146,7 +146,8 @@ impl<'a> Cells<'a, '_> {
             UnitState::Unknown => CellState::Unknown,
         };
         for device::Cell { location, state, occupancy, .. } in &device.map.1 {
-            let cell = Cell { name: location.name.to_string(), state: state_of(*state), waves: *occupancy, ..Cell::default() };
+            let cell =
+                Cell { name: location.name.to_string(), state: state_of(*state), waves: *occupancy, ..Cell::default() };
             self.by_name.insert(cell.name.clone(), (Sort::OnTheMap, cell));
         }
         for queue in &device.queues {

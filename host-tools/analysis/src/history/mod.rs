@@ -11,8 +11,8 @@ mod view;
 use stallscope_protocol::reader::Contents;
 use stallscope_protocol::record::{Mark, Record};
 
-pub use self::grid::{Cell, CellState, Grid};
 use self::device::DeviceHistory;
+pub use self::grid::{Cell, CellState, Grid};
 pub use self::select::{Patterns, Period, clock};
 pub use self::series::Chart;
 pub use self::view::{DeviceView, View};
@@ -70,11 +70,6 @@ impl History {
         &self.replay
     }
 
-    /// The newest marks and losses, oldest first.
-    pub fn events(&self) -> &[Event] {
-        &self.events
-    }
-
     fn observe(&mut self, contents: &Contents) {
         contents.records.iter().filter_map(|record| Event::of(contents, record)).for_each(|event| self.note(event));
         let Some(description) = contents.description.as_ref().filter(|_| !contents.sweeps.is_empty()) else { return };
@@ -83,7 +78,8 @@ impl History {
             self.devices.push(DeviceHistory::new(description.clone(), self.span_ns));
         }
         let max_points = MAX_POINTS / self.devices.len();
-        if let Some(history) = self.devices.iter_mut().find(|history| is_same_device(&history.description, description)) {
+        if let Some(history) = self.devices.iter_mut().find(|history| is_same_device(&history.description, description))
+        {
             history.add(contents, description, &self.charted, max_points);
         }
     }

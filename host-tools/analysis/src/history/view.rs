@@ -7,12 +7,12 @@ use stallscope_model::device::{Device, State};
 use stallscope_model::explanation::Explanation;
 use stallscope_protocol::record::Mark;
 
-use super::grid::{self, Cell, Grid, RECENT_NS};
 use super::device::DeviceHistory;
+use super::grid::{self, Cell, Grid, RECENT_NS};
 use super::{Chart, Event, History, Period};
+use crate::Analysis;
 use crate::replay::is_same_device;
 use crate::timeline::Timeline;
-use crate::Analysis;
 
 pub struct View<'a> {
     pub analysis: Analysis<'a>,
@@ -72,7 +72,12 @@ impl<'a> DeviceView<'a> {
         self.grids.iter().flat_map(|grid| &grid.cells)
     }
 
-    fn new(device: &Device, timeline: &'a Timeline, history: Option<&'a DeviceHistory>, explanation: &Explanation) -> Self {
+    fn new(
+        device: &Device,
+        timeline: &'a Timeline,
+        history: Option<&'a DeviceHistory>,
+        explanation: &Explanation,
+    ) -> Self {
         let period = history.and_then(|history| history.period);
         let now_ns = period.map_or(0, |period| period.to_ns);
         let totals = history.into_iter().flat_map(|DeviceHistory { totals, .. }| {
@@ -83,9 +88,10 @@ impl<'a> DeviceView<'a> {
                 ("NOC requests", &totals.requests, true),
             ]
         });
-        let registers = history.iter().flat_map(|history| &history.registers).filter_map(|charted| {
-            Chart::new(&charted.path, &charted.series, charted.is_rate, now_ns)
-        });
+        let registers = history
+            .iter()
+            .flat_map(|history| &history.registers)
+            .filter_map(|charted| Chart::new(&charted.path, &charted.series, charted.is_rate, now_ns));
         let detached = timeline.mark(Mark::DETACHED).map(|mark| mark.label.as_str());
         let standstill = device.still_since.as_ref().zip(device.still_seconds).and_then(|(since, seconds)| {
             let from_ns = humantime::parse_rfc3339(since).ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos() as u64;

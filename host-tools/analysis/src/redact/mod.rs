@@ -13,13 +13,13 @@ use stallscope_protocol::amdgpu::schema::{column, snapshot, text};
 use stallscope_protocol::codec::Packer;
 use stallscope_protocol::description::{Description, HOST, Kind, Queue};
 use stallscope_protocol::frame::StreamId;
+use stallscope_protocol::hexagon;
 use stallscope_protocol::phase::Phase;
 use stallscope_protocol::reader::{Contents, Reader};
 use stallscope_protocol::record::{Mark, Record, Snapshot, Text};
 use stallscope_protocol::tenstorrent::Chip;
 use stallscope_protocol::user_data::{self, Privacy};
 use stallscope_protocol::writer::{FrameWriter, Moment, Origin};
-use stallscope_protocol::hexagon;
 use xxhash_rust::xxh64::xxh64;
 
 use self::log::scrub;
@@ -161,7 +161,11 @@ impl Redactor {
                 false => register.name == column::PID,
             })
         });
-        Ok(RedactedDevice { origin: Origin::of(device, &shown)?, is_withheld: is_withheld.collect(), description: shown })
+        Ok(RedactedDevice {
+            origin: Origin::of(device, &shown)?,
+            is_withheld: is_withheld.collect(),
+            description: shown,
+        })
     }
 
     fn record(&self, record: Record, device: Option<&Description>) -> Option<Record> {

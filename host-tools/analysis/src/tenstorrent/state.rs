@@ -125,7 +125,8 @@ impl<'a> Registers<'a> {
     fn turn(&self) -> Option<Turn> {
         let last = |name: &str| self.track(name).map(|track| track.value as u32);
         let go = last(column::GO).map(Go).filter(|go| go.is_running() || go.is_done())?;
-        let turn = Turn { has_go: go.is_running(), launch_index: last(column::LAUNCH_INDEX)?, run_id: last(column::RUN_ID) };
+        let turn =
+            Turn { has_go: go.is_running(), launch_index: last(column::LAUNCH_INDEX)?, run_id: last(column::RUN_ID) };
         (self.owes() && last(column::MODE)? == u32::from(LAUNCHED_BY_DISPATCHER)).then_some(turn)
     }
 
@@ -246,7 +247,7 @@ impl<'a> Card<'a> {
             lacks_go: owed && registers.turn().is_some_and(|turn| !turn.has_go),
             finished: parts.finished,
             cores: (0..CORES.len()).map(|index| self.core(&id, index, &registers, &parts)).collect(),
- id,
+            id,
             buffers: if owed { self.buffers(&registers) } else { Vec::new() },
             launch: parts.launch,
             code_windows: parts.code.iter().filter(|(unit, _)| unit.is_empty()).map(|&(_, memory)| memory).collect(),
@@ -264,7 +265,7 @@ impl<'a> Card<'a> {
         };
         let kernel = launch.filter(runs_here).map(|launch| Kernel {
             id: launch.kernel_id(index),
-            entry: launch.entry_point(self.chip, index),
+            entry: self.chip.entry_point(index, launch.text_address(index)),
             code: parts
                 .code
                 .iter()

@@ -47,7 +47,8 @@ fn device(card: &Card, notes: &mut Vec<String>) -> Device {
     for tile in card.tiles.iter().filter(|tile| tile.owed) {
         for core in &tile.cores {
             let mut unit = Unit::seen_at(core.id.clone(), core.state, core.pcs.iter().map(|&pc| pc.into()));
-            unit.instruction = unit.pc.and_then(|pc| Some(card.disassemble(pc.0 as u32, tile.code_word(core, pc.0 as u32)?)));
+            unit.instruction =
+                unit.pc.and_then(|pc| Some(card.disassemble(pc.0 as u32, tile.code_word(core, pc.0 as u32)?)));
             names.name(&mut unit, tile, core, card.launch(tile).map(|launch| launch.run_id()));
             device.units.push(unit);
         }

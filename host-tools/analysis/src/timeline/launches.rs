@@ -120,11 +120,8 @@ impl Launches {
         for (index, queue) in tile.block.queues.iter().enumerate() {
             meanings[queue.produced as usize].get_or_insert(Meaning::Pushed(index));
         }
-        let columns = Columns {
-            first: tile.first_column,
-            meanings,
-            sensors: SENSORS.map(|(name, ..)| card?.column(name)),
-        };
+        let columns =
+            Columns { first: tile.first_column, meanings, sensors: SENSORS.map(|(name, ..)| card?.column(name)) };
         let tiles = tile.block.instances.iter().take(MAX_TILES).map(|_| Tile::default()).collect();
         Self { columns, tiles, ..Self::default() }
     }
@@ -165,23 +162,23 @@ impl Launches {
 }
 
 impl Timeline {
-pub(crate) fn last_good(&self, location: &Location) -> Option<LastGood> {
-    let mut tiles = self.description.instances_of(names::TILE_BLOCK).zip(&self.launches.tiles);
-    let (instance, tile) = tiles.find(|(instance, _)| *instance.name == *location.name)?;
-    let hung = tile.running.as_ref()?;
-    let cleared = self.marks.iter().filter(|mark| mark.kind == Mark::CLEARED);
-    let was_abandoned = |launch: &Launch| cleared.clone().any(|mark| mark.time_ns == launch.after_ns);
-    let good: Vec<_> = tile.ended.iter().filter(|old| old.runs_the_same_as(hung) && !was_abandoned(old)).collect();
-    let last = good.last()?;
-    Some(LastGood {
-        tile: location.clone(),
-        run_id: last.run_id.filter(|&id| id != 0),
-        seen: good.len(),
-        seconds_before: seconds_between(last.last_ns, hung.first_ns),
-        took_at_most_seconds: last.before_ns.map(|before_ns| seconds_between(before_ns, last.after_ns)),
-        differences: differences(instance, last, hung),
-    })
-}
+    pub(crate) fn last_good(&self, location: &Location) -> Option<LastGood> {
+        let mut tiles = self.description.instances_of(names::TILE_BLOCK).zip(&self.launches.tiles);
+        let (instance, tile) = tiles.find(|(instance, _)| *instance.name == *location.name)?;
+        let hung = tile.running.as_ref()?;
+        let cleared = self.marks.iter().filter(|mark| mark.kind == Mark::CLEARED);
+        let was_abandoned = |launch: &Launch| cleared.clone().any(|mark| mark.time_ns == launch.after_ns);
+        let good: Vec<_> = tile.ended.iter().filter(|old| old.runs_the_same_as(hung) && !was_abandoned(old)).collect();
+        let last = good.last()?;
+        Some(LastGood {
+            tile: location.clone(),
+            run_id: last.run_id.filter(|&id| id != 0),
+            seen: good.len(),
+            seconds_before: seconds_between(last.last_ns, hung.first_ns),
+            took_at_most_seconds: last.before_ns.map(|before_ns| seconds_between(before_ns, last.after_ns)),
+            differences: differences(instance, last, hung),
+        })
+    }
 }
 
 fn differences(tile: Instance, good: &Launch, hung: &Launch) -> Vec<String> {

@@ -2,6 +2,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use stallscope_isa::amdgpu::BundleError;
 use stallscope_isa::amdgpu::{Class, Decoder};
 use stallscope_isa::code_file::{CodeFile, Section};
 use stallscope_isa::hexagon::{self, Version};
@@ -52,7 +53,7 @@ impl CodeArgs {
 pub(super) fn load_code(path: &Path, bytes: &[u8], arch: Option<Target>) -> Result<(Target, CodeFile)> {
     let name = path.display();
     match target::load(bytes, arch) {
-        Err(error @ (LoadError::NoTarget | LoadError::BundleChoice(_))) => {
+        Err(error @ (LoadError::NoTarget | LoadError::Bundle(BundleError::Choice(_)))) => {
             bail!(UsageError(format!("{name}: {error}; use --arch")))
         }
         loaded => loaded.with_context(|| name.to_string()),

@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::json;
 use stallscope_analysis::{Replay, import};
+use stallscope_protocol::record::Text;
 
 use super::{Outcome, UsageError};
 use crate::io;
@@ -36,8 +37,11 @@ pub fn run(args: Args) -> Result<Outcome> {
     let mut replay = Replay::default();
     replay.add(&name, &recording);
     let texts = replay.timelines().iter().flat_map(|timeline| &timeline.texts);
-    let notes: Vec<String> =
-        texts.filter(|text| text.source == import::NOTE).map(|text| text.text.clone()).chain(replay.notes()).collect();
+    let notes: Vec<String> = texts
+        .filter(|text| text.source == Text::IMPORT_NOTE)
+        .map(|text| text.text.clone())
+        .chain(replay.notes())
+        .collect();
     if args.json {
         let devices: Vec<&str> = replay.timelines().iter().map(|timeline| timeline.description.name.as_str()).collect();
         io::print_json(

@@ -22,8 +22,9 @@ mod top;
 mod trace;
 mod verify;
 
-use std::fmt;
 use std::process::ExitCode;
+
+pub use crate::io::UsageError;
 
 /// How a command that ran to its end exits.
 #[derive(Clone, Copy)]
@@ -44,18 +45,6 @@ impl From<Outcome> for ExitCode {
         })
     }
 }
-
-/// Wrong usage that the argument parser cannot see. It exits with status 2.
-#[derive(Debug)]
-pub struct UsageError(pub String);
-
-impl fmt::Display for UsageError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for UsageError {}
 
 #[derive(clap::Subcommand)]
 pub enum Command {

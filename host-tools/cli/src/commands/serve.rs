@@ -1,5 +1,4 @@
 use std::os::fd::AsFd;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -24,30 +23,8 @@ const STATUS_PERIOD: Duration = Duration::from_secs(2);
   stallscope serve --dir fleet --listen 0.0.0.0:7450 --token-file token --tls-cert cert.pem --tls-key key.pem
   stallscope serve --dir fleet --nats nats://n1:4222,nats://n2:4222,nats://n3:4222")]
 pub struct Args {
-    /// The address and port [default: 127.0.0.1:7450]
-    #[arg(long, value_name = "ADDR")]
-    listen: Option<String>,
-    /// Holds the hosts' recordings and the index
-    #[arg(long)]
-    dir: PathBuf,
-    /// Holds the token that agents, scripts and browsers must give
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
-    /// The certificate chain, as PEM
-    #[arg(long, value_name = "FILE")]
-    tls_cert: Option<PathBuf>,
-    /// The private key, as PEM
-    #[arg(long, value_name = "FILE")]
-    tls_key: Option<PathBuf>,
-    /// Share the store with other analyzers, in NATS JetStream; separate several servers with commas
-    #[arg(long, value_name = "URL")]
-    nats: Option<String>,
-    /// Gets one POST for each confirmed hang
-    #[arg(long, value_name = "URL")]
-    webhook: Option<String>,
-    /// The configuration, whose keys these flags replace [default: /etc/stallscope/analyzer.toml, if it exists]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    options: Options,
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
@@ -59,18 +36,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     signals.thread_block()?;
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
 
-    let mut options = Options::default();
-    Args {
-        listen: options.listen,
-        dir: options.dir,
-        token_file: options.token_file,
-        tls_cert: options.tls_cert,
-        tls_key: options.tls_key,
-        nats: options.nats,
-        webhook: options.webhook,
-        config: options.config,
-    } = args;
-    let analyzer = Analyzer::start(options).map_err(|error| match error {
+    let analyzer = Analyzer::start(args.options).map_err(|error| match error {
         ServerError::Exposed(_) => UsageError(error.to_string()).into(),
         _ => anyhow::Error::from(error),
     })?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use stallscope_analysis::Replay;
 use stallscope_analysis::integrity::check_readable;
-use stallscope_analysis::tenstorrent::{Card, verdict};
+use stallscope_analysis::tenstorrent::{Card, Cards};
 use stallscope_isa::amdgpu::{Checker, Decoder, Profile};
 use stallscope_isa::hexagon::{self, Occupancy};
 use stallscope_isa::target::Target;
@@ -154,14 +154,14 @@ pub fn run(args: Args) -> Result<Outcome> {
 fn trace_capture(replay: &Replay, args: &Args) -> Result<Graph> {
     let mut cards: Vec<_> = replay.timelines().iter().filter_map(Card::decode).collect();
     for card in &mut cards {
-        if let Some(other) = args.arch.filter(|&arch| arch != Target::Tensix(card.isa())) {
-            bail!("{} is a {} card, not {other}", card.name, card.isa().name());
+        if let Some(other) = args.arch.filter(|&arch| arch != Target::Tensix(card.chip)) {
+            bail!("{} is a {} card, not {other}", card.name, card.chip.name());
         }
         if let Some((layout, stream)) = card.layout.as_mut().zip(args.cb_stream_offset) {
             layout.cb_first_stream = stream;
         }
     }
-    Ok(verdict::trace(&cards, args.tile.as_deref())?)
+    Ok(Cards::analyse(cards).trace(args.tile.as_deref())?)
 }
 
 fn trace_tensix(chip: Chip, file: Option<(&Path, Vec<u8>)>, args: &Args) -> Result<Graph> {

@@ -11,6 +11,7 @@ pub(crate) mod table;
 mod text;
 mod waits;
 
+pub use code_object::BundleError;
 pub use decoder::{Decoder, Detail, UnknownInstructions};
 pub use encoding::Class;
 pub use gpu::Gpu;

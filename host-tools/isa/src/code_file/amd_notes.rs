@@ -30,7 +30,9 @@ pub(super) fn stages(file: &object::File) -> Stages {
         |pair: &[u8; 8]| GRAPHICS_REGISTERS.iter().any(|register| pair.starts_with(&register.to_le_bytes()));
     let metadata = metadata(file);
     let has = |stages: &[&str]| metadata.as_ref().is_some_and(|metadata| find(metadata, stages).is_some());
-    if config.is_some_and(|it| it.as_chunks().0.iter().any(is_graphics)) || has(&[".ps", ".vs", ".gs", ".es", ".hs", ".ls"]) {
+    if config.is_some_and(|it| it.as_chunks().0.iter().any(is_graphics))
+        || has(&[".ps", ".vs", ".gs", ".es", ".hs", ".ls"])
+    {
         Stages::Mixed
     } else if config.is_some() || has(&[".cs"]) || first_descriptor(file).is_some() {
         Stages::Compute
@@ -53,9 +55,12 @@ fn metadata<'a>(file: &object::File<'a>) -> Option<ValueRef<'a>> {
 
 /// The first value under any of these keys, at any depth.
 fn find<'a>(value: &'a ValueRef<'a>, keys: &[&str]) -> Option<&'a ValueRef<'a>> {
-    let is_wanted = |key: &ValueRef| matches!(key, ValueRef::String(key) if key.as_str().is_some_and(|it| keys.contains(&it)));
+    let is_wanted =
+        |key: &ValueRef| matches!(key, ValueRef::String(key) if key.as_str().is_some_and(|it| keys.contains(&it)));
     match value {
-        ValueRef::Map(pairs) => pairs.iter().find_map(|(key, it)| if is_wanted(key) { Some(it) } else { find(it, keys) }),
+        ValueRef::Map(pairs) => {
+            pairs.iter().find_map(|(key, it)| if is_wanted(key) { Some(it) } else { find(it, keys) })
+        }
         ValueRef::Array(items) => items.iter().find_map(|item| find(item, keys)),
         _ => None,
     }

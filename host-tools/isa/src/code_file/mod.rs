@@ -173,7 +173,7 @@ fn parse_elf(bytes: &[u8]) -> Result<CodeFile, CodeFileError> {
             flags,
             entry: file.entry(),
             stages: amd_notes::stages(&file),
- is_wave64: amd_notes::is_wave64(&file),
+            is_wave64: amd_notes::is_wave64(&file),
         }),
     })
 }

@@ -7,8 +7,8 @@ use super::flow::{Dependency, Flow, LONGEST_LATENCY};
 use super::packet::Flaw;
 use super::rules::{self, Violation};
 use super::{Version, registers, text};
-use crate::code_file::{CodeFile, Section};
 use crate::code_file::parts;
+use crate::code_file::{CodeFile, Section};
 
 pub fn lint(version: Version, code: &CodeFile) -> Report {
     let mut report = Report::default();

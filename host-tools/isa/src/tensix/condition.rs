@@ -6,11 +6,11 @@
 use std::fmt;
 use std::rc::Rc;
 
+use super::address::TileAddress;
 use super::bits::Bits;
 use super::evaluate::{Assume, Evaluator};
 use super::kernel::Value;
 use super::launched::Launched;
-use super::address::TileAddress;
 use super::riscv::{Alu, Compare, Op, Width};
 use super::spin::Spin;
 

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::Chip;
-use super::bits::Bits;
 use super::address::TileAddress;
+use super::bits::Bits;
 use super::signal::{Signal, Source};
 use super::tables::{self, Engine, Opcode, Operand};
 
@@ -117,7 +117,9 @@ impl Tensix {
     pub fn gives(self, chip: Chip, first_stream: u32) -> Vec<Signal> {
         let sets_valid = match self.mnemonic() {
             "UNPACR" => self.may_set(6),
-            "UNPACR_NOP" => chip.tensix().nop_valid_masks.iter().any(|mask| mask & self.bits.known & !self.bits.ones == 0),
+            "UNPACR_NOP" => {
+                chip.tensix().nop_valid_masks.iter().any(|mask| mask & self.bits.known & !self.bits.ones == 0)
+            }
             _ => false,
         };
         let first_operand = self.opcode.operands.first().map(|operand| operand.name);

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::address::TileAddress;
 use super::bits::Bits;
 use super::coprocessor::Tensix;
 use super::kernel::{Kernel, Value};
-use super::address::TileAddress;
 use super::riscv::{Alu, Op, STACK_POINTER};
 
 const MAX_ALTERNATIVES: usize = 8;
@@ -191,8 +191,10 @@ impl Kernel {
             let is_quiet = |step: usize| match self.steps[step].op {
                 Op::Tensix(_) => false,
                 op => {
-                    let place = self.steps[step].address.value().map(|address| TileAddress::of(self.chip(), 0, address));
-                    op.stored_bytes().is_none() || matches!(place, Some(TileAddress::L1(_) | TileAddress::Local(_) | TileAddress::Stack))
+                    let place =
+                        self.steps[step].address.value().map(|address| TileAddress::of(self.chip(), 0, address));
+                    op.stored_bytes().is_none()
+                        || matches!(place, Some(TileAddress::L1(_) | TileAddress::Local(_) | TileAddress::Stack))
                 }
             };
             let (mut read, mut changing) = (Vec::new(), BTreeSet::new());

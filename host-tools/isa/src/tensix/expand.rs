@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::address::MOP_CONFIG;
 use super::coprocessor::Tensix;
 use super::evaluate::{Launch, join};
 use super::kernel::{Direction, Kernel};
-use super::address::MOP_CONFIG;
 
 const REPLAY_SLOTS: u32 = 32;
 /// Configurations of one MOP that are told apart.

@@ -9,9 +9,9 @@ use std::rc::Rc;
 
 use stallscope_model::dataflow::{self, Analysis};
 
+use super::address::{GLOBAL_POINTER, STACK_TOP, is_local};
 use super::bits::Bits;
 use super::code::Code;
-use super::address::{GLOBAL_POINTER, STACK_TOP, is_local};
 use super::riscv::{Alu, Op, Reg, Second};
 
 /// Calls are followed this deep, and less deep in code that then has too many paths.

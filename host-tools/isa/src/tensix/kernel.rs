@@ -7,9 +7,9 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
+use super::address::is_local;
 use super::code::Code;
 use super::flow::{Flow, Gap, Step, is_caller_saved};
-use super::address::is_local;
 use super::riscv::{Alu, Op, Reg, Second, Width};
 use super::{Chip, Core};
 

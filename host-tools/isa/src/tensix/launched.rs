@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::address::TileAddress;
 use super::bits::Bits;
 use super::evaluate::{Assume, Evaluator, Launch, join};
 use super::expand::{Issue, expand};
 use super::kernel::{Direction, Kernel, Value};
-use super::address::TileAddress;
 use super::riscv::Op;
 use super::signal::Signal;
 use super::{Chip, Core};
@@ -232,8 +232,8 @@ impl<'a> Launched<'a> {
         let remote = if kind == RequestKind::Write && !is_inline { 0x0c } else { 0 };
         let bytes = if is_inline { Some(4) } else { join(held(LENGTH, Assume::Nothing)).value() };
         let corners = |word: u32| corners(word >> chip.tensix().coordinates.1);
-        let tiles =
-            register(remote + chip.tensix().coordinates.0, Assume::Nothing).map(|all| all.into_iter().map(corners).collect());
+        let tiles = register(remote + chip.tensix().coordinates.0, Assume::Nothing)
+            .map(|all| all.into_iter().map(corners).collect());
         let addresses = register(remote, if bytes == Some(4) { Assume::Semaphore } else { Assume::Nothing });
         Some(Request { site: self.site(step), noc, kind, tiles, addresses, bytes })
     }

@@ -3,6 +3,7 @@
 //! [`Kernel::follow`] analyses one core's [`Code`], and [`Launched`] adds what a launch tells it. From there [`trace`]
 //! draws a tile's dependencies, and [`Launched::standing`] says what a sampled core is doing.
 
+mod address;
 mod bits;
 mod code;
 mod condition;
@@ -12,7 +13,6 @@ mod expand;
 mod flow;
 mod kernel;
 mod launched;
-mod address;
 mod riscv;
 mod signal;
 mod spin;

@@ -6,10 +6,10 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::address::TileAddress;
 use super::flow::Gap;
 use super::kernel::Value;
 use super::launched::{Launched, RequestKind};
-use super::address::TileAddress;
 use super::riscv::{Alu, Compare, Op};
 
 pub(super) type Region = BTreeSet<usize>;

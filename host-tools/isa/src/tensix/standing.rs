@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::launched::{Launched, Site};
 use super::address::TileAddress;
+use super::launched::{Launched, Site};
 use super::riscv::Op;
 use super::signal::Signal;
 use super::spin::{Loop, Region, Spin};
@@ -169,7 +169,8 @@ impl Launched<'_> {
 
     /// Of several calls of one function, the address on the bus tells which is under way.
     fn matching_polls(&self, spins: &[Spin], addresses: &[u32]) -> Vec<Poll> {
-        let seen: Vec<_> = addresses.iter().map(|&at| TileAddress::of(self.chip(), self.launch.first_stream, at)).collect();
+        let seen: Vec<_> =
+            addresses.iter().map(|&at| TileAddress::of(self.chip(), self.launch.first_stream, at)).collect();
         let matches = |spin: &&Spin| {
             spin.polled.iter().any(|&load| {
                 let guess = self.guessed_address(load).map(TileAddress::L1);

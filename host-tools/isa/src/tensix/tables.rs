@@ -87,8 +87,9 @@ pub(super) fn opcode(chip: Chip, code: u8) -> Option<&'static Opcode> {
 }
 
 fn tables(chip: Chip) -> &'static Tables {
-    static TABLES: LazyLock<BTreeMap<&str, OnceLock<Tables>>> =
-        LazyLock::new(|| OPCODES.lines().filter_map(|line| Some((line.split_once('\t')?.0, OnceLock::new()))).collect());
+    static TABLES: LazyLock<BTreeMap<&str, OnceLock<Tables>>> = LazyLock::new(|| {
+        OPCODES.lines().filter_map(|line| Some((line.split_once('\t')?.0, OnceLock::new()))).collect()
+    });
     TABLES.get(chip.base_name()).unwrap_or_else(|| &TABLES[EVERY_CHIP]).get_or_init(|| {
         let mut config_fields: Vec<_> = rows(CONFIG_FIELDS, chip).filter_map(parse_config_field).collect();
         config_fields.sort_by_key(|field| (field.space, field.word, field.shift));
@@ -103,7 +104,9 @@ fn tables(chip: Chip) -> &'static Tables {
 /// The rows that hold for `chip`, without their first column.
 fn rows(table: &'static str, chip: Chip) -> impl Iterator<Item = Vec<&'static str>> {
     let columns = table.lines().filter_map(|line| line.split_once('\t'));
-    columns.filter(move |(of, _)| *of == EVERY_CHIP || *of == chip.base_name()).map(|(_, row)| row.split('\t').collect())
+    columns
+        .filter(move |(of, _)| *of == EVERY_CHIP || *of == chip.base_name())
+        .map(|(_, row)| row.split('\t').collect())
 }
 
 fn hex(text: &str) -> Option<u32> {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::address::TileAddress;
 use super::condition::Condition;
 use super::coprocessor::Tensix;
 use super::evaluate::{Assume, Evaluator};
 use super::kernel::{Direction, Value};
 use super::launched::{Launched, RequestKind, Site};
-use super::address::TileAddress;
 use super::riscv::Op;
 use super::signal::Signal;
 use super::spin::Spin;
@@ -90,8 +90,9 @@ impl Launched<'_> {
         let condition = Condition::of(self, spin, &loads);
         // A loop may read the core's own counter again each time round, but only the peer's can end it.
         let is_own = |place| Signal::of_counter(place).is_some_and(|own| self.releases.iter().any(|r| r.signal == own));
-        let Some(&load) =
-            loads.iter().min_by_key(|&&load| self.place(load).map(|place| (is_own(place), place == TileAddress::Unknown)))
+        let Some(&load) = loads
+            .iter()
+            .min_by_key(|&&load| self.place(load).map(|place| (is_own(place), place == TileAddress::Unknown)))
         else {
             let first = spin.region.first().copied().unwrap_or(0);
             return Poll { site: self.site(first), polled: Polled::Nothing, condition };
@@ -149,7 +150,9 @@ impl Launched<'_> {
                 self.guessed_address(load) == Some(address) || !is_argument(address)
             }
             (Some(TileAddress::Unknown), _) => !seen.is_private(),
-            (Some(place @ (TileAddress::CbReceived(_) | TileAddress::CbAcked(_))), _) => place.vaguely() == seen.vaguely(),
+            (Some(place @ (TileAddress::CbReceived(_) | TileAddress::CbAcked(_))), _) => {
+                place.vaguely() == seen.vaguely()
+            }
             (place, _) => place == Some(seen),
         }
     }

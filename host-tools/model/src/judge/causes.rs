@@ -40,7 +40,8 @@ fn of_end(graph: &Graph, end: &End) -> Option<Cause> {
     finding.evidence.extend(nodes[graph.owners[speaker]].remark.clone());
     if end.units.iter().any(|&node| nodes[node].is_inferred) {
         let is_doubtful = end.units.iter().any(|&node| nodes[node].is_doubtful);
-        finding.confidence = finding.confidence.min(if is_doubtful { Confidence::Possible } else { Confidence::Likely });
+        finding.confidence =
+            finding.confidence.min(if is_doubtful { Confidence::Possible } else { Confidence::Likely });
         finding.evidence.push("the capture has no PCs, so where each unit waits is inferred from the counters".into());
     }
     Some(Cause { finding, device: graph.device_of(speaker), victims, is_followed: true })

@@ -43,7 +43,8 @@ impl<'a> Graph<'a> {
         }
         graph.ends = walk::ends(&activities);
         // Workers that wait for a gatherer, which waits for all of them, form a cycle as soon as one has left early.
-        let is_let_down = |&&node: &&usize| nodes[node].waits().iter().flat_map(|it| &it.releasers).any(|it| !it.is_able);
+        let is_let_down =
+            |&&node: &&usize| nodes[node].waits().iter().flat_map(|it| &it.releasers).any(|it| !it.is_able);
         for _ in 0..MAX_CUTS {
             let cycles = graph.ends.iter().filter(|end| end.is_cycle);
             let cuts: Vec<_> = cycles.filter_map(|cycle| cycle.units.iter().find(is_let_down).copied()).collect();

@@ -63,7 +63,11 @@ fn rank_of(finding: &Finding, first_stall: Option<u64>) -> Rank {
         (_, Confidence::Possible) => Rank::Guess,
         (Kind::ExecutingData, _) => Rank::RunningData,
         (kind, _) if first_stall.is_some_and(|stall| stall < finding.precedence) => {
-            if kind.is_fatal() { Rank::Stall } else { Rank::Wait }
+            if kind.is_fatal() {
+                Rank::Stall
+            } else {
+                Rank::Wait
+            }
         }
         (kind, _) if kind.is_fatal() || kind == Kind::CodeCorrupt => Rank::Fault,
         _ => Rank::Wait,

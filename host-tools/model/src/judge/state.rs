@@ -92,7 +92,10 @@ fn weigh_standstill(device: &mut Device, signs: &Signs) -> Option<String> {
     } else {
         device.state = State::Unknown;
         let remedy = device.remedy.map(|remedy| format!("; {remedy}")).unwrap_or_default();
-        return Some(format!("{}: the capture cannot tell a unit that waits from one that computes{remedy}", device.name));
+        return Some(format!(
+            "{}: the capture cannot tell a unit that waits from one that computes{remedy}",
+            device.name
+        ));
     };
     device.state = State::Running;
     Some(format!("{} shows no progress, but is not stuck: {reason}", device.name))

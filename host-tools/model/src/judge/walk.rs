@@ -88,7 +88,9 @@ pub fn ends(units: &[Activity]) -> Vec<End> {
 pub fn behind(waiters: &[Vec<usize>], mut units: Vec<usize>, is_reached: &mut [bool]) -> Vec<usize> {
     units.retain(|&unit| !std::mem::replace(&mut is_reached[unit], true));
     let nearest = units.into_iter().flat_map(|unit| &waiters[unit]);
-    nearest.flat_map(|&next| explore(waiters, next, |it| !std::mem::replace(&mut is_reached[it], true)).entered).collect()
+    nearest
+        .flat_map(|&next| explore(waiters, next, |it| !std::mem::replace(&mut is_reached[it], true)).entered)
+        .collect()
 }
 
 #[cfg(test)]

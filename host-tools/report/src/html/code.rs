@@ -3,11 +3,10 @@
 use std::collections::HashSet;
 
 use maud::{Markup, PreEscaped, html};
-use stallscope_analysis::history::{Annotated, Listing};
-use stallscope_model::detail::Detail;
+use stallscope_model::detail::{Annotated, Detail, Listing};
 use stallscope_model::graph::Graph;
 
-use super::text;
+use super::{id, text};
 use crate::graph::write_narrow_svg;
 
 const MAX_NODES: usize = 150;
@@ -37,7 +36,9 @@ pub(super) fn graph(annotated: &Annotated) -> Markup {
 fn essence(whole: &Graph) -> Graph {
     let mut graph = Graph { notes: Vec::new(), ..whole.clone() };
     if graph.lanes().len() > 1 {
-        graph.edges.retain(|edge| edge.unmet || !edge.resource.starts_with("cfg["));
+        let configures: HashSet<_> =
+            whole.nodes.iter().filter(|node| node.class == "config").map(|it| &it.id).collect();
+        graph.edges.retain(|edge| edge.unmet || !configures.contains(&edge.from));
         graph = graph.sync_only();
     }
     if graph.nodes.len() > MAX_NODES || graph.edges.len() > MAX_EDGES {
@@ -59,7 +60,7 @@ pub(super) fn listings(annotated: &Annotated) -> Markup {
                 @for (index, listing) in annotated.listings.iter().enumerate() {
                     details open[index < LISTINGS_OPEN] {
                         summary {
-                            code { (text(&listing.unit)) }
+                            (id(&listing.unit))
                             @if listing.count > 1 { " and " (listing.count - 1) " more" }
                             @if let Some(source) = &listing.source { " in " (text(source)) }
                         }

@@ -68,7 +68,7 @@ fn list(grid: &Grid) -> Markup {
 fn title(cell: &Cell) -> String {
     let units = cell.units.iter().take(UNITS_IN_TITLE).map(|unit| {
         let at = unit.pc.map(|pc| format!(" at {pc}")).unwrap_or_default();
-        format!("{} {}{at}", unit.id.rsplit('/').next().unwrap_or_default(), unit.state.name())
+        format!("{} {}{at}", unit.id.seen_from(&unit.id.location), unit.state.name())
     });
     let lines = [format!("{}: {}", cell.name, cell.state.name())].into_iter().chain(units);
     lines.map(|line| text(&line).into_owned()).collect::<Vec<_>>().join("\n")

@@ -9,9 +9,10 @@ mod verdict;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::fmt::Display;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use stallscope_analysis::history::{Annotated, CellState, DeviceView, History, View};
+use stallscope_analysis::history::{CellState, DeviceView, Event, History, View};
 
 use crate::{figures, printable};
 
@@ -27,7 +28,7 @@ const MAX_LOG_LINES: usize = 60;
 
 /// The body of the report on these recordings, oldest first. Damage is shown as notes.
 pub fn report(recordings: &[&[u8]]) -> Markup {
-    body(&read(recordings), &[])
+    body(&read(recordings).view(), &[])
 }
 
 /// The grid and the charts of one device. The frames must come with its description.
@@ -38,7 +39,7 @@ pub fn history(recordings: &[&[u8]], device: &str) -> Markup {
         @if let Some(device) = view.devices.iter().find(|known| known.name == device) {
             div.grids { (grid::device(device, false)) }
             (grid::legend(&[device]))
-            (charts::device(device, history.events()))
+            (charts::device(device, view.events))
         } @else {
             p.quiet { "No samples of " (text(device)) " can be read." }
         }
@@ -46,7 +47,7 @@ pub fn history(recordings: &[&[u8]], device: &str) -> Markup {
 }
 
 /// A whole document. `gaps` says what the reader of the files could not give.
-pub fn page(history: &History, name: &str, gaps: &[String]) -> Markup {
+pub fn page(view: &View, name: &str, gaps: &[String]) -> Markup {
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -59,7 +60,7 @@ pub fn page(history: &History, name: &str, gaps: &[String]) -> Markup {
             }
             body {
                 nav { strong { "Stallscope" } span.quiet { (text(name)) } }
-                main { (body(history, gaps)) }
+                main { (body(view, gaps)) }
             }
         }
     }
@@ -73,9 +74,8 @@ fn read(recordings: &[&[u8]]) -> History {
     history
 }
 
-fn body(history: &History, gaps: &[String]) -> Markup {
-    let View { explanation, devices } = &history.view();
-    let annotated = Annotated::of(history.replay(), explanation);
+fn body(view: &View, gaps: &[String]) -> Markup {
+    let (explanation, devices, annotated) = (&view.analysis.explanation, &view.devices, view.analysis.code());
     let mut gravest: Vec<&DeviceView> = devices.iter().collect();
     let holds_cause = |device: &DeviceView| device.cells().any(|cell| cell.state == CellState::Cause);
     gravest.sort_by_key(|device| (Reverse(device.state), !holds_cause(device)));
@@ -93,14 +93,14 @@ fn body(history: &History, gaps: &[String]) -> Markup {
                         (grid::legend(shown))
                     }
                 }
-                @if let Some(chain) = &annotated.chain {
+                @if let Some(chain) = &explanation.chain {
                     section #chain { h2 { "Wait chain" } (verdict::chain(chain, explanation)) }
                 }
             }
             @if !charted.is_empty() {
                 section #history {
                     h2 { "History" }
-                    @for device in charted { (charts::device(device, history.events())) }
+                    @for device in charted { (charts::device(device, view.events)) }
                 }
             }
             (code::graph(&annotated))
@@ -115,8 +115,8 @@ fn body(history: &History, gaps: &[String]) -> Markup {
                     @for device in close { (particulars(device)) }
                 }
             }
-            @if !history.events().is_empty() {
-                section #events { h2 { "Events" } (events(history)) }
+            @if !view.events.is_empty() {
+                section #events { h2 { "Events" } (events(view.events)) }
             }
         }
     }
@@ -162,11 +162,11 @@ fn particulars(device: &DeviceView) -> Markup {
     }
 }
 
-fn events(history: &History) -> Markup {
+fn events(events: &[Event]) -> Markup {
     html! {
         div.scroll.tall { table {
             tr { th { "Time (UTC)" } th { "Device" } th { "Event" } }
-            @for event in history.events() {
+            @for event in events {
                 tr {
                     td.time { (figures::moment(event.at_ns)) }
                     td { code { (text(event.device.as_deref().unwrap_or("host"))) } }
@@ -183,6 +183,10 @@ fn badge(state: &'static str) -> Markup {
 
 fn more(count: usize, what: &str) -> Markup {
     html! { @if count > 0 { p.quiet { "and " (count) " more " (what) } } }
+}
+
+fn id(id: &impl Display) -> Markup {
+    html! { code { (text(&id.to_string())) } }
 }
 
 /// Text from a recording, cut to a readable length. maud escapes the markup in it, and this the control characters.

@@ -1,12 +1,12 @@
 //! The findings, the wait chain and the units by PC.
 
 use maud::{Markup, html};
-use stallscope_analysis::history::{DeviceView, Waiter};
+use stallscope_analysis::history::DeviceView;
 use stallscope_model::difference::LastGood;
+use stallscope_model::explanation::{Explanation, Group, Waiter};
 use stallscope_model::finding::Finding;
-use stallscope_model::system::{Explanation, Group};
 
-use super::{badge, more, text};
+use super::{badge, id, more, text};
 use crate::explanation::{comparison, phase_names};
 use crate::figures;
 
@@ -55,18 +55,15 @@ fn label(finding: &Finding) -> Markup {
 }
 
 fn facts(finding: &Finding, last_good: Option<&LastGood>) -> Markup {
-    let named = [("unit", &finding.unit), ("resource", &finding.resource), ("suspect", &finding.suspect)];
     html! {
         dl {
-            @for (name, value) in named {
-                @if let Some(value) = value { dt { (name) } dd { code { (text(value)) } } }
-            }
+            @for (role, party) in finding.parties() { dt { (role) } dd { (id(&party)) } }
             @if finding.victims > 0 { dt { "victims" } dd { (finding.victims) } }
             @if !finding.also_on.is_empty() {
                 dt { "same on" }
                 dd {
                     (finding.also_on.len()) " more: "
-                    @for place in finding.also_on.iter().take(MAX_LINES) { code { (text(place)) } " " }
+                    @for place in finding.also_on.iter().take(MAX_LINES) { (id(place)) " " }
                     @if finding.also_on.len() > MAX_LINES { "…" }
                 }
             }
@@ -101,7 +98,7 @@ fn waiter(unit: &Waiter, finding: &Finding) -> Markup {
     html! {
         li {
             div class={ "link " (role) } {
-                span.role { (if role == "cause" { "unit" } else { role }) } code { (text(&unit.unit)) } " " (text(&unit.doing))
+                span.role { (if role == "cause" { "unit" } else { role }) } (id(&unit.unit)) " " (text(&unit.doing))
             }
             @if !unit.waiters.is_empty() || unit.omitted > 0 {
                 ul {
@@ -125,7 +122,7 @@ pub(super) fn groups(groups: &[Group]) -> Markup {
                             td { (group.count) }
                             td { code { (group.pc) } }
                             td { code { (text(group.instruction.as_deref().unwrap_or_default())) } }
-                            td { code { (text(&group.unit)) } }
+                            td { (id(&group.unit)) }
                             td { (text(group.source.as_deref().unwrap_or_default())) }
                         }
                     }

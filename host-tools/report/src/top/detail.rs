@@ -3,7 +3,8 @@
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 use stallscope_analysis::history::{Cell, CellState, DeviceView, Period};
-use stallscope_model::system::{Queue, Unit, UnitState};
+use stallscope_model::device::{Queue, Unit, UnitState};
+use stallscope_model::id::Part;
 
 use super::lines::{cell_style, chart_line, fitted, plain, wrapped};
 use crate::figures;
@@ -24,7 +25,7 @@ pub(super) fn lines(device: &DeviceView, cell: &Cell, period: Period, width: u16
         states.map(|state| state.map_or(Span::from(" "), span)).collect::<Line>()
     }));
     lines.extend(cell.charts.iter().map(|chart| chart_line(chart, period, width)));
-    let name = |id: &str| id.strip_prefix(&path).unwrap_or(id).trim_start_matches('/').to_owned();
+    let name = |part: &Part| if *part.location.name == cell.name { part.name.clone() } else { String::new() };
     let name_width = cell.units.iter().map(|unit| plain(&name(&unit.id)).width()).max().unwrap_or(0).min(20);
     for unit in &cell.units {
         lines.extend(unit_lines(&fitted(&name(&unit.id), name_width), unit));

@@ -10,10 +10,10 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
 use serde::Serialize;
-use stallscope_analysis::history::{Cell, DeviceView, Event, Period, View};
+use stallscope_analysis::history::{Cell, DeviceView, Period, View};
 use stallscope_analysis::wall_clock_text;
+use stallscope_model::device::State;
 use stallscope_model::finding::Finding;
-use stallscope_model::system::State;
 use stallscope_protocol::control::{DeviceState, DeviceStatus, Status};
 use stallscope_protocol::phase::Phase;
 
@@ -39,7 +39,6 @@ pub struct Scene<'a> {
     pub name: &'a str,
     pub subject: &'a Subject,
     pub view: &'a View<'a>,
-    pub events: &'a [Event],
     /// What could not be read.
     pub gaps: &'a [String],
 }
@@ -147,10 +146,10 @@ impl Scene<'_> {
         Summary {
             time: self.now_ns().map(wall_clock_text),
             phase: self.phase(),
-            findings: &self.view.explanation.findings,
+            findings: &self.view.analysis.explanation.findings,
             devices: &self.view.devices,
             agent: self.agent(),
-            notes: self.gaps.iter().chain(&self.view.explanation.notes).collect(),
+            notes: self.gaps.iter().chain(&self.view.analysis.explanation.notes).collect(),
         }
     }
 
@@ -229,7 +228,7 @@ impl Scene<'_> {
     }
 
     fn phase(&self) -> Option<String> {
-        let recorded = || self.events.iter().rev().find_map(|event| Phase::from_mark(&event.mark));
+        let recorded = || self.view.events.iter().rev().find_map(|event| Phase::from_mark(&event.mark));
         let phase = self.agent().map_or_else(recorded, |status| status.phases.last().cloned());
         phase.map(|phase| phase.label).filter(|label| !label.is_empty())
     }
@@ -300,9 +299,9 @@ impl Scene<'_> {
 
     /// The first finding, then one line on what is missing.
     fn verdict(&self, area: Rect) -> Vec<Line<'static>> {
-        let explanation = &self.view.explanation;
+        let explanation = &self.view.analysis.explanation;
         let finding = explanation.findings.first().map(|finding| {
-            let is_past = finding.unit.as_ref().and_then(|unit| self.released(unit.split('/').next()?)).is_some();
+            let is_past = finding.device().and_then(|device| self.released(&device.name)).is_some();
             let (kind, confidence) = (finding.kind.name(), finding.confidence.name());
             format!("{}{kind} ({confidence}): {}", if is_past { "as last recorded, " } else { "" }, finding.summary)
         });

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use serde::Serialize;
+use stallscope_model::device::State;
 use stallscope_model::finding::{Confidence, Kind};
-use stallscope_model::system::State;
 
 use super::hosts::{HostState, Roster};
 use super::incident::Incident;

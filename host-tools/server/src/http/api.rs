@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::Path;
 use serde::Serialize;
 use stallscope_analysis::Replay;
-use stallscope_model::system::Explanation;
+use stallscope_model::explanation::Explanation;
 use stallscope_protocol::uplink::FileKind;
 
 use super::{App, Parameters, Problem};

@@ -11,12 +11,14 @@ use rusqlite::types::Type;
 use rusqlite::{Connection, Params, Result, Row, params};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use stallscope_model::FINGERPRINT_VERSION;
 
 use crate::ServerError;
 use crate::fleet::hosts::Host;
 use crate::fleet::incident::Incident;
 use crate::sync::locked;
 use crate::time::Time;
+use crate::verdict::Verdict;
 
 /// The explainers try again sooner than this, so a lasting failure shows without a gap.
 const FAILING_FOR: Duration = Duration::from_secs(15);
@@ -136,6 +138,20 @@ impl Index {
     pub fn outline(&self) -> Result<HashMap<String, (String, u64)>> {
         let read = |row: &Row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?)));
         Ok(self.rows("SELECT id, fingerprint, bytes FROM incidents", [], read)?.into_iter().collect())
+    }
+
+    /// The ids, newest first.
+    pub fn with_old_fingerprints(&self) -> Result<Vec<String>> {
+        let sql = "SELECT id FROM incidents WHERE json ->> 'unexplained' IS NULL
+                   AND coalesce(json ->> 'fingerprint_version', 0) < ? ORDER BY began DESC";
+        self.rows(sql, [FINGERPRINT_VERSION], |row| row.get(0))
+    }
+
+    /// Does nothing to an incident that has been explained afresh meanwhile.
+    pub fn set_fingerprint(&self, id: &str, verdict: &Verdict) -> Result<()> {
+        let sql = "UPDATE incidents SET fingerprint = ?2, json = json_set(json, '$.fingerprint', ?2, '$.fingerprint_version', ?3)
+                   WHERE id = ?1 AND coalesce(json ->> 'fingerprint_version', 0) < ?3";
+        self.execute(sql, params![id, verdict.fingerprint, verdict.fingerprint_version])
     }
 
     pub fn count(&self) -> Result<u64> {

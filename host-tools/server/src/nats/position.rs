@@ -16,10 +16,12 @@ pub struct ReadPosition {
 }
 
 impl ReadPosition {
+    /// Version 1 of the directory has only the first number.
     pub fn parse(note: &str) -> Option<Self> {
         let mut fields = note.split(' ');
-        let (resume_after, last) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-        Some(Self { resume_after, last, last_published_ns: fields.next()?.parse().ok() })
+        let resume_after = fields.next()?.parse().ok()?;
+        let last = fields.next().and_then(|field| field.parse().ok()).unwrap_or(resume_after);
+        Some(Self { resume_after, last, last_published_ns: fields.next().and_then(|field| field.parse().ok()) })
     }
 
     pub fn note(&self) -> String {

@@ -181,6 +181,11 @@ fn a_broken_rule_fails_the_test() {
 fn windows_belong_to_one_handle_and_return_to_the_pool() {
     let mut host = host("blackhole");
     host.leave_windows(0, 1);
+    // The driver keeps the last of 202 for itself, and hands out the lowest first.
+    let run = |host: &mut Host, steps: &str| {
+        let steps = steps.replace("0xFA0D 0", "0xFA0D 200").replace("0xFA0C 0", "0xFA0C 200");
+        run(host, &steps.replace("0x6000000000", "0x6019000000"))
+    };
     let (free, misaligned, foreign) = ("ioctl 0xFA0C 0", aim(1, 2, 0xFFB0_0000), aim(1, 2, 0));
     let own = format!("ioctl 0xFA0B 0x100000; {ALLOCATE}; {misaligned}; {free}; unmap 1 0x1000");
     assert_eq!(run(&mut host, &format!("{}; {own}; {OPEN}; {foreign}; {MAP_WINDOW}", attach(0))), []);

@@ -5,9 +5,9 @@ use stallscope_model::lint::Report;
 
 use super::{Picked, Waves};
 use crate::amdgpu::code::is_invalid;
+use crate::amdgpu::detail;
 use crate::amdgpu::group::{Group, Hold};
 use crate::amdgpu::wave::Wave;
-use crate::amdgpu::detail;
 use stallscope_protocol::amdgpu::schema::snapshot;
 
 /// Programs start on a multiple of this.

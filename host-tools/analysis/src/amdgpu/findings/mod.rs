@@ -9,11 +9,11 @@ use std::collections::BTreeSet;
 use stallscope_model::finding::{Confidence, Finding, Kind};
 
 use super::code::mnemonic;
+use super::counted;
 use super::group::{Group, Hold, commonest};
 use super::wave::Wave;
-use super::counted;
-use stallscope_protocol::amdgpu::schema::snapshot;
 use stallscope_model::id::DeviceId;
+use stallscope_protocol::amdgpu::schema::snapshot;
 
 /// Those after the PC tell unnamed kernels apart. Every dump with code has this many.
 const INSTRUCTIONS_IN_SIGNATURE: usize = 3;

@@ -8,8 +8,8 @@ use stallscope_model::system::{Node, Status, Wait};
 use super::{Picked, Waves};
 use crate::amdgpu::data::reserved_bits;
 use crate::amdgpu::group::{Group, Hold};
-use crate::amdgpu::wave::Wave;
 use crate::amdgpu::listed;
+use crate::amdgpu::wave::Wave;
 use stallscope_protocol::amdgpu::schema::snapshot;
 
 /// Waves that stay within so many bytes are taken to be in one loop.
@@ -69,8 +69,7 @@ impl<'a> Waves<'a> {
             _ if self.is_stalled || none_can_run => Confidence::Possible,
             _ => return None,
         };
-        let summary = match (&hold.endless, &picked.group.stale_words, &picked.group.instruction)
-        {
+        let summary = match (&hold.endless, &picked.group.stale_words, &picked.group.instruction) {
             (Some(_), ..) => format!("{} in an endless loop", picked.subject("are")),
             (_, Some(_), Some(fetched)) => format!("they fetched `{}`, which waits for {}", fetched.text, hold.text),
             _ => format!("{} for {}", picked.subject("wait"), hold.text),

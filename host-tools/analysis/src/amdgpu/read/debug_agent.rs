@@ -1,7 +1,9 @@
 //! The waves that rocr-debug-agent prints. Version 1 prints one wave for all that share its PC.
 
+use std::sync::LazyLock;
+
 use super::listing::{Bank, Listing};
-use crate::amdgpu::scan::{Phrase, Scanner};
+use crate::amdgpu::scan::{Phrase, Phrases, Scanner};
 use stallscope_protocol::amdgpu::schema::snapshot;
 
 #[derive(Clone, Copy)]
@@ -21,6 +23,9 @@ enum Item {
     FaultyOffset,
     Ornament,
 }
+
+static PHRASES: LazyLock<Phrases<Item>> = LazyLock::new(|| Phrases::new(ITEMS));
+static LANE: LazyLock<Phrases<()>> = LazyLock::new(|| Phrases::new(&[("[%n] %8", ())]));
 
 const ITEMS: &[(&str, Item)] = &[
     ("wave_%d: pc=%x", Item::Wave),
@@ -62,7 +67,7 @@ pub(super) fn read(text: &str, listing: &mut Listing) {
     if !text.contains("pc=0x") && !text.contains("wavefront(s)") {
         return;
     }
-    let mut reader = Reader { scanner: Scanner::new(text, ITEMS), listing, pc: None, lane: 0, words: Vec::new() };
+    let mut reader = Reader { scanner: Scanner::new(text, &PHRASES), listing, pc: None, lane: 0, words: Vec::new() };
     while let Some((item, phrase)) = reader.scanner.next() {
         match reader.add(item, &phrase) {
             Some(()) => reader.listing.used(phrase.span.start..reader.scanner.position()),
@@ -89,8 +94,7 @@ impl Reader<'_, '_> {
             Item::Stopped => self.listing.wave()?.stop_reasons = texts[0].to_owned(),
             Item::Lane => self.lane = usize::try_from(numbers[0]).ok().filter(|&lane| lane < 64)?,
             Item::Lanes(bank) => {
-                let rest =
-                    std::iter::from_fn(|| self.scanner.take_phrase("[%n] %8")).map(|lane| lane.numbers[1] as u32);
+                let rest = std::iter::from_fn(|| self.scanner.take_phrase(&LANE)).map(|lane| lane.numbers[1] as u32);
                 let lanes: Vec<u32> = std::iter::once(numbers[1] as u32).chain(rest).take(64).collect();
                 self.listing.wave()?.add_words(bank, numbers[0], &lanes);
             }

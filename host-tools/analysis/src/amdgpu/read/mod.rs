@@ -11,9 +11,9 @@ use stallscope_protocol::description::Description;
 use stallscope_protocol::record::{Record, Text};
 
 use super::{ARCH, driver_files, messages};
-use stallscope_protocol::amdgpu::schema::text;
 use crate::dump::{Dump, ImportError, Imported, errors, wrapping};
 use listing::Listing;
+use stallscope_protocol::amdgpu::schema::text;
 
 const TEXT_RECORD_BYTES: usize = 32 << 10;
 const QUOTED_CHARACTERS: usize = 40;

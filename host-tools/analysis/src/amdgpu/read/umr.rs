@@ -1,7 +1,9 @@
 //! umr's wave listings: columns, the two `-O bits` styles, and the lines that Mesa makes of them.
 
+use std::sync::LazyLock;
+
 use super::listing::{Bank, Listing};
-use crate::amdgpu::scan::{Phrase, Scanner};
+use crate::amdgpu::scan::{Phrase, Phrases, Scanner};
 
 #[derive(Clone, Copy)]
 enum Item {
@@ -20,6 +22,9 @@ enum Item {
     NoWaves,
     Ornament,
 }
+
+static PHRASES: LazyLock<Phrases<Item>> = LazyLock::new(|| Phrases::new(ITEMS));
+static WORD: LazyLock<Phrases<()>> = LazyLock::new(|| Phrases::new(&[("%i", ())]));
 
 const ITEMS: &[(&str, Item)] = &[
     ("SE %i %i SIMD WAVE#", Item::Header),
@@ -77,7 +82,7 @@ struct Reader<'a, 'b> {
 }
 
 pub(super) fn read(text: &str, listing: &mut Listing) {
-    let scanner = Scanner::new(text, ITEMS);
+    let scanner = Scanner::new(text, &PHRASES);
     let mut reader = Reader { scanner, listing, columns: None, bank: Bank::Scalar, is_open: false, named: Vec::new() };
     while let Some((item, phrase)) = reader.scanner.next() {
         match reader.add(item, &phrase) {
@@ -138,7 +143,7 @@ impl Reader<'_, '_> {
             let is_name = word.starts_with(|c: char| c.is_ascii_uppercase()) && !word.contains(char::is_lowercase);
             let Some(name) = known_register(word).or((is_name && is_same_line).then_some(word)) else { break };
             registers.push(name.to_owned());
-            self.scanner.take_phrase("%i");
+            self.scanner.take_phrase(&WORD);
         }
         self.listing.has_umr_header = true;
         self.columns =

@@ -4,11 +4,11 @@ use stallscope_isa::tensix::Core;
 use stallscope_model::id::UnitId;
 use stallscope_protocol::stall;
 
+use super::cluster::{Cluster, Risc};
 use super::need::{self, Need, Supply, Wait, WordNeed};
-use super::releasers::{Ability, Releaser, Search};
-use super::cluster::{Risc, Cluster};
-use super::senders::{link_trouble, only_increments};
 use super::observe::{CoreState, Thread};
+use super::releasers::{Ability, Releaser, Search};
+use super::senders::{link_trouble, only_increments};
 
 pub struct Dependency {
     pub wait: Wait,
@@ -67,19 +67,27 @@ impl<'a> Chain<'a> {
         let of_threads: Vec<_> = of_threads.collect();
         let is_occupied = |(waits, risc): (&Option<_>, &Risc)| waits.is_some() || risc.thread == Thread::Working;
         let thread_is_occupied: Vec<_> = of_threads.iter().zip(&cluster.riscs).map(is_occupied).collect();
-        let search = Search { cluster: &cluster, thread_is_occupied: &thread_is_occupied, fabric_senders: Default::default() };
+        let search =
+            Search { cluster: &cluster, thread_is_occupied: &thread_is_occupied, fabric_senders: Default::default() };
         let mut dependencies = Vec::new();
         for (risc, (core, thread)) in of_cores.into_iter().zip(of_threads).enumerate() {
             for waits in [core, thread.unwrap_or_default()] {
                 dependencies.push(
-                    waits.into_iter().map(|wait| Dependency { releasers: search.releasers(risc, &wait), wait }).collect(),
+                    waits
+                        .into_iter()
+                        .map(|wait| Dependency { releasers: search.releasers(risc, &wait), wait })
+                        .collect(),
                 );
             }
         }
         let thread_id = |(risc, is_occupied): (&Risc, bool)| {
             is_occupied.then(|| risc.tile.id.unit(&format!("{}/thread", risc.which)))
         };
-        Self { thread_ids: cluster.riscs.iter().zip(thread_is_occupied).map(thread_id).collect(), cluster, dependencies }
+        Self {
+            thread_ids: cluster.riscs.iter().zip(thread_is_occupied).map(thread_id).collect(),
+            cluster,
+            dependencies,
+        }
     }
 
     pub fn risc(&self, unit: usize) -> &Risc<'a> {

@@ -128,7 +128,7 @@ impl<'a> Cluster<'a> {
                         core,
                         which,
                         code,
- outline: kernel.map_or(0, |&(_, outline)| outline),
+                        outline: kernel.map_or(0, |&(_, outline)| outline),
                         state: CoreState::Idle,
                         is_on_known_path: false,
                         thread: Thread::Idle,
@@ -145,7 +145,8 @@ impl<'a> Cluster<'a> {
             }
         }
         let busy = cards.iter().flat_map(|card| &card.tiles).filter(|tile| tile.owed);
-        let mut runs = busy.filter_map(|tile| Some((tile.registers.value(column::RUN_ID).filter(|&run| run != 0)?, tile)));
+        let mut runs =
+            busy.filter_map(|tile| Some((tile.registers.value(column::RUN_ID).filter(|&run| run != 0)?, tile)));
         let first = runs.next();
         let second = first.and_then(|(first, _)| runs.find(|&(run, _)| run != first));
         Self { cards, riscs, runs: first.into_iter().chain(second).collect() }

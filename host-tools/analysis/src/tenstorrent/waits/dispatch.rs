@@ -18,7 +18,8 @@ pub fn stall(card: &Card) -> Option<Finding> {
     let (tile, role) = stage.instance.name.split_once('/')?;
     let name = card.timeline.id.at(tile).unit(role);
     let count = |what: &str, index: u32| stage.value(&format!("{what}{index}"));
-    let workers = (0..).map_while(|index| count(column::WORKERS_FINISHED, index).zip(count(column::WORKERS_EXPECTED, index)));
+    let workers =
+        (0..).map_while(|index| count(column::WORKERS_FINISHED, index).zip(count(column::WORKERS_EXPECTED, index)));
     let behind = workers.into_iter().find(|(finished, expected)| finished != expected);
     let (summary, advice) = match behind {
         Some((finished, expected)) => (
@@ -32,7 +33,8 @@ pub fn stall(card: &Card) -> Option<Finding> {
         ),
     };
     let counter = |counter: &str| Some(format!("{counter} {}", stage.value(counter)?));
-    let counters: Vec<_> = [column::HANDLED, column::BLOCKED, column::UNBLOCKED].into_iter().filter_map(counter).collect();
+    let counters: Vec<_> =
+        [column::HANDLED, column::BLOCKED, column::UNBLOCKED].into_iter().filter_map(counter).collect();
     Some(Finding {
         evidence: vec![format!(
             "its telemetry stands at {}; equal counts mean that it is not waiting for input",
@@ -41,7 +43,7 @@ pub fn stall(card: &Card) -> Option<Finding> {
         advice: advice.to_owned(),
         signature: format!("{role} {}", if behind.is_some() { "workers" } else { "command" }),
         unit: Some(name),
- folds_at: Some(card.timeline.id.at("")),
+        folds_at: Some(card.timeline.id.at("")),
         ..Finding::new(
             Kind::DispatchStall,
             if behind.is_some() { Confidence::Likely } else { Confidence::Possible },

@@ -21,7 +21,8 @@ const MAX_ANCHORS: usize = 16;
 pub fn listings(chain: &Chain, explanation: &Explanation) -> Option<Annotated> {
     let (cluster, suspect) = (&chain.cluster, explanation.findings.first().and_then(|it| it.suspect.as_ref()));
     let with_code = cluster.riscs.iter().enumerate().filter(|(_, risc)| risc.code.is_some());
-    let (index, home) = with_code.min_by_key(|(_, risc)| (Some(&risc.core.id) != explanation.blamed(), !risc.tile.owed))?;
+    let (index, home) =
+        with_code.min_by_key(|(_, risc)| (Some(&risc.core.id) != explanation.blamed(), !risc.tile.owed))?;
     let graph = graph::of_tile(chain, explanation, index);
     let listing = |risc: &Risc| {
         let (card, unit) = (cluster.card_of(risc), &risc.core.id);
@@ -32,9 +33,15 @@ pub fn listings(chain: &Chain, explanation: &Explanation) -> Option<Annotated> {
             suspect.filter(|&suspect| suspect == unit)?;
             let waits = chain.dependencies[core_unit(index)..=thread_unit(index)].iter().flatten();
             let sites = waits.flat_map(|it| &it.releasers).filter(|it| it.name == *unit).filter_map(|it| it.site);
-            core_lines(card, risc, &[], sites.map(|site| (site.pc, format!("would release {}", home.core.id))).collect())
+            core_lines(
+                card,
+                risc,
+                &[],
+                sites.map(|site| (site.pc, format!("would release {}", home.core.id))).collect(),
+            )
         };
-        let source = explanation.device(unit.device())?.units.iter().find(|it| it.id == *unit).and_then(|it| it.source.clone());
+        let source =
+            explanation.device(unit.device())?.units.iter().find(|it| it.id == *unit).and_then(|it| it.source.clone());
         (!lines.is_empty()).then(|| Listing { unit: unit.clone(), count: 1, source, lines, detail: None })
     };
     let listings = cluster.riscs.iter().filter_map(listing).collect();

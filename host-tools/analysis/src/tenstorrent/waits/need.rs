@@ -4,7 +4,7 @@ use stallscope_isa::tensix::{Core, Poll, Polled, Signal, Site, Source, Wanted};
 use stallscope_model::id::ResourceId;
 use stallscope_protocol::tenstorrent::column;
 
-use super::cluster::{Risc, Cluster, semaphores};
+use super::cluster::{Cluster, Risc, semaphores};
 use super::observe::{CoreState, Stop, Thread};
 use crate::tenstorrent::Tile;
 
@@ -217,7 +217,9 @@ pub fn of_core(cluster: &Cluster, risc: &Risc) -> Vec<Wait> {
         CoreState::Idle | CoreState::Finished | CoreState::Working => Vec::new(),
         CoreState::Stopped(stop) => vec![Wait { site: None, need: Need::Stop(*stop) }],
         CoreState::HeldByThread(sites) => vec![own_thread(sites.first().copied())],
-        CoreState::HeldByFifo(sites, signal) => vec![Wait { site: sites.first().copied(), need: Need::Signal(*signal) }],
+        CoreState::HeldByFifo(sites, signal) => {
+            vec![Wait { site: sites.first().copied(), need: Need::Signal(*signal) }]
+        }
         CoreState::Polling(polls) => {
             let (met, mut waits): (Vec<_>, Vec<_>) =
                 polls.iter().map(|poll| of_poll(cluster, risc, poll)).partition(|wait| wait.need.is_met());

@@ -85,7 +85,9 @@ pub fn observe(card: &Card, risc: &mut Risc, launch: Launch) {
     let has_no_code = risc.tile.code_word(risc.core, pcs[0]).is_none();
     let polls_a_word = |polls: &[Poll]| polls.iter().all(|poll| matches!(poll.polled, Polled::Word { .. }));
     risc.state = match standing {
-        Standing::Polling(polls) if polls_a_word(&polls) && (is_finished || waits_for_subordinates) => CoreState::Finished,
+        Standing::Polling(polls) if polls_a_word(&polls) && (is_finished || waits_for_subordinates) => {
+            CoreState::Finished
+        }
         Standing::Working | Standing::Elsewhere | Standing::Frozen(_) if is_finished => CoreState::Finished,
         Standing::Polling(polls) => CoreState::Polling(polls),
         // After a kernel, firmware waits for the thread to drain.

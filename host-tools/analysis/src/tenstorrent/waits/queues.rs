@@ -1,7 +1,7 @@
 //! What the counters alone say, when there is no code to show who waits for what.
 
-use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::device::Queue;
+use stallscope_model::finding::{Confidence, Finding, Kind};
 
 use crate::tenstorrent::{CircularBuffer, Tile};
 

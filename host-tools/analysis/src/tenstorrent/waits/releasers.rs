@@ -5,10 +5,10 @@ use std::cell::OnceCell;
 use stallscope_isa::tensix::{Signal, Site};
 use stallscope_model::id::UnitId;
 
-use super::need::{Need, Supply, Wait};
 use super::cluster::Cluster;
-use super::senders::{self, FabricSender};
+use super::need::{Need, Supply, Wait};
 use super::observe::CoreState;
+use super::senders::{self, FabricSender};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ability {

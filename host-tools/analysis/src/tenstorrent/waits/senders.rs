@@ -3,9 +3,9 @@
 use stallscope_isa::tensix::{Core, Launched, Request, RequestKind, Signal, corners};
 use stallscope_protocol::tenstorrent::column;
 
+use super::cluster::{Cluster, Risc};
 use super::need::WordNeed;
 use super::releasers::{Ability, Releaser, Search};
-use super::cluster::{Risc, Cluster};
 use crate::tenstorrent::{Card, Tile};
 
 /// Arguments in which the address of a word on another card is looked for.

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::Serialize;
-use stallscope_analysis::{Replay, import, redact};
-use stallscope_model::system::Explanation;
+use stallscope_analysis::{Replay, redact};
+use stallscope_model::explanation::Explanation;
 use stallscope_protocol::reader::Reader;
-use stallscope_protocol::record::Record;
+use stallscope_protocol::record::{Record, Text};
 use stallscope_protocol::tenstorrent::names;
 use stallscope_protocol::user_data;
 use stallscope_report::printable;
@@ -137,7 +137,7 @@ fn kind_of(record: &Record) -> Option<&str> {
         Record::Code(_) => "machine code",
         Record::Text(text) if text.source.starts_with(names::KERNEL_NAME) => "kernel names",
         Record::Text(text) if text.source.starts_with(names::OPERATION_NAME) => "operation names",
-        Record::Text(text) if [import::NOTE, user_data::WITHHELD].contains(&text.source.as_str()) => "notes",
+        Record::Text(text) if [Text::IMPORT_NOTE, user_data::WITHHELD].contains(&text.source.as_str()) => "notes",
         Record::Text(text) => &text.source,
         Record::Mark(_) => "marks",
         _ => return None,

@@ -5,6 +5,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail};
 use stallscope_analysis::history::{Patterns, Period};
 use stallscope_protocol::user_input::parse_duration;
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
 
 use crate::commands::UsageError;
 use crate::recordings::{Selection, Source, SteadyClock};
@@ -87,14 +89,10 @@ impl Time {
     }
 }
 
+/// One without an offset is in UTC.
 fn timestamp(text: &str) -> Option<SystemTime> {
-    let split = text.len().checked_sub("+00:00".len()).and_then(|at| text.split_at_checked(at));
-    let Some((local, offset)) = split.filter(|(_, offset)| offset.starts_with(['+', '-']) && offset.contains(':'))
-    else {
-        return humantime::parse_rfc3339_weak(text).ok();
-    };
-    let (hours, minutes) = offset[1..].split_once(':')?;
-    let distance = Duration::from_secs(hours.parse::<u64>().ok()? * 3600 + minutes.parse::<u64>().ok()? * 60);
-    let local = humantime::parse_rfc3339_weak(local).ok()?;
-    if offset.starts_with('+') { local.checked_sub(distance) } else { local.checked_add(distance) }
+    OffsetDateTime::parse(text, &Rfc3339)
+        .ok()
+        .map(SystemTime::from)
+        .or_else(|| humantime::parse_rfc3339_weak(text).ok())
 }

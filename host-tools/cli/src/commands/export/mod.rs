@@ -201,7 +201,7 @@ impl Export<'_> {
         let when = if self.filters.has_period() { ", in that time" } else { "" };
         recordings::check_devices_read(history.replay(), &gaps).with_context(|| format!("{}{when}", path.display()))?;
         let name = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy();
-        let page = html::page(&history, &name, &gaps).into_string();
+        let page = html::page(&history.view(), &name, &gaps).into_string();
         io::write_output(output, |out| Ok(writeln!(out, "{page}")?))?;
         Ok(integrity)
     }

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use nix::time::{ClockId, clock_gettime};
 use stallscope_analysis::Replay;
 use stallscope_analysis::timeline::Timeline;
+use stallscope_model::device::{Outlook, State};
+use stallscope_model::explanation::Explanation;
 use stallscope_model::finding::Finding;
-use stallscope_model::system::{Explanation, Outlook, State};
 use stallscope_protocol::amdgpu::schema::{self as amdgpu, mark};
 use stallscope_protocol::control::{INCIDENT_DIRECTORY, Status};
 use stallscope_protocol::incident::Completion;
@@ -51,7 +52,7 @@ pub struct Hang {
 impl Hang {
     fn of(timeline: &Timeline, explanation: &Arc<Explanation>, incident: &Path, alert_after: Duration) -> Option<Self> {
         let description = &timeline.description;
-        let device = explanation.devices.iter().find(|device| device.name == description.name)?;
+        let device = explanation.device(&timeline.id)?;
         if device.state < State::Stalled && timeline.activity() != Activity::Standstill {
             return None;
         }
@@ -83,7 +84,7 @@ impl Hang {
 
     /// The first finding about this device, or else the one that holds it up.
     pub fn cause(&self) -> Option<&Finding> {
-        let is_here = |finding: &&Finding| finding.unit.iter().any(|id| id.split('/').next() == Some(&self.device));
+        let is_here = |finding: &&Finding| finding.device().is_some_and(|device| *device.name == self.device);
         self.explanation.findings.iter().find(is_here).or(self.explanation.findings.first())
     }
 
@@ -99,11 +100,10 @@ impl Hang {
 fn queue_owners(timeline: &Timeline) -> Vec<(u32, bool)> {
     let still = timeline.rule.pending_queues().filter(|queue| queue.activity == Activity::Standstill);
     let still: Vec<usize> = still.map(|queue| queue.consumed_column).collect();
-    let queues = timeline.description.instances().filter(|instance| instance.block.name == amdgpu::block::USER_QUEUE);
+    let queues = timeline.description.instances_of(amdgpu::block::USER_QUEUE);
     let owners = queues.filter_map(|queue| {
         let columns = queue.first_column..queue.first_column + queue.block.registers.len();
-        let index = queue.block.registers.iter().position(|register| register.name == amdgpu::column::PID)?;
-        let pid = timeline.track(columns.start + index)?.value as u32;
+        let pid = timeline.track(queue.column(amdgpu::column::PID)?)?.value as u32;
         Some((pid, still.iter().any(|column| columns.contains(column))))
     });
     owners.collect()
@@ -185,7 +185,7 @@ impl Incidents {
                 let mut explanation = stallscope_analysis::explain(&replay);
                 explanation.phases.retain(|phase| phase.job.is_none_or(|job| job == self.job));
                 let explanation = Arc::new(explanation);
-                let alert_after = stallscope_analysis::alert_after(&replay);
+                let alert_after = replay.alert_after();
                 hangs.extend(replay.timelines().iter().filter_map(|it| Hang::of(it, &explanation, path, alert_after)));
             }
         }

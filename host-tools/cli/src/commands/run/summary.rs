@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use stallscope_model::system::{Outlook, State};
+use stallscope_model::device::{Outlook, State};
 use stallscope_protocol::control::{DeviceState, DeviceStatus, Status};
 use stallscope_report::explanation::{write_for, write_text};
 use stallscope_report::junit::{self, Case, Problem};
@@ -85,7 +85,7 @@ impl BlindSpots {
         for device in status.devices.iter().filter(|device| device.sweeps == 0) {
             let is_missed =
                 matches!(device.state, DeviceState::Failed | DeviceState::Paused | DeviceState::NotObserved);
-            if is_missed || device.detail.contains("another agent") {
+            if is_missed || device.has_other_owner {
                 let why = if device.detail.is_empty() { device.state.name() } else { &device.detail };
                 io::warn(&format!("{} was not recorded: {why}", device.name));
             }

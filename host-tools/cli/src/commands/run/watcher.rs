@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
-use stallscope_model::system::{Outlook, State};
+use stallscope_model::device::{Outlook, State};
 use stallscope_protocol::control::{DeviceState, DeviceStatus, Request, Status};
 use stallscope_protocol::hexagon;
 use stallscope_protocol::phase::Phase;

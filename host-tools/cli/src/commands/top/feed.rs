@@ -99,7 +99,7 @@ impl Feed {
     }
 
     pub fn scene<'a>(&'a self, view: &'a View) -> Scene<'a> {
-        Scene { name: &self.name, subject: &self.subject, view, events: self.history.events(), gaps: &self.gaps }
+        Scene { name: &self.name, subject: &self.subject, view, gaps: &self.gaps }
     }
 
     /// Whether it changes without a key.

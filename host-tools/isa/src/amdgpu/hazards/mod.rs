@@ -17,8 +17,8 @@ use stallscope_model::lint::Report;
 use stallscope_model::program::{Program, Registers};
 
 use super::{Decoder, Detail};
-use crate::code_file::{CodeFile, Section, Stages};
 use crate::code_file::parts;
+use crate::code_file::{CodeFile, Section, Stages};
 use code::Code;
 use rules::{Check, Rule, Rules};
 

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::names::Names;
 use super::state::{ConfigWrite, Reader, gprs_read, halves_written};
+use crate::tensix::address::TileAddress;
 use crate::tensix::bits::Bits;
 use crate::tensix::coprocessor::Tensix;
 use crate::tensix::evaluate::join;
 use crate::tensix::expand::{Issue, Run};
 use crate::tensix::kernel::{Direction, Kernel};
 use crate::tensix::launched::{Launched, RequestKind};
-use crate::tensix::address::TileAddress;
 use crate::tensix::riscv::Op;
 use crate::tensix::signal::Signal;
 use crate::tensix::tables::{ConfigSpace, Engine};
@@ -106,7 +106,9 @@ impl<'a> Lane<'a> {
         for &step in &self.shown {
             let mut from = |earlier: usize, resource: String| edges.push((earlier, step, resource));
             let place = self.core.place(step).filter(|_| !self.core.is_store(step));
-            if let (Some(place @ TileAddress::Local(address)), Op::Load { width, .. }) = (place, self.kernel.steps[step].op) {
+            if let (Some(place @ TileAddress::Local(address)), Op::Load { width, .. }) =
+                (place, self.kernel.steps[step].op)
+            {
                 let stores = self.kernel.stores_before(step, address, width.bytes).steps;
                 stores.into_iter().for_each(|store| from(store, self.names.of(self.core, step, place)));
             }
@@ -179,7 +181,10 @@ impl<'a> Lane<'a> {
             TileAddress::CbReceived(_) | TileAddress::CbAcked(_) => "cb",
             _ if name.starts_with("cb_interface") => "cb",
             _ if name.starts_with("GO_MSG") || name == "rta_l1_base" => "mailbox",
-            TileAddress::Noc { .. } | TileAddress::NocCommand { .. } | TileAddress::NocCounter { .. } | TileAddress::Stream { .. } => "noc",
+            TileAddress::Noc { .. }
+            | TileAddress::NocCommand { .. }
+            | TileAddress::NocCounter { .. }
+            | TileAddress::Stream { .. } => "noc",
             TileAddress::Semaphore(_) => "semaphore",
             TileAddress::L1(_) if guess.is_some() => "semaphore",
             TileAddress::L1(_) | TileAddress::Unknown if poll.is_some() => "sync",

@@ -4,9 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::tensix::Wanted;
+use crate::tensix::address::TileAddress;
 use crate::tensix::kernel::Value;
 use crate::tensix::launched::Launched;
-use crate::tensix::address::TileAddress;
 use crate::tensix::signal::Signal;
 use crate::tensix::wait::{Poll, Polled};
 

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use stallscope_protocol::description::{Description, Instance, Role};
 use stallscope_protocol::sweep::Sweep;
+use stallscope_protocol::tenstorrent::column;
 
 use super::folder;
 use super::trace::{Trace, Track};
@@ -90,10 +91,13 @@ fn workers(description: &Description, instance: Instance) -> Vec<Worker> {
         sign,
         open: None,
     };
-    let named = |name: &str| Some(first_column + block.registers.iter().position(|register| register.name == name)?);
+    let named = |name: &str| instance.column(name);
     let owed = block.registers.iter().position(|register| register.role == Role::Owed).map(|index| {
-        let sign =
-            Sign::Owed { column: first_column + index, run_id: named("run_id"), launch_index: named("launch_index") };
+        let sign = Sign::Owed {
+            column: first_column + index,
+            run_id: named(column::RUN_ID),
+            launch_index: named(column::LAUNCH_INDEX),
+        };
         worker("", "launches", sign)
     });
     let queues = block.queues.iter().filter(|queue| queue.independent).map(|queue| {

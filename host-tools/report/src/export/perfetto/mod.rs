@@ -98,13 +98,9 @@ impl<W: Write> PerfettoWriter<W> {
     /// Ends the trace with the findings of a replay of the same frames, each at the last sweep of its device.
     pub fn finish(mut self, replay: &Replay) -> io::Result<()> {
         for finding in &explain(replay).findings {
-            let device = finding.unit.as_ref().and_then(|unit| unit.split('/').next());
-            let timeline =
-                replay.timelines().iter().find(|timeline| Some(timeline.description.name.as_str()) == device);
+            let timeline = finding.device().and_then(|device| replay.timeline(device));
             let at_ns = timeline.and_then(|it| it.wall_time(it.last_sweep_ns?)).or(self.trace.end_ns).unwrap_or(0);
-            let named = [("unit", &finding.unit), ("resource", &finding.resource), ("suspect", &finding.suspect)];
-            let mut facts: Vec<_> =
-                named.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect();
+            let mut facts: Vec<_> = finding.parties().collect();
             facts.push(("confidence", finding.confidence.name().to_owned()));
             facts.extend([("evidence", finding.evidence.join("; ")), ("advice", finding.advice.clone())]);
             let track = self.host_track("findings");

@@ -5,10 +5,10 @@ use stallscope_model::finding::{Confidence, Finding, Kind};
 
 use super::End;
 use super::phrases::{buffer_name, buffer_wait, pages};
-use crate::tenstorrent::waits::need::{BufferNeed, Supply};
-use crate::tenstorrent::waits::releasers::Ability;
 use crate::tenstorrent::waits::cluster::Risc;
+use crate::tenstorrent::waits::need::{BufferNeed, Supply};
 use crate::tenstorrent::waits::observe::CoreState;
+use crate::tenstorrent::waits::releasers::Ability;
 
 pub(super) fn describe(end: &End, need: BufferNeed) -> Finding {
     let (name, kind) = (buffer_name(need.cb), if need.wants_space { Kind::QueueFull } else { Kind::QueueEmpty });
@@ -92,8 +92,7 @@ fn gives<'a>(risc: &'a Risc) -> impl Iterator<Item = Signal> + 'a {
 fn confidence(end: &End, need: BufferNeed) -> Confidence {
     let releasers = &end.dependency.releasers;
     let is_shown = need.supply() == Supply::Short && (need.available() == Some(0) || !need.is_inferred);
-    let all_have_finished =
-        releasers.iter().all(|releaser| releaser.is_sure && releaser.ability == Ability::Finished);
+    let all_have_finished = releasers.iter().all(|releaser| releaser.is_sure && releaser.ability == Ability::Finished);
     let may_hide_one = |risc: &Risc| {
         let is_live = !matches!(risc.state, CoreState::Idle | CoreState::Finished) && risc.which != end.risc.which;
         let is_vague = |signal| matches!(signal, Signal::CbFilled(None) | Signal::CbFreed(None));
@@ -135,9 +134,7 @@ fn explain_shortage(end: &End, need: BufferNeed, finding: &mut Finding) {
         is_same_role && !mates(end).flat_map(gives).any(|given| Some(given) == signal.opposite())
     };
     let mut others = mates(end).filter(|risc| risc.which != waiter);
-    if let Some((risc, signal)) =
-        others.find_map(|risc| Some((risc, gives(risc).find(|&signal| is_orphan(signal))?)))
-    {
+    if let Some((risc, signal)) = others.find_map(|risc| Some((risc, gives(risc).find(|&signal| is_orphan(signal))?))) {
         let (Signal::CbFilled(cb) | Signal::CbFreed(cb)) = signal else { return };
         finding.summary +=
             &format!(" {} {verb} {} instead, which has nobody at its other end.", risc.which, buffer_name(cb));

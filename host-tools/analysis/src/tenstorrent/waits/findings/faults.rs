@@ -5,7 +5,7 @@ use stallscope_protocol::tenstorrent::column;
 
 use super::End;
 use super::phrases::place_in_code;
-use crate::tenstorrent::waits::cluster::{Risc, Cluster};
+use crate::tenstorrent::waits::cluster::{Cluster, Risc};
 use crate::tenstorrent::waits::observe::{CoreState, Stop};
 use crate::tenstorrent::{Kernel, Tile};
 
@@ -63,7 +63,8 @@ pub(super) fn describe(end: &End, stop: Stop) -> Finding {
         Stop::Invalid(pc) if in_kernel(pc) => {
             let damage = damage(&end.chain.cluster, end.risc);
             let confidence = if damage.is_some() { Confidence::Certain } else { Confidence::Likely };
-            let summary = format!("{} is at a word that is no instruction: its kernel has been overwritten.", end.subject());
+            let summary =
+                format!("{} is at a word that is no instruction: its kernel has been overwritten.", end.subject());
             (pc, corrupt(end.risc, confidence, summary, damage))
         }
         Stop::Invalid(pc) | Stop::Astray(pc) => {
@@ -177,11 +178,12 @@ fn no_go(end: &End) -> Finding {
              whose completion was lost.",
         ),
     };
-    let fields = [column::GO, column::LAUNCH_INDEX, column::RUN_ID].map(|name| Some(format!("{name} {:#x}", last(tile, name)?)));
+    let fields =
+        [column::GO, column::LAUNCH_INDEX, column::RUN_ID].map(|name| Some(format!("{name} {:#x}", last(tile, name)?)));
     let summary = format!("{} holds a preloaded launch and waits for its go signal, {rest}.", tile.id);
     Finding {
         unit: Some(tile.cores[0].id.clone()),
- folds_at: Some(tile.id.clone()),
+        folds_at: Some(tile.id.clone()),
         evidence: vec![format!("its mailbox has {}", fields.into_iter().flatten().collect::<Vec<_>>().join(", "))],
         advice: advice.to_owned(),
         signature: format!("go {story}"),

@@ -51,7 +51,9 @@ fn barrier(end: &End, noc: u32, index: u32, waits: String) -> Finding {
     let counts = counter(sent).zip(counter(answered));
     // A multicast collects more acknowledgements than it sends requests, so only a deficit means anything.
     let unanswered = counts.map(|(sent, answered)| sent.wrapping_sub(answered) as i32).filter(|&missing| missing > 0);
-    let is_unaccepted = (0..4).any(|buffer| end.risc.register(&column::command_field(noc, buffer, column::BUSY)).is_some_and(|busy| busy & 1 == 1));
+    let is_unaccepted = (0..4).any(|buffer| {
+        end.risc.register(&column::command_field(noc, buffer, column::BUSY)).is_some_and(|busy| busy & 1 == 1)
+    });
     let of_kind = |kind, confidence, story: &str, rest: &str, advice| {
         end.finding(kind, confidence, &format!("{what} {story}"), format!("{waits} {rest}"), advice)
     };

@@ -3,8 +3,8 @@
 use stallscope_isa::tensix::{Polled, Signal, Source};
 
 use crate::tenstorrent::waits::chain::{Chain, core_unit, thread_unit};
-use crate::tenstorrent::waits::need::{BufferNeed, Need, WordNeed};
 use crate::tenstorrent::waits::cluster::Risc;
+use crate::tenstorrent::waits::need::{BufferNeed, Need, WordNeed};
 use crate::tenstorrent::waits::observe::{CoreState, Stop};
 
 /// What tt-metal's compute library uses each Tensix semaphore for.
@@ -113,7 +113,8 @@ pub fn need(need: &Need) -> String {
 pub fn doing(chain: &Chain, risc: usize) -> String {
     let (core, thread) = (&chain.dependencies[core_unit(risc)], &chain.dependencies[thread_unit(risc)]);
     let is_held = !thread.is_empty() && core.iter().all(|dependency| matches!(dependency.wait.need, Need::OwnThread));
-    let mut phrases: Vec<_> = if is_held { thread } else { core }.iter().map(|dependency| need(&dependency.wait.need)).collect();
+    let mut phrases: Vec<_> =
+        if is_held { thread } else { core }.iter().map(|dependency| need(&dependency.wait.need)).collect();
     phrases.sort();
     phrases.dedup();
     let Risc { state, core, .. } = &chain.cluster.riscs[risc];

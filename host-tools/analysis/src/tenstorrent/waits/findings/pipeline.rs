@@ -4,7 +4,7 @@ use stallscope_isa::tensix::{Code, Signal};
 use stallscope_model::finding::{Confidence, Finding, Kind};
 
 use super::End;
-use super::phrases::{signal_wait};
+use super::phrases::signal_wait;
 use crate::tenstorrent::waits::observe::Thread;
 
 pub(super) fn unreleased(end: &End, signal: Signal) -> Finding {

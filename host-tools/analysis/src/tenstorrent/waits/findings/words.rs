@@ -4,7 +4,7 @@ use stallscope_isa::tensix::Wanted;
 use stallscope_model::finding::{Confidence, Finding, Kind};
 
 use super::End;
-use super::phrases::{word_wait};
+use super::phrases::word_wait;
 use crate::tenstorrent::Card;
 use crate::tenstorrent::waits::need::WordNeed;
 use crate::tenstorrent::waits::releasers::{Ability, Releaser};
