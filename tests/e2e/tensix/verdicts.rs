@@ -85,8 +85,28 @@ fn the_fingerprint_follows_the_cause_and_nothing_else() {
         fingerprint("harvested = 11\nlayout = \"0.66\"\noptimisation = \"O0\"", "0,0", SHORT_READER),
         short_reader
     );
+    for build in ["optimisation = 'O1'", "optimisation = 'Os'", "watcher = true", "chip = 'wormhole'"] {
+        assert_eq!(fingerprint(&format!("harvested = 8\n{build}"), "0,0", SHORT_READER), short_reader, "{build}");
+    }
     let others = [SHORT_WRITER, [16, 3, 16]].map(|counts| fingerprint(BLACKHOLE, "0,0", counts).to_string());
     assert_eq!(BTreeSet::from_iter(others.into_iter().chain([short_reader.to_string()])).len(), 3);
+}
+
+#[test]
+fn the_same_starvation_in_other_kernels_has_another_fingerprint() {
+    let scenario = pipeline(BLACKHOLE, "0,0", SHORT_READER);
+    let changes = [
+        ("", ""),
+        ("\"reader\", args = [5, 1", "\"reader_any\", args = [5, 1, 0"),
+        ("\"unary\"", "\"iterative\""),
+        ("\"writer\", args = [16, 1", "\"remote_writer\", args = [16, \"tile 1,0\", 0x100000"),
+    ];
+    let fingerprints = changes.map(|(old, new)| {
+        let explanation = Capture::of(&scenario.replace(old, new)).explain();
+        assert!(gist(&explanation).ends_with("queue-empty trisc0 cb0 ncrisc"), "{explanation:#}");
+        explanation["fingerprint"].to_string()
+    });
+    assert_eq!(BTreeSet::from(fingerprints.clone()).len(), changes.len(), "{fingerprints:?}");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A kernel with its launch: what each step touches, pushes and releases.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::address::TileAddress;
 use super::bits::Bits;
@@ -97,13 +98,21 @@ impl<'a> Launched<'a> {
         &self.requests
     }
 
-    /// What the code does to the tile and the NOC, with no address, order or count. Every build of a kernel has the same.
-    pub fn outline(&self) -> BTreeSet<String> {
-        let instructions = self.issues.values().flat_map(|issue| &issue.pushed).map(|it| it.mnemonic().to_owned());
-        let signals = self.releases.iter().filter(|release| !matches!(release.signal, Signal::Word(_)));
+    /// What a kernel does to its tile and the NOC, and how many arguments it takes. No address, order or count of
+    /// instructions enters it, so another build of the same source has the same.
+    pub fn outline(kernel: &'a Kernel, first_stream: u32) -> BTreeSet<String> {
+        // Any place will do for the arguments, if no kernel names it.
+        const ARGUMENTS: Range<u32> = 0x1f_f000..0x1f_f800;
+        let code = Self::new(kernel, Launch { first_stream, arguments: Some(ARGUMENTS.start), ..Launch::default() });
+        let last_argument = code.places.iter().flatten().filter_map(|place| match place {
+            TileAddress::L1(address) if ARGUMENTS.contains(address) => Some(address - ARGUMENTS.start),
+            _ => None,
+        });
+        let instructions = code.issues.values().flat_map(|issue| &issue.pushed).map(|it| it.mnemonic().to_owned());
+        let signals = code.releases.iter().filter(|release| !matches!(release.signal, Signal::Word(_)));
         let signals = signals.map(|release| format!("{:?}", release.signal));
-        let requests = self.requests.iter().map(|request| format!("{:?}", request.kind));
-        instructions.chain(signals).chain(requests).collect()
+        let requests = code.requests.iter().map(|request| format!("{:?}", request.kind));
+        instructions.chain(signals).chain(requests).chain(last_argument.max().map(|at| at.to_string())).collect()
     }
 
     /// Whether [`Self::releases`] is all that the core can do to buffers and to the coprocessor.

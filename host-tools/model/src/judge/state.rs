@@ -80,12 +80,15 @@ fn signs<'a>(graph: &Graph<'a>, devices: usize, causes: &[Cause]) -> Vec<Signs<'
 /// Slow is not stuck. Where no unit is seen at all, the stall rule's word stands.
 fn weigh_standstill(device: &mut Device, signs: &Signs) -> Option<String> {
     let is_helper = |node: &&&Node| node.part_of.is_some();
-    let waits_for_unseen = |node: &&&Node| node.waits().iter().any(|it| it.may_end_unseen && it.resource.is_some());
+    let waits_afar = |node: &&&Node| {
+        let mut waits = node.waits().iter().filter(|wait| wait.resource.is_some());
+        waits.any(|wait| wait.may_end_unseen || wait.releasers.iter().any(|it| it.unit.device() != node.unit.device()))
+    };
     let reason = if let Some(first) = signs.working.iter().min_by_key(is_helper) {
         let others = signs.working.iter().filter(|node| is_helper(node) == is_helper(&first)).count() - 1;
         let others = if others == 0 { String::new() } else { format!(", and so are {others} more units") };
         format!("{} {}{others}", first.unit, first.doing)
-    } else if let Some(waiter) = signs.patient.iter().min_by_key(|node| !waits_for_unseen(node)) {
+    } else if let Some(waiter) = signs.patient.iter().min_by_key(|node| !waits_afar(node)) {
         format!("{} {}, and what it waits for is still working", waiter.unit, waiter.doing)
     } else if signs.is_held_up || !signs.has_unfinished_units {
         return None;

@@ -73,8 +73,7 @@ impl Kernels {
             for key in card.tiles.iter().flat_map(cores).filter_map(|(which, core)| key(card, which, core)) {
                 kernels.entry(key).or_insert_with_key(|&(chip, which, entry, ref code)| {
                     let kernel = Kernel::follow(which, Code::from_memory(chip, entry, [(entry, &code[..])]));
-                    let launch = Launch { first_stream: first_stream(card), ..Launch::default() };
-                    let outline = Launched::new(&kernel, launch).outline();
+                    let outline = Launched::outline(&kernel, first_stream(card));
                     (kernel, outline.iter().fold(1, |digest, part| xxh64(part.as_bytes(), digest)))
                 });
             }

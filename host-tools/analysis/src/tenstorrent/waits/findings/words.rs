@@ -92,7 +92,9 @@ pub(super) fn describe(end: &End, need: &WordNeed) -> Finding {
         ));
     }
     if need.semaphore.is_none() {
-        finding.evidence.extend(end.chain.cluster.cards.iter().flat_map(link_trouble).take(SENDERS_LISTED));
+        let trouble: Vec<_> = end.chain.cluster.cards.iter().flat_map(link_trouble).take(SENDERS_LISTED).collect();
+        finding.signature.extend((!trouble.is_empty()).then_some(" link"));
+        finding.evidence.extend(trouble);
     }
     finding
 }
