@@ -75,7 +75,7 @@ fn record(suppliers: [[u32; 3]; 2]) -> History {
         };
         let mut packer = Packer::default();
         for number in 1..30 {
-            let mut sweep = Sweep { number, start_ns: number * 1_000_000_000, ..Sweep::default() };
+            let mut sweep = Sweep { number, start_ns: number * 1_000_000_000, depth: Depth::Deep, ..Sweep::default() };
             sweep.readings.push_words(0, suppliers.map(|supplier| [1, supplier]).as_flattened());
             packer.push(&sweep).unwrap();
         }

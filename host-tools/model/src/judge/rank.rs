@@ -25,9 +25,9 @@ enum Rank {
 
 pub fn rank(graph: &Graph, devices: &[Device], causes: Vec<Cause>) -> Vec<Finding> {
     let mut causes = fold(causes);
-    let mut first_stalls = HashMap::new();
-    for cause in causes.iter().filter(|cause| rank_of(&cause.finding, None) == Rank::Stall) {
-        let first = first_stalls.entry(cause.device).or_insert(u64::MAX);
+    let mut first_halts = HashMap::new();
+    for cause in causes.iter().filter(|cause| matches!(rank_of(&cause.finding, None), Rank::Wait | Rank::Stall)) {
+        let first = first_halts.entry(cause.device).or_insert(u64::MAX);
         *first = cause.finding.precedence.min(*first);
     }
     // Nothing here depends on a position or a count, so the fingerprint does not either.
@@ -36,12 +36,15 @@ pub fn rank(graph: &Graph, devices: &[Device], causes: Vec<Cause>) -> Vec<Findin
         (
             (device.is_some_and(|it| it.has_older_incident), finding.kind != Kind::DeviceLost),
             Reverse(device.map(|device| device.state)),
-            (rank_of(finding, first_stalls.get(index).copied()), finding.precedence),
+            (rank_of(finding, first_halts.get(index).copied()), finding.precedence),
             (Reverse(finding.confidence), finding.kind, finding.signature.clone()),
         )
     });
     // Several reported findings may be about one unit. Its victims count for the first.
     let mut is_counted = vec![false; graph.nodes.len()];
+    // A stalled queue is told by itself.
+    let stalls = causes.iter().filter(|cause| cause.finding.kind == Kind::QueueStall);
+    stalls.filter_map(|stall| graph.node(stall.finding.unit.as_ref()?)).for_each(|node| is_counted[node] = true);
     let count = |Cause { mut finding, mut victims, is_followed, .. }| {
         if !is_followed {
             let units = finding.unit.iter().chain(&finding.alike).filter_map(|unit| graph.node(unit));
@@ -54,7 +57,8 @@ pub fn rank(graph: &Graph, devices: &[Device], causes: Vec<Cause>) -> Vec<Findin
     causes.into_iter().map(count).collect()
 }
 
-fn rank_of(finding: &Finding, first_stall: Option<u64>) -> Rank {
+/// `first_halt` is the precedence of the first wait or stall on its device.
+fn rank_of(finding: &Finding, first_halt: Option<u64>) -> Rank {
     match (finding.kind, finding.confidence) {
         (Kind::Hazard, _) => Rank::Hazard,
         (Kind::QueueStall, Confidence::Possible) => Rank::GuessedStall,
@@ -62,7 +66,7 @@ fn rank_of(finding: &Finding, first_stall: Option<u64>) -> Rank {
         (Kind::QueueStall, _) | (Kind::PageFault, Confidence::Possible) => Rank::Stall,
         (_, Confidence::Possible) => Rank::Guess,
         (Kind::ExecutingData, _) => Rank::RunningData,
-        (kind, _) if first_stall.is_some_and(|stall| stall < finding.precedence) => {
+        (kind, _) if first_halt.is_some_and(|halt| halt < finding.precedence) => {
             if kind.is_fatal() {
                 Rank::Stall
             } else {

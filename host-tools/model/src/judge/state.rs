@@ -87,7 +87,9 @@ fn weigh_standstill(device: &mut Device, signs: &Signs) -> Option<String> {
     let reason = if let Some(first) = signs.working.iter().min_by_key(is_helper) {
         let others = signs.working.iter().filter(|node| is_helper(node) == is_helper(&first)).count() - 1;
         let others = if others == 0 { String::new() } else { format!(", and so are {others} more units") };
-        format!("{} {}{others}", first.unit, first.doing)
+        let pcs = device.units.iter().find(|unit| unit.id == first.unit).map_or(&[][..], |unit| &unit.pcs);
+        let range = pcs.first().zip(pcs.last()).map(|(low, high)| format!(" at {low}-{high}")).unwrap_or_default();
+        format!("{} {}{range}{others}", first.unit, first.doing)
     } else if let Some(waiter) = signs.patient.iter().min_by_key(|node| !waits_afar(node)) {
         format!("{} {}, and what it waits for is still working", waiter.unit, waiter.doing)
     } else if signs.is_held_up || !signs.has_unfinished_units {

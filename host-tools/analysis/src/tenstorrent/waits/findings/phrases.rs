@@ -117,12 +117,8 @@ pub fn doing(chain: &Chain, risc: usize) -> String {
         if is_held { thread } else { core }.iter().map(|dependency| need(&dependency.wait.need)).collect();
     phrases.sort();
     phrases.dedup();
-    let Risc { state, core, .. } = &chain.cluster.riscs[risc];
-    match state {
-        CoreState::Working => match core.pcs.iter().min().zip(core.pcs.iter().max()) {
-            Some((low, high)) => format!("is computing at {low:#x}-{high:#x}"),
-            None => "is computing".to_owned(),
-        },
+    match chain.cluster.riscs[risc].state {
+        CoreState::Working => "is computing".to_owned(),
         _ if !phrases.is_empty() => phrases.join(", or "),
         CoreState::Unseen => "was not seen".to_owned(),
         _ => "has finished".to_owned(),
