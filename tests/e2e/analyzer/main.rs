@@ -15,6 +15,7 @@ mod kills;
 mod link;
 mod pages;
 mod proxies;
+mod released;
 mod rig;
 mod storage;
 mod uplink;

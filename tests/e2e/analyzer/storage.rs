@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::process::{Command, Stdio};
 
 use serde_json::json;
-use stallscope_test_support::{Process, repository, stallscope, wait_for};
+use stallscope_test_support::{Process, stallscope, wait_for};
 
 use crate::alerts::Receiver;
 use crate::rig::{Analyzer, Planted, noise, recordings_in};
@@ -185,21 +185,4 @@ fn a_full_disk_keeps_the_file_that_is_arriving() {
     analyzer.send_part("node1", "history", &start, &large).is_refusal(507, "full");
     analyzer.send_part("node1", "history", &large, &large).is_refusal(507, "full");
     assert!(analyzer.get("/api/history?host=node1&last=1h").body == start);
-}
-
-#[test]
-fn the_directory_of_the_first_release_opens_whole() {
-    let scratch = Scratch::new();
-    let copied =
-        Command::new("cp").arg("-r").arg(repository("tests/golden/analyzer-v1")).arg(scratch.path("analyzer")).status();
-    assert!(copied.unwrap().success());
-    let analyzer = Analyzer::start_in(scratch, "[retention]\nhistory_age = '100years'", &[]);
-    let hang = analyzer.list("/api/hangs").remove(0);
-    let hosts: Vec<_> = hang["incidents"].as_array().unwrap().iter().map(|incident| &incident["host"]).collect();
-    // The pod is only in the index, so this is not an index that was made again.
-    assert_eq!((hosts, &hang["incidents"][0]["pod"]), (vec![&"node1".into(), &"node/2".into()], &"rack1".into()));
-    assert_eq!(analyzer.list("/api/hosts").len(), 2);
-    let explained = analyzer.get(&format!("/api/incidents/{}", hang["cause"].as_str().unwrap())).json();
-    assert_eq!(explained["explanation"]["findings"][0]["resource"], "fpga0/dma");
-    assert_eq!(stallscope!("verify", "--json", analyzer.dir()).exits(0).json()["sweeps"], 60);
 }

@@ -76,7 +76,12 @@ fn every_scenario_gives_the_same_verdict_through_the_fake() {
     let only = std::env::var("SCENARIO").ok();
     let names = Scenario::builtins().map(|(name, _)| name).filter(|name| only.as_ref().is_none_or(|only| only == name));
     let variants = || CHIPS.into_iter().flat_map(|chip| ["oldest", "newest"].map(|layout| (chip, layout)));
-    let cases: Vec<_> = names.flat_map(|name| variants().map(move |(chip, layout)| (name, chip, layout))).collect();
+    // In the sample, the scenarios take the four variants in turn.
+    let taken = stallscope_test_support::campaign_size(1, 4) as usize;
+    let cases = names.enumerate().flat_map(|(turn, name)| {
+        variants().cycle().skip(turn).take(taken).map(move |(chip, layout)| (name, chip, layout))
+    });
+    let cases: Vec<_> = cases.collect();
     assert!(!cases.is_empty(), "SCENARIO names no built-in scenario");
     let (cases, failures) = (Mutex::new(cases), Mutex::new(Vec::new()));
     let next = || cases.lock().unwrap().pop();

@@ -13,10 +13,6 @@ use stallscope_protocol::sweep::Sweep;
 /// The column of an `Fpga` in which the campaigns put their own clock.
 const STAMP: usize = 4;
 
-pub fn count(quick: u64, full: u64) -> u64 {
-    if std::env::var("STALLSCOPE_FAULTS").is_ok_and(|size| size == "full") { full } else { quick }
-}
-
 /// The choices of one run of a campaign.
 pub fn dice(run: u64) -> StdRng {
     let seed = std::env::var("STALLSCOPE_SEED").map_or(1, |seed| seed.parse::<u64>().expect("a number"));

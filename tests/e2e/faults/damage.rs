@@ -7,8 +7,9 @@ use stallscope_analysis::{Replay, explain};
 use stallscope_protocol::reader::Reader;
 use stallscope_protocol::record::Record;
 use stallscope_protocol::sweep::Sweep;
+use stallscope_test_support::campaign_size;
 
-use crate::campaign::{count, dice, stamp};
+use crate::campaign::{dice, stamp};
 use crate::rigs::{CardRig, Fpga, STARVED, Scratch, run, scenario};
 
 /// By sequence number.
@@ -76,5 +77,5 @@ fn damage_to_a_windows_incident_costs_only_the_frame_that_it_touches() {
 #[test]
 fn damage_to_a_cards_incident_costs_only_the_frame_that_it_touches() {
     let mut rig = CardRig::new(&scenario(STARVED, "blackhole", "newest"), "stall_after = 1");
-    damage_everywhere("a card", &std::fs::read(rig.run_to_incident()).unwrap(), count(499, 1) as usize);
+    damage_everywhere("a card", &std::fs::read(rig.run_to_incident()).unwrap(), campaign_size(499, 1) as usize);
 }

@@ -10,9 +10,9 @@ use rand::Rng;
 use serde_json::{Value, json};
 use stallscope_protocol::control::DeviceState;
 use stallscope_protocol::record::Mark;
-use stallscope_test_support::{Process, stallscope, wait_for};
+use stallscope_test_support::{Process, campaign_size, stallscope, wait_for};
 
-use crate::campaign::{ReadBack, count, dice, stamp};
+use crate::campaign::{ReadBack, dice, stamp};
 use crate::rigs::{Fpga, Scratch, TICK, explain};
 
 #[test]
@@ -115,7 +115,7 @@ fn of_agents_that_start_together_one_records_and_the_others_say_why_not() {
     let scratch = Scratch::new();
     let fpga = Fpga::new(&scratch, "fpga0");
     let mut command = scratch.agent_command(&fpga.config);
-    let rounds = count(2, 20);
+    let rounds = campaign_size(2, 20);
     for _ in 0..rounds {
         let mut agents: Vec<Process> = (0..5).map(|_| Process::spawn(command.stderr(Stdio::piped()))).collect();
         wait_for("all but one to give up", || {

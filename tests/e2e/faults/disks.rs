@@ -9,9 +9,9 @@ use nix::errno::Errno;
 use rand::Rng;
 use stallscope_agent::Stepped;
 use stallscope_protocol::record::Mark;
-use stallscope_test_support::{Process, stallscope, wait_for};
+use stallscope_test_support::{Process, campaign_size, stallscope, wait_for};
 
-use crate::campaign::{ReadBack, assert_unrepaired, count, dice, files_under, stamp};
+use crate::campaign::{ReadBack, assert_unrepaired, dice, files_under, stamp};
 use crate::intercept::{Answer, Call, Interception, intercept};
 use crate::rigs::{CardRig, Fpga, STARVED, Scratch, TICK, explain, run, scenario};
 
@@ -172,7 +172,7 @@ fn a_card_that_hangs_while_the_writer_is_stalled_is_captured_afterwards() {
 
 #[test]
 fn under_any_mix_of_troubles_each_sweep_is_kept_or_counted() {
-    let (runs, mut all_taken, mut all_lost, mut incidents) = (count(8, 300), 0, 0, 0);
+    let (runs, mut all_taken, mut all_lost, mut incidents) = (campaign_size(8, 300), 0, 0, 0);
     for number in 0..runs {
         let (mut rig, mut dice, mut has_failed_sync) = (Rig::new("stall_after = 1"), dice(number), false);
         for episode in 0..12 {

@@ -11,9 +11,9 @@ use stallscope_analysis::{Replay, explain};
 use stallscope_protocol::control::{Request, Response};
 use stallscope_protocol::record::Mark;
 use stallscope_sim::Simulator;
-use stallscope_test_support::{Process, wait_for};
+use stallscope_test_support::{Process, campaign_size, wait_for};
 
-use crate::campaign::{Files, ReadBack, assert_unrepaired, count, dice, files_under, is_recording, stamp};
+use crate::campaign::{Files, ReadBack, assert_unrepaired, dice, files_under, is_recording, stamp};
 use crate::rigs::{Fpga, STARVED, Scratch, TICK, scenario};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -144,7 +144,7 @@ fn kill_repeatedly(lane: u64, kills: u64) -> Tally {
 
 #[test]
 fn a_kill_takes_at_most_a_second_and_leaves_nothing_to_repair() {
-    let (lanes, kills) = (count(6, 20), count(4, 50));
+    let (lanes, kills) = (campaign_size(6, 20), campaign_size(4, 50));
     let lanes: Vec<_> = (0..lanes).map(|lane| std::thread::spawn(move || kill_repeatedly(lane, kills))).collect();
     let tallies: Vec<Tally> = lanes.into_iter().map(|lane| lane.join().unwrap()).collect();
     let sum = |part: fn(&Tally) -> u32| tallies.iter().map(part).sum::<u32>();

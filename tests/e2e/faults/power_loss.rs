@@ -14,8 +14,9 @@ use stallscope_agent::{Config, Stepped};
 use stallscope_protocol::frame::{self, StreamId};
 use stallscope_protocol::record::Mark;
 use stallscope_sim::Simulator;
+use stallscope_test_support::campaign_size;
 
-use crate::campaign::{Files, ReadBack, assert_unrepaired, count, dice, files_under, stamp};
+use crate::campaign::{Files, ReadBack, assert_unrepaired, dice, files_under, stamp};
 use crate::intercept::{Answer, Call, intercept};
 use crate::rigs::{Fpga, STARVED, Scratch, TICK, run, scenario};
 

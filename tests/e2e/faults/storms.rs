@@ -8,8 +8,9 @@ use std::time::{Duration, SystemTime};
 use rand::Rng;
 use stallscope_agent::Stepped;
 use stallscope_protocol::record::Mark;
+use stallscope_test_support::campaign_size;
 
-use crate::campaign::{ReadBack, count, dice, stamp};
+use crate::campaign::{ReadBack, dice, stamp};
 use crate::intercept::{Answer, Call, Interception, intercept};
 use crate::rigs::{CardRig, Fpga, STARVED, Scratch, explain, run, scenario};
 
@@ -46,7 +47,7 @@ fn assert_keeps_first_and_newest(scratch: &Scratch, incidents: u64, peak: u64) {
 
 #[test]
 fn a_storm_on_several_devices_and_across_restarts_never_exceeds_the_budget() {
-    let (runs, mut all_incidents, mut highest) = (count(1, 20), 0, 0);
+    let (runs, mut all_incidents, mut highest) = (campaign_size(1, 20), 0, 0);
     for number in 0..runs {
         let (scratch, mut dice) = (Scratch::new(), dice(number));
         let fpgas = ["a", "b", "c"].map(|name| (Fpga::new(&scratch, name), dice.random_range(40..400)));

@@ -107,3 +107,18 @@ fn a_bundle_that_is_cut_anywhere_gives_what_it_holds_or_says_why_not() {
     outcomes.dedup();
     assert_eq!(outcomes, [Some(1), Some(3)]);
 }
+
+#[test]
+fn a_bundle_of_the_first_release_opens_whole() {
+    let golden = |name: &str| stallscope_test_support::repository("tests/golden").join(name);
+    let (bundle, packed) = (golden("bundle-v1.tar.gz"), golden("starved-reader-v1.stall"));
+    let member = |name: &str| serde_json::from_slice::<Value>(&members(&bundle)[name][512..]).unwrap();
+    let verified = stallscope!("verify", "--json", bundle).exits(0).json();
+    assert_eq!(verified["sweeps"], member("manifest.json")["contents"]["sweeps"]);
+
+    let (then, now) = (member("explain.json"), explain(&bundle));
+    for field in ["kind", "unit", "suspect", "resource", "confidence"] {
+        assert_eq!(now["findings"][0][field], then["findings"][0][field], "{field}");
+    }
+    assert_eq!((&now["devices"], &now["findings"]), (&then["devices"], &explain(&packed)["findings"]));
+}

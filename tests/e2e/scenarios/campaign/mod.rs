@@ -7,11 +7,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use stallscope_sim::{Overrides, Scenario};
+use stallscope_test_support::campaign_size;
 
 use self::pipeline::{Pipeline, Topology};
 use crate::rig::{Explanation, Finding, Rig, explain, run_cases};
 
-const PIPELINES: u64 = 200;
 const LIMIT: Duration = Duration::from_secs(10);
 /// Twice the agent's threshold.
 const TWIN_TIME: Duration = Duration::from_secs(1);
@@ -104,8 +104,9 @@ fn print_table(title: &str, trials: &[(String, Trial)], group: impl Fn(&Pipeline
 #[test]
 fn the_planted_culprit_comes_first_and_no_twin_is_called_stalled() {
     let first = std::env::var("FIRST_SEED").map_or(0, |seed| seed.parse().expect("FIRST_SEED is a number"));
-    let trials =
-        run_cases((first..first + PIPELINES).map(|seed| (format!("seed-{seed:04}"), seed)).collect(), Trial::run);
+    // The faults take turns, so 40 seeds have each of them twice.
+    let seeds = first..first + campaign_size(40, 200);
+    let trials = run_cases(seeds.map(|seed| (format!("seed-{seed:04}"), seed)).collect(), Trial::run);
     for (name, trial) in &trials {
         let Pipeline { fault, topology, build, chip, culprits, .. } = &trial.pipeline;
         let planted = format!("{name}: {fault:?} in {} ({topology:?}, {build}, {chip})", culprits[0]);

@@ -103,3 +103,8 @@ impl Drop for Process {
         let _ = self.0.wait();
     }
 }
+
+/// How many cases a campaign has: a fixed sample, or all of them when `STALLSCOPE_FULL` is set.
+pub fn campaign_size(sample: u64, whole: u64) -> u64 {
+    if std::env::var_os("STALLSCOPE_FULL").is_some() { whole } else { sample }
+}
