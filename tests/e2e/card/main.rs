@@ -3,7 +3,6 @@
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 mod coexistence;
-mod cost;
 mod doctor;
 mod faults;
 mod profiles;
