@@ -48,7 +48,7 @@ fn a_wall_clock_that_steps_raises_no_alarm_hides_no_hang_and_loses_nothing() {
 
 #[test]
 fn a_window_that_shrinks_gives_a_gap_and_never_a_zero() {
-    for number in 0..count(10, 300) {
+    for number in 0..campaign_size(10, 300) {
         let (scratch, mut dice) = (Scratch::new(), dice(number));
         let [shrinking, sound] = ["shrinking", "sound"].map(|name| Fpga::new(&scratch, name));
         let mut agent = scratch.stepped_agent(&[shrinking.config.as_str(), &sound.config].concat());

@@ -223,7 +223,7 @@ fn start_again(cut: &Cut) {
 #[test]
 fn a_loss_of_power_takes_no_synced_frame_and_at_most_a_second() {
     let (mut cuts, mut in_captures, mut worst) = (0, 0, 0);
-    for number in 0..count(2, 20) {
+    for number in 0..campaign_size(2, 20) {
         for cut in record(number, |_| true) {
             let (missing, is_in_capture) = judge(&cut);
             start_again(&cut);
