@@ -2,10 +2,6 @@
 
 use serde::Serialize;
 use stallscope_protocol::control::{DeviceState, DeviceStatus};
-use stallscope_protocol::sweep::{Depth, Readings};
-
-use crate::clock::Clock;
-use crate::driver::{Driver, Fault};
 
 pub const KERNEL_LOG: &str = "kernel log";
 pub const KERNEL_NAMES: &str = "kernel names";
@@ -46,44 +42,18 @@ impl Check {
     pub(crate) fn kernel_log() -> Self {
         Self::ok(KERNEL_LOG, "it can be read")
     }
-}
 
-/// How attaching to a device went: in the running agent, or else in this process.
-pub struct AttachResult {
-    pub state: DeviceState,
-    pub detail: String,
-}
-
-impl AttachResult {
-    pub fn run(driver: &mut dyn Driver) -> Self {
-        let now = Clock::System.now();
-        let swept = driver.attach(now).and_then(|attachment| {
-            match driver.sweep(now, Depth::Glance, &mut Readings::default()) {
-                Ok(_) | Err(Fault::Changed) => Ok(attachment.limits),
-                Err(fault) => Err(fault),
-            }
-        });
-        driver.detach();
-        swept.map_or_else(
-            |fault| Self { state: fault.state(), detail: fault.to_string() },
-            |detail| Self { state: DeviceState::Idle, detail },
-        )
-    }
-
-    pub fn of(status: &DeviceStatus) -> Self {
-        Self { state: status.state, detail: status.detail.clone() }
-    }
-
-    pub fn check(&self) -> Check {
-        let (outcome, detail) = match self.state {
+    /// From how attaching to the device went.
+    pub(crate) fn registers(attach: &DeviceStatus) -> Self {
+        let (outcome, detail) = match attach.state {
             DeviceState::Failed | DeviceState::Unreadable | DeviceState::NotObserved => {
-                (Outcome::Failed, self.detail.clone())
+                (Outcome::Failed, attach.detail.clone())
             }
-            DeviceState::Waiting => (Outcome::Limited, format!("not tried: {}", self.detail)),
-            DeviceState::Paused => return Check::limited(REGISTERS, "the agent is paused", "stallscope resume"),
-            _ if self.detail.is_empty() => (Outcome::Ok, "they can be read".to_owned()),
-            _ => (Outcome::Limited, format!("they can be read, but {}", self.detail)),
+            DeviceState::Waiting => (Outcome::Limited, format!("not tried: {}", attach.detail)),
+            DeviceState::Paused => return Self::limited(REGISTERS, "the agent is paused", "stallscope resume"),
+            _ if attach.detail.is_empty() => (Outcome::Ok, "they can be read".to_owned()),
+            _ => (Outcome::Limited, format!("they can be read, but {}", attach.detail)),
         };
-        Check { subject: REGISTERS, outcome, detail, fix: None }
+        Self { subject: REGISTERS, outcome, detail, fix: None }
     }
 }

@@ -11,6 +11,7 @@ use crate::privileges::Privileges;
 pub struct Discovery {
     /// The family's place in the list of them.
     order: usize,
+    pub plural: &'static str,
     family: Box<dyn Family>,
     context: Context,
     known: BTreeSet<String>,
@@ -19,14 +20,10 @@ pub struct Discovery {
 impl Discovery {
     /// One for each family.
     pub fn all(host: &Host, config: &Arc<Config>) -> impl Iterator<Item = Self> {
-        families::all().into_iter().enumerate().map(|(order, family)| {
+        families::all().into_iter().enumerate().map(|(order, (plural, family))| {
             let context = Context { host: host.clone(), config: config.clone(), privileges: Privileges::default() };
-            Self { order, family, context, known: BTreeSet::new() }
+            Self { order, plural, family, context, known: BTreeSet::new() }
         })
-    }
-
-    pub fn plural(&self) -> &'static str {
-        self.family.plural()
     }
 
     pub fn config(&self) -> &Config {

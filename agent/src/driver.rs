@@ -5,12 +5,14 @@ use std::hash::Hasher;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::de::{Deserialize, Deserializer, Error as _};
 use stallscope_protocol::control::DeviceState;
 use stallscope_protocol::description::Description;
 use stallscope_protocol::lock::FileLock;
 use stallscope_protocol::record::{Mark, Record};
 use stallscope_protocol::stall::StallRule;
 use stallscope_protocol::sweep::{Depth, Readings};
+use stallscope_protocol::user_input;
 
 use crate::file_watch::FileWatch;
 use crate::sysroot::Sysroot;
@@ -31,6 +33,28 @@ pub struct Host {
 impl Host {
     pub fn new(sysroot: Sysroot, directory: PathBuf) -> Self {
         Self { sysroot, directory, reader_patience: Duration::from_millis(2) }
+    }
+}
+
+/// What holds for every card, whatever its own settings are.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Policy {
+    pub stall_after: Duration,
+    /// Deep state is sampled all the time, and not only on suspicion.
+    pub is_full: bool,
+    pub read_only: bool,
+}
+
+/// A rate in hertz, kept as the time between sweeps.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rate(pub Duration);
+
+impl<'de> Deserialize<'de> for Rate {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match user_input::number(input)? {
+            hertz @ 0.001..=100_000.0 => Ok(Self(Duration::from_secs_f64(1.0 / hertz))),
+            _ => Err(D::Error::custom("rate_hz must be from 0.001 to 100000")),
+        }
     }
 }
 

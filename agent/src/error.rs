@@ -2,25 +2,12 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {cause}", .path.display())]
-pub struct ConfigError {
-    path: PathBuf,
-    cause: String,
-}
-
-impl ConfigError {
-    pub(crate) fn new(path: &Path, cause: impl ToString) -> Self {
-        Self { path: path.to_owned(), cause: cause.to_string() }
-    }
-}
-
 /// Why the agent cannot start, or cannot take a new configuration.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum AgentError {
-    #[error(transparent)]
-    Config(#[from] ConfigError),
+    #[error("{}: {cause}", .path.display())]
+    Config { path: PathBuf, cause: String },
     #[error("another agent is already recording into {}; stop it, or give this one its own --dir", .0.display())]
     DirectoryInUse(PathBuf),
     #[error("cannot use {}: {cause}", .path.display())]
@@ -32,6 +19,10 @@ pub enum AgentError {
 }
 
 impl AgentError {
+    pub(crate) fn config(path: &Path, cause: impl ToString) -> Self {
+        Self::Config { path: path.to_owned(), cause: cause.to_string() }
+    }
+
     pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
         let path = path.to_owned();
         |cause| Self::Path { path, cause }

@@ -72,7 +72,7 @@ pub enum AnnouncementKind {
 }
 
 pub enum DeviceEvent {
-    Attached(Box<Attached>),
+    Attached(Box<Attached>, Mark),
     Records(Vec<Record>),
     DeferredRead(DeferredRead),
     /// Opens an incident, or joins the one that this belongs to.
@@ -101,7 +101,6 @@ pub struct Attached {
     pub ring: RingReader,
     pub gauges: Arc<Gauges>,
     pub commands: Sender<Command>,
-    pub mark: Mark,
 }
 
 pub enum Command {

@@ -45,7 +45,7 @@ mod window;
 pub use config::Config;
 pub use control::client::{ClientError, ask};
 pub use daemon::{Arguments, run};
-pub use error::{AgentError, ConfigError};
+pub use error::AgentError;
 pub use file_limit::survive_file_limit;
 pub use files::create_directory_in_memory as directory_in_memory;
 pub use logging::init_logging;

@@ -18,7 +18,8 @@ pub const SETGID: u64 = 1 << 6;
 pub const SETUID: u64 = 1 << 7;
 pub const SYS_PTRACE: u64 = 1 << 19;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum DropIn {
     Amdgpu,
     DeviceFiles,
@@ -27,13 +28,8 @@ pub enum DropIn {
 
 impl DropIn {
     pub fn lacking(self, subject: &str, detail: &str) -> OutOfReach {
-        let name = match self {
-            Self::Amdgpu => "amdgpu",
-            Self::DeviceFiles => "device-files",
-            Self::WorkloadFiles => "workload-files",
-        };
         let fix = format!(
-            "give the service the drop-in /usr/share/stallscope/drop-ins/{name}.conf, or run the agent as root"
+            "give the service the drop-in /usr/share/stallscope/drop-ins/{self}.conf, or run the agent as root"
         );
         OutOfReach { subject: subject.to_owned(), detail: detail.to_owned(), fix }
     }

@@ -70,13 +70,14 @@ impl State {
 
 pub struct Samplers {
     events: Sender<Event>,
-    recorder_status: Arc<Mutex<Status>>,
+    /// The recorder, the hooks and the main loop each fill in their part.
+    shared_status: Arc<Mutex<Status>>,
     state: Mutex<State>,
 }
 
 impl Samplers {
-    pub fn new(events: Sender<Event>, recorder_status: Arc<Mutex<Status>>) -> Self {
-        Self { events, recorder_status, state: Mutex::default() }
+    pub fn new(events: Sender<Event>, shared_status: Arc<Mutex<Status>>) -> Self {
+        Self { events, shared_status, state: Mutex::default() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -108,7 +109,7 @@ impl Samplers {
         state.next_id += 1;
         let sampler =
             Sampler::new(id, name.clone(), arch, driver, config.stall_after, Clock::System, self.events.clone());
-        let handle = sampler.handle();
+        let handle = sampler.handle().clone();
         let notices = [(state.paused, Notice::Paused), (state.awaits_reset(), Notice::ResetComing)];
         for (_, notice) in notices.into_iter().filter(|&(applies, _)| applies) {
             let _ = handle.commands.send(Command::Notify(notice));
@@ -205,7 +206,7 @@ impl Samplers {
         self.state().reset_gap = gap;
     }
 
-    /// The part about devices and storage.
+    /// Without the uplink's part, so that the uplink itself can ask.
     pub fn status(&self) -> Status {
         let (state, now) = (self.state(), Clock::System.now());
         let mut running: Vec<&SamplerThread> = state.running.values().collect();
@@ -219,7 +220,7 @@ impl Samplers {
         Status {
             paused: state.paused,
             devices: observed.chain(state.not_observed.values().flatten().cloned()).collect(),
-            ..locked(&self.recorder_status).clone()
+            ..locked(&self.shared_status).clone()
         }
     }
 

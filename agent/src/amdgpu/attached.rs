@@ -7,23 +7,22 @@ use stallscope_protocol::amdgpu::wave::Slot;
 use stallscope_protocol::record::Record;
 use stallscope_protocol::sweep::{Depth, Reading, Readings};
 
-use super::Settings;
 use super::capture::{Capture, Step, note};
-use super::describe::{self, Facts};
+use super::describe;
 use super::hardware::Hardware;
-use super::hive::{HiveReset, ResetWarning};
+use super::hive::ResetWarning;
 use super::identity::Identity;
 use super::pacing::{Pacing, Scope};
-use super::paths::Paths;
 use super::recovery::RecoveryMonitor;
 use super::registers::{self, Status};
-use super::timeouts::{Engine, Timeouts, kernel_release};
+use super::timeouts::{Engine, Timeouts};
 use super::undo_log::UndoLog;
 use super::user_queues::UserQueues;
 use super::wave_sampler::WaveSampler;
 use super::work::{Busy, Work};
+use super::{GpuDriver, Settings};
 use crate::clock::nanos;
-use crate::driver::{Advice, Attachment, Fault, Host, Progress};
+use crate::driver::{Advice, Attachment, Fault, Policy, Progress};
 use crate::kernel_log::KernelLog;
 
 /// Checks come every 50 ms, and sysfs is looked at in one of this many.
@@ -40,6 +39,7 @@ struct Running {
 
 pub struct Attached {
     settings: Settings,
+    policy: Policy,
     identity: Arc<Identity>,
     timeouts: Timeouts,
     work: Work,
@@ -82,59 +82,53 @@ fn sight_limits(identity: &Identity, hardware: &Hardware) -> Vec<String> {
 }
 
 impl Attached {
-    pub fn new(
-        host: &Host,
-        settings: Settings,
-        paths: &Paths,
-        warning: ResetWarning,
-        now_ns: u64,
-    ) -> Result<(Self, Attachment), Fault> {
-        let sysroot = &host.sysroot;
-        let identity = Arc::new(Identity::read(sysroot, paths).map_err(Fault::Failed)?);
-        let timeouts = Timeouts::read(sysroot, paths, identity.is_virtual_function);
+    pub fn new(driver: &GpuDriver, now_ns: u64) -> Result<(Self, Attachment), Fault> {
+        let &GpuDriver { ref host, ref paths, settings, policy, .. } = driver;
+        let identity = Arc::new(Identity::read(paths).map_err(Fault::Failed)?);
+        let timeouts = Timeouts::read(paths, identity.is_virtual_function);
         let work = Work::new(paths, &timeouts, UserQueues::new(host, &identity))?;
         let mut limits = Vec::new();
         let undo_log = if identity.is_virtual_function {
             Ok(None)
         } else {
-            UndoLog::open(host, paths, identity.clone(), settings.read_only)
+            UndoLog::open(host, paths, identity.clone(), policy.read_only)
         };
         let undo_log = undo_log.unwrap_or_else(|error| {
             limits.push(format!("GFXOFF is not held and no wave is halted, since their journal failed: {error}"));
             None
         });
         let hardware = Hardware::open(paths, identity.clone(), undo_log);
-        let kernel = kernel_release(sysroot);
 
         limits.extend(sight_limits(&identity, &hardware));
-        let log = KernelLog::follow(sysroot).inspect_err(|e| limits.push(format!("the kernel's log is not read: {e}")));
+        let log =
+            KernelLog::follow(&host.sysroot).inspect_err(|e| limits.push(format!("the kernel's log is not read: {e}")));
         let slots = identity.slots(hardware.reachable_xccs());
         let status: Vec<_> = registers::status_registers(&identity).filter(|status| status.is_swept).collect();
-        let (is_full, timeout_ns) = (settings.wave_period.is_some(), timeouts.of(Engine::Graphics));
-        let may_sample_waves = !slots.is_empty() && !identity.has_power_gating;
-        let sampled = if is_full && may_sample_waves { &slots[..] } else { &[] };
-        let facts = Facts { paths, identity: &identity, kernel, timeout_ns, status: &status, slots: sampled };
-        let description = describe::describe(facts, &work);
+        let timeout_ns = timeouts.of(Engine::Graphics);
+        let may_sample_waves = !slots.is_empty() && !identity.shape.has_power_gating;
+        let sampled = if policy.is_full && may_sample_waves { &slots[..] } else { &[] };
+        let description = describe::describe(paths, &identity, &work, timeout_ns, &status, sampled);
         let attachment = Attachment {
             typical_words: Readings::MAX_WORDS_EACH * description.column_count().min(1024),
             description,
-            period: settings.period,
+            period: settings.rate_hz.0,
             limits: limits.join("; "),
         };
-        let round = (settings.stall_after / 4).min(settings.wave_period.unwrap_or(Duration::MAX));
+        let round = (policy.stall_after / 4).min(if policy.is_full { settings.wave_period } else { Duration::MAX });
         let attached = Self {
             settings,
             wave_sampler: WaveSampler::new(&slots, identity.wave_slots, nanos(round)),
             may_sample_waves,
             is_sampling_waves: false,
-            pacing: Pacing::new(nanos(settings.stall_after), timeout_ns, slots.len(), now_ns),
+            pacing: Pacing::new(nanos(policy.stall_after), timeout_ns, slots.len(), now_ns),
             advised: None,
             running: None,
             has_spent: false,
-            recovery: RecoveryMonitor::new(log.ok(), paths, HiveReset::new(sysroot, paths), settings.ring_contents),
-            warning,
+            recovery: RecoveryMonitor::new(log.ok(), paths, settings.ring_contents),
+            warning: driver.warning.clone(),
             swept_ns: now_ns,
             checks: 0,
+            policy,
             identity,
             timeouts,
             work,
@@ -178,10 +172,10 @@ impl Attached {
 
     pub fn sweep(&mut self, now_ns: u64, readings: &mut Readings) -> Result<Depth, Fault> {
         self.look_at_work(now_ns)?;
-        let (busy, is_full) = (self.busy(now_ns), self.settings.wave_period.is_some());
+        let (busy, is_full) = (self.busy(now_ns), self.policy.is_full);
         let has_stood = |time_ns: u64| busy.filter(|busy| is_full || now_ns >= busy.since_ns() + time_ns);
         // Reading keeps the graphics block powered, so `watch` leaves work alone that is done by the next sweep.
-        let (closer, deep) = (has_stood(1), has_stood(nanos(self.settings.stall_after) / 4));
+        let (closer, deep) = (has_stood(1), has_stood(nanos(self.policy.stall_after) / 4));
         self.is_sampling_waves = deep.is_some() && self.may_sample_waves;
         self.ease_off(now_ns, busy);
 
@@ -252,7 +246,7 @@ impl Attached {
             self.pacing.begin(now_ns);
             records.extend(advised.map_or_else(|| self.recovery.take_log(now_ns), |_| Vec::new()));
             let scope = advised.unwrap_or(Scope::Everything);
-            let capture = Capture::new(self.identity.clone(), self.slots.clone(), scope, &self.settings);
+            let capture = Capture::new(self.slots.clone(), scope, &self.settings);
             Running { capture, early_at_ns: advised.map(|_| now_ns), has_begun: false }
         });
         self.has_spent |= running.early_at_ns.is_some();

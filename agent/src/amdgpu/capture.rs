@@ -1,7 +1,6 @@
 //! A capture, in steps of a few milliseconds and in the order of what is most needed, since a reset may end it anywhere.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use stallscope_protocol::amdgpu::schema::{snapshot, text};
@@ -11,7 +10,6 @@ use stallscope_protocol::record::{Record, Snapshot, Text};
 use super::Settings;
 use super::code::CodeReader;
 use super::hardware::{Bank, Powered, RECORD_BYTES};
-use super::identity::Identity;
 use super::pacing::Scope;
 use super::registers::{self, TTMP_END, fingerprint};
 use super::user_queues::UserQueues;
@@ -69,8 +67,8 @@ pub fn note(time_ns: u64, sentence: impl Into<String>) -> Record {
     Record::Text(Text { time_ns, source: text::NOTE.to_owned(), text: sentence.into() })
 }
 
+#[derive(Default)]
 pub struct Capture {
-    identity: Arc<Identity>,
     may_halt: bool,
     /// The next stage is the last.
     stages: Vec<Stage>,
@@ -88,26 +86,14 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn new(identity: Arc<Identity>, slots: Vec<Slot>, scope: Scope, settings: &Settings) -> Self {
+    pub fn new(slots: Vec<Slot>, scope: Scope, settings: &Settings) -> Self {
         let mut stages = ESSENTIALS.to_vec();
         if scope == Scope::Everything {
             stages.extend(FURTHER.iter().chain(settings.vgprs.then_some(&Stage::Vgprs)));
         }
         stages.retain(|&stage| stage == Stage::Status || !slots.is_empty());
         stages.reverse();
-        Self {
-            identity,
-            may_halt: settings.halt,
-            stages,
-            pending: None,
-            slots,
-            pass: 0,
-            failed: 0,
-            waves: BTreeMap::new(),
-            has_turnover: false,
-            code: CodeReader::default(),
-            halted_until_ns: None,
-        }
+        Self { may_halt: settings.halt, stages, slots, ..Self::default() }
     }
 
     /// True once, when the waves have been halted for as long as they may be.
@@ -144,12 +130,13 @@ impl Capture {
     }
 
     fn take_status(&mut self, step: &mut Step) -> bool {
-        for xcc in 0..self.identity.xccs() {
-            let status = registers::status_registers(&self.identity).map(|status| (status.name, status.address));
+        for xcc in 0..step.gpu.identity().xccs() {
+            let identity = step.gpu.identity();
+            let status = registers::status_registers(identity).map(|status| (status.name, status.address));
             let read = |(name, address): (&str, u32)| {
                 Some((name.to_owned(), step.gpu.register(xcc, address).filter(|&value| value != u32::MAX)?.into()))
             };
-            let registers: Vec<_> = status.chain(registers::fault_registers(&self.identity)).filter_map(read).collect();
+            let registers: Vec<_> = status.chain(registers::fault_registers(identity)).filter_map(read).collect();
             if !registers.is_empty() {
                 step.snapshot(snapshot::STATUS, format!("xcc{xcc}"), 0, Snapshot { registers, ..Snapshot::default() });
             }
@@ -184,9 +171,10 @@ impl Capture {
     }
 
     fn take_record(&mut self, step: &mut Step, slot: Slot, record: WaveRecord) {
+        let is_known = step.gpu.identity().generation.is_some();
         // On an unknown generation not even the valid bit can be trusted, so only what is blank is left out.
         let is_blank = |dword: &[u8; 4]| matches!(u32::from_le_bytes(*dword), 0 | FILLER);
-        let is_raw = self.identity.generation.is_none() && !record.0.as_chunks().0.iter().skip(1).all(is_blank);
+        let is_raw = !is_known && !record.0.as_chunks().0.iter().skip(1).all(is_blank);
         if record.is_wave() || is_raw {
             step.bytes(snapshot::WAVE, slot, self.pass, record.0);
         }
@@ -195,7 +183,7 @@ impl Capture {
         self.has_turnover |= self.pass > 0 && before != wave.map(fingerprint);
         if let Some(wave) = wave {
             self.waves.insert(slot, wave.0.to_vec());
-            if let Some((origin, pc)) = wave.origin().zip(wave.pc()).filter(|_| self.identity.generation.is_some()) {
+            if let Some((origin, pc)) = wave.origin().zip(wave.pc()).filter(|_| is_known) {
                 self.code.want(slot, origin, pc);
             }
         }
@@ -203,7 +191,7 @@ impl Capture {
 
     fn take_code(&mut self, step: &mut Step) -> bool {
         for _ in 0..WINDOWS_A_STEP {
-            step.records.extend(self.code.take_one(&step.gpu, &self.identity, step.processes, step.now_ns));
+            step.records.extend(self.code.take_one(&step.gpu, step.processes, step.now_ns));
         }
         if self.code.is_done() && self.code.missed > 0 {
             let places = std::mem::take(&mut self.code.missed);
@@ -232,7 +220,7 @@ impl Capture {
     }
 
     fn take_sgprs(&mut self, step: &mut Step) -> bool {
-        let Some(generation) = self.identity.generation else { return true };
+        let Some(generation) = step.gpu.identity().generation else { return true };
         let (batch, is_last) = self.batch(SGPR_WAVES_A_STEP, |capture| capture.waves.keys().copied().collect());
         for slot in batch {
             let wave = WaveRecord(&self.waves[&slot]);
@@ -264,7 +252,8 @@ impl Capture {
         let (batch, is_last) = self.batch(1, Self::one_wave_a_pc);
         for slot in batch {
             let wave = WaveRecord(&self.waves[&slot]);
-            let Some((lanes, count)) = self.identity.generation.and_then(|g| registers::vgpr_shape(g, wave)) else {
+            let Some((lanes, count)) = step.gpu.identity().generation.and_then(|g| registers::vgpr_shape(g, wave))
+            else {
                 step.note("the kernel cannot read this generation's VGPRs");
                 return true;
             };

@@ -9,7 +9,6 @@ use stallscope_protocol::amdgpu::wave::{Origin, Slot};
 use stallscope_protocol::record::{Code, Record, Snapshot};
 
 use super::hardware::Powered;
-use super::identity::Identity;
 use super::page_walk::{AddressSpace, Memory, Miss};
 use super::user_queues::UserQueues;
 
@@ -56,13 +55,7 @@ impl CodeReader {
     }
 
     /// Reads the window that the most waves stand in.
-    pub fn take_one(
-        &mut self,
-        gpu: &Powered,
-        identity: &Identity,
-        processes: &UserQueues,
-        time_ns: u64,
-    ) -> Vec<Record> {
+    pub fn take_one(&mut self, gpu: &Powered, processes: &UserQueues, time_ns: u64) -> Vec<Record> {
         if self.taken.len() >= MAX_WINDOWS {
             self.missed += std::mem::take(&mut self.wanted).len();
         }
@@ -71,7 +64,7 @@ impl CodeReader {
             return Vec::new();
         };
         self.taken.insert(key);
-        let CodeChunk { xcc, vmid, chunk } = key;
+        let (CodeChunk { xcc, vmid, chunk }, identity) = (key, gpu.identity());
         let space = self.spaces.entry((xcc, vmid)).or_insert_with(|| {
             let generation = identity.generation.filter(|_| !identity.is_hive_member)?;
             AddressSpace::read(generation, vmid, |address| gpu.register(xcc, address))

@@ -5,9 +5,10 @@ use stallscope_protocol::amdgpu::wave::Slot;
 use stallscope_protocol::description::{Block, Description, Kind, Queue, Register, Role};
 use stallscope_protocol::sweep::{Depth, Reading, Readings};
 
-use super::identity::Identity;
+use super::identity::{Identity, Shape};
 use super::paths::Paths;
 use super::registers::Status;
+use super::timeouts::kernel_release;
 use super::wave_sampler::SimdSample;
 use super::work::{QueueProgress, Work};
 
@@ -35,18 +36,15 @@ fn rings(work: &Work, watched: bool) -> impl Iterator<Item = &(String, QueueProg
     work.rings.iter().filter(move |(_, queue)| queue.engine.is_some() == watched)
 }
 
-pub struct Facts<'a> {
-    pub paths: &'a Paths,
-    pub identity: &'a Identity,
-    pub kernel: Option<String>,
-    pub timeout_ns: Option<u64>,
-    pub status: &'a [&'static Status],
-    /// Those whose SIMDs have columns.
-    pub slots: &'a [Slot],
-}
-
-pub fn describe(facts: Facts, work: &Work) -> Description {
-    let Facts { paths, identity, kernel, timeout_ns, status, slots } = facts;
+/// The SIMDs of the `slots` get columns.
+pub fn describe(
+    paths: &Paths,
+    identity: &Identity,
+    work: &Work,
+    timeout_ns: Option<u64>,
+    status: &[&Status],
+    slots: &[Slot],
+) -> Description {
     let ring_block = |watched| {
         let names = rings(work, watched).map(|(name, _)| name.clone()).collect();
         queue_block(block::RING, names, [column::SIGNALED, column::EMITTED], 32, watched)
@@ -74,15 +72,15 @@ pub fn describe(facts: Facts, work: &Work) -> Description {
         queues: Vec::new(),
     };
     let generation = identity.generation.map_or(property::UNKNOWN_GENERATION, |generation| &generation.name);
-    let Identity { engines, arrays, cus, .. } = identity;
+    let Shape { engines, arrays, cus, .. } = identity.shape;
     let properties = [
         (property::PCI_ADDRESS, Some(paths.pci_address.clone())),
         (property::PCI_DEVICE, identity.pci_device.map(|id| format!("{id:#06x}"))),
         (property::GC_VERSION, identity.gc_version.clone()),
         (property::TARGET, identity.target.clone()),
         (property::GENERATION, Some(generation.to_owned())),
-        (property::SHAPE, (*cus > 0).then(|| format!("{}x{engines}x{arrays}x{cus}", identity.xccs()))),
-        (property::KERNEL, kernel),
+        (property::SHAPE, (cus > 0).then(|| format!("{}x{engines}x{arrays}x{cus}", identity.xccs()))),
+        (property::KERNEL, kernel_release(&paths.sysroot)),
         (property::TIMEOUT_NS, timeout_ns.map(|timeout| timeout.to_string())),
     ];
     let blocks = [ring_block(true), ring_block(false), user_queues, status, simds];

@@ -133,6 +133,10 @@ impl Hardware {
 }
 
 impl Powered<'_> {
+    pub fn identity(&self) -> &Identity {
+        &self.0.identity
+    }
+
     pub fn halt(&mut self) -> io::Result<()> {
         self.0.undo_log.as_mut().ok_or_else(|| io::Error::other("there is no journal"))?.halt()
     }

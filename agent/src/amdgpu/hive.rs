@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::paths::Paths;
 use crate::clock::millis;
-use crate::sysroot::Sysroot;
 
 /// Longer than a sweep, so that a warning does not lapse between two.
 const WARNING_NS: u64 = millis(250);
@@ -31,7 +30,6 @@ impl ResetWarning {
 
 /// Follows the kernel's log from the first line of a reset to the last member's last.
 pub struct HiveReset {
-    sysroot: Sysroot,
     paths: Paths,
     /// By PCI address.
     unfinished: BTreeSet<String>,
@@ -39,8 +37,8 @@ pub struct HiveReset {
 }
 
 impl HiveReset {
-    pub fn new(sysroot: &Sysroot, paths: &Paths) -> Self {
-        Self { sysroot: sysroot.clone(), paths: paths.clone(), unfinished: BTreeSet::new(), began_ns: 0 }
+    pub fn new(paths: &Paths) -> Self {
+        Self { paths: paths.clone(), unfinished: BTreeSet::new(), began_ns: 0 }
     }
 
     pub fn is_under_way(&self, now_ns: u64) -> bool {
@@ -61,8 +59,8 @@ impl HiveReset {
 
     /// Asked anew each time, since the members are probed one after another.
     fn members(&self) -> BTreeSet<String> {
-        let id = self.paths.hive_id();
-        let siblings = Paths::all(&self.sysroot).into_iter().filter(|other| id.is_some() && other.hive_id() == id);
+        let (id, all) = (self.paths.hive_id(), Paths::all(&self.paths.sysroot));
+        let siblings = all.into_iter().filter(|other| id.is_some() && other.hive_id() == id);
         siblings.map(|other| other.pci_address).chain([self.paths.pci_address.clone()]).collect()
     }
 }

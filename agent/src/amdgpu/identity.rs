@@ -10,7 +10,7 @@ use stallscope_protocol::amdgpu::generation::{Generation, Part, target_name};
 use stallscope_protocol::amdgpu::wave::Slot;
 
 use super::paths::{Paths, Readable, numbered, parse_pci_address};
-use crate::sysroot::{Sysroot, read_line, read_number};
+use crate::sysroot::{read_line, read_number};
 
 const SIMDS: u8 = 4;
 const MAX_XCCS: usize = 8;
@@ -29,12 +29,7 @@ pub struct Identity {
     pub has_gfxoff: bool,
     /// Each register access is a request on a ring that the driver itself depends on.
     pub is_virtual_function: bool,
-    /// Reading its waves again and again can hang it.
-    pub has_power_gating: bool,
-    pub engines: u8,
-    pub arrays: u8,
-    /// 0 when nothing gives the shape.
-    pub cus: u8,
+    pub shape: Shape,
     pub wave_slots: u8,
     /// Where each XCC's registers start, in dwords; `None` where the generation's own base holds.
     xcc_bases: Vec<Option<u32>>,
@@ -45,12 +40,14 @@ pub struct Identity {
 }
 
 /// The fields of `amdgpu_gca_config` that matter here.
-struct Shape {
-    engines: u8,
-    cus: u8,
-    arrays: u8,
+pub struct Shape {
+    pub engines: u8,
+    /// 0 when nothing gives the shape.
+    pub cus: u8,
+    pub arrays: u8,
     family: Option<u32>,
-    has_power_gating: bool,
+    /// Reading its waves again and again can hang it.
+    pub has_power_gating: bool,
 }
 
 /// `None` under lockdown, where recent stable kernels do not create the file.
@@ -97,9 +94,9 @@ fn discovered_cores(device: &Path) -> Vec<(String, Option<u32>)> {
 }
 
 /// The properties of this device's KFD nodes, with `gpu_id` among them.
-fn kfd_nodes(sysroot: &Sysroot, pci_address: &str) -> Vec<HashMap<String, u64>> {
-    let [domain, bus, device, _] = parse_pci_address(pci_address).unwrap_or_default();
-    let nodes = numbered(&sysroot.join("/sys/class/kfd/kfd/topology/nodes"), "").into_iter().map(|(_, node)| {
+fn kfd_nodes(paths: &Paths) -> Vec<HashMap<String, u64>> {
+    let [domain, bus, device, _] = parse_pci_address(&paths.pci_address).unwrap_or_default();
+    let nodes = numbered(&paths.sysroot.join("/sys/class/kfd/kfd/topology/nodes"), "").into_iter().map(|(_, node)| {
         let text = fs::read_to_string(node.join("properties")).unwrap_or_default();
         let pairs = text.lines().filter_map(|line| line.split_once(' '));
         let pairs = pairs.filter_map(|(name, value)| Some((name.to_owned(), value.trim().parse().ok()?)));
@@ -118,13 +115,13 @@ fn ids_of(nodes: &[HashMap<String, u64>]) -> Vec<u32> {
     nodes.iter().filter_map(|node| u32::try_from(*node.get("gpu_id")?).ok()).collect()
 }
 
-pub fn gpu_ids(sysroot: &Sysroot, paths: &Paths) -> Vec<u32> {
-    ids_of(&kfd_nodes(sysroot, &paths.pci_address))
+pub fn gpu_ids(paths: &Paths) -> Vec<u32> {
+    ids_of(&kfd_nodes(paths))
 }
 
 impl Identity {
-    pub fn read(sysroot: &Sysroot, paths: &Paths) -> Result<Self, String> {
-        let (cores, nodes) = (discovered_cores(&paths.device), kfd_nodes(sysroot, &paths.pci_address));
+    pub fn read(paths: &Paths) -> Result<Self, String> {
+        let (cores, nodes) = (discovered_cores(&paths.device), kfd_nodes(paths));
         let unknown = Shape { engines: 1, cus: 0, arrays: 1, family: None, has_power_gating: true };
         let shape = read_shape(paths)?.or_else(|| shape_of_node(nodes.first()?)).unwrap_or(unknown);
         let kfd = |key: &str| nodes.first()?.get(key).copied().filter(|&value| value != 0);
@@ -163,10 +160,7 @@ impl Identity {
             has_gfxoff: !always_on,
             is_virtual_function: paths.lacks_recovery_file()
                 || pci_device.is_some_and(|id| VIRTUAL_FUNCTIONS.contains(&id)),
-            has_power_gating: shape.has_power_gating,
-            engines: shape.engines,
-            arrays: shape.arrays,
-            cus: shape.cus,
+            shape,
             wave_slots: kfd("max_waves_per_simd").map_or(default_slots, |slots| slots.min(32) as u8),
             xcc_bases,
             gpu_ids: ids_of(&nodes),
@@ -195,8 +189,9 @@ impl Identity {
 
     /// Every slot of the first `xccs` XCCs, SIMD by SIMD. Harvested CUs leave holes, so none is skipped.
     pub fn slots(&self, xccs: u8) -> Vec<Slot> {
-        let units = if self.has_wgps() { self.cus.div_ceil(2) } else { self.cus };
-        let sizes = [xccs, self.engines, self.arrays, units, SIMDS, self.wave_slots].map(usize::from);
+        let Shape { engines, arrays, cus, .. } = self.shape;
+        let units = if self.has_wgps() { cus.div_ceil(2) } else { cus };
+        let sizes = [xccs, engines, arrays, units, SIMDS, self.wave_slots].map(usize::from);
         let slot = |index: usize| {
             let [xcc, se, sh, cu, simd, wave] =
                 std::array::from_fn(|at| (index / sizes[at + 1..].iter().product::<usize>() % sizes[at]) as u8);

@@ -26,32 +26,41 @@ mod work;
 
 use std::time::Duration;
 
+use serde::Deserialize;
+use smart_default::SmartDefault;
 use stallscope_protocol::lock::FileLock;
 use stallscope_protocol::stall::StallRule;
 use stallscope_protocol::sweep::{Depth, Readings};
+use stallscope_protocol::user_input;
 
 use self::attached::Attached;
 pub use self::hive::ResetWarning;
 pub use self::identity::Identity;
 pub use self::paths::Paths;
 pub use self::timeouts::{Engine, Timeouts};
-use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Host, Progress, lock_device};
+use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Host, Policy, Progress, Rate, lock_device};
 
-#[derive(Clone, Copy)]
+/// `docs/reference/amdgpu.md` describes the keys.
+#[derive(Clone, Copy, Debug, PartialEq, SmartDefault, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "struct AmdgpuConfig")]
 pub struct Settings {
-    pub stall_after: Duration,
-    pub read_only: bool,
-    pub period: Duration,
-    /// Waves are sampled all the time, and not only on suspicion, with this long to visit every slot.
-    pub wave_period: Option<Duration>,
+    #[default(true)]
+    pub enabled: bool,
+    #[default(Rate(Duration::from_millis(20)))]
+    pub rate_hz: Rate,
+    /// How long the `full` profile takes to visit every wave slot.
+    #[serde(deserialize_with = "user_input::duration")]
+    #[default(Duration::from_secs(1))]
+    pub wave_period: Duration,
     pub halt: bool,
     pub vgprs: bool,
     pub ring_contents: bool,
 }
 
 pub struct GpuDriver {
-    pub host: Host,
+    host: Host,
     settings: Settings,
+    policy: Policy,
     pub paths: Paths,
     warning: ResetWarning,
     /// Dropping it undoes any halt or hold, so it goes before the lock.
@@ -61,8 +70,8 @@ pub struct GpuDriver {
 
 impl GpuDriver {
     /// The members of a hive share one `warning`.
-    pub fn new(host: Host, settings: Settings, paths: Paths, warning: ResetWarning) -> Self {
-        Self { host, settings, paths, warning, attached: None, lock: None }
+    pub fn new(host: Host, settings: Settings, policy: Policy, paths: Paths, warning: ResetWarning) -> Self {
+        Self { host, settings, policy, paths, warning, attached: None, lock: None }
     }
 
     fn attached(&mut self) -> Result<&mut Attached, Fault> {
@@ -74,15 +83,14 @@ impl Driver for GpuDriver {
     fn attach(&mut self, now_ns: u64) -> Result<Attachment, Fault> {
         self.detach();
         self.lock = Some(lock_device(&self.paths.device, "GPU")?);
-        let (attached, attachment) =
-            Attached::new(&self.host, self.settings, &self.paths, self.warning.clone(), now_ns)?;
+        let (attached, attachment) = Attached::new(self, now_ns)?;
         self.attached = Some(attached);
         Ok(attachment)
     }
 
     fn check(&mut self) -> Result<(), Fault> {
         let attached = self.attached.as_mut().ok_or(Fault::Changed)?;
-        let is_stale = attached.check() && attached.gpu_ids() != identity::gpu_ids(&self.host.sysroot, &self.paths);
+        let is_stale = attached.check() && attached.gpu_ids() != identity::gpu_ids(&self.paths);
         // A change of compute partition replaces KFD's nodes, and nothing else.
         if is_stale { Err(Fault::Changed) } else { Ok(()) }
     }

@@ -33,6 +33,7 @@ pub struct Paths {
     pub device: PathBuf,
     pub fences: PathBuf,
     pub render_node: Option<PathBuf>,
+    pub sysroot: Sysroot,
     card: u32,
     debugfs: PathBuf,
 }
@@ -67,7 +68,8 @@ impl Paths {
         let card = minor("card")?;
         let debugfs = sysroot.join(format!("/sys/kernel/debug/dri/{card}"));
         let render_node = minor("renderD").map(|minor| sysroot.join(format!("/dev/dri/renderD{minor}")));
-        Some(Self { pci_address, fences: debugfs.join("amdgpu_fence_info"), render_node, card, debugfs, device })
+        let fences = debugfs.join("amdgpu_fence_info");
+        Some(Self { pci_address, fences, render_node, sysroot: sysroot.clone(), card, debugfs, device })
     }
 
     pub fn name(&self) -> String {

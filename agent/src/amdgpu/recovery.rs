@@ -89,13 +89,13 @@ fn read_coredump(path: &Path, with_ring_contents: bool) -> std::io::Result<Strin
 }
 
 impl RecoveryMonitor {
-    pub fn new(log: Option<KernelLog>, paths: &Paths, reset: HiveReset, wants_ring_contents: bool) -> Self {
+    pub fn new(log: Option<KernelLog>, paths: &Paths, wants_ring_contents: bool) -> Self {
         let coredump = paths.device.join("devcoredump/data");
         let inode = coredump.metadata().ok().map(|metadata| metadata.ino());
         Self {
             log,
             pci_address: paths.pci_address.clone(),
-            reset,
+            reset: HiveReset::new(paths),
             coredump,
             wants_ring_contents,
             coredump_inodes: (inode, inode),

@@ -47,7 +47,7 @@ const STATUS: [Status; 17] = [
 /// None on an unknown generation, where an address could mean anything.
 pub fn status_registers(identity: &Identity) -> impl Iterator<Item = &'static Status> {
     let major = identity.major().unwrap_or(0);
-    STATUS.iter().filter(move |status| status.first_generation <= major && status.engine < identity.engines)
+    STATUS.iter().filter(move |status| status.first_generation <= major && status.engine < identity.shape.engines)
 }
 
 pub fn fault_registers(identity: &Identity) -> impl Iterator<Item = (&'static str, u32)> {

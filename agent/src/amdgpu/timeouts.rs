@@ -84,7 +84,8 @@ fn as_given(sysroot: &Sysroot, shown: &str) -> Option<String> {
 }
 
 impl Timeouts {
-    pub fn read(sysroot: &Sysroot, paths: &Paths, is_virtual_function: bool) -> Self {
+    pub fn read(paths: &Paths, is_virtual_function: bool) -> Self {
+        let sysroot = &paths.sysroot;
         let module = |file: &str| read_line(&sysroot.join("/sys/module/amdgpu").join(file));
         // Only a driver that was built apart from the kernel has a version, and it may be newer than the kernel.
         let rules = Rules::of(&kernel_release(sysroot).filter(|_| module("version").is_none()).unwrap_or_default());
@@ -167,7 +168,7 @@ mod tests {
         write("sys/bus/pci/drivers/amdgpu/0000:03:00.0/drm/card0/dev", "");
         write("sys/bus/pci/drivers/amdgpu/0000:04:00.0/drm/card1/dev", "");
         let sysroot = Sysroot(root.path().to_owned());
-        let read = |gpu: usize| Timeouts::read(&sysroot, &Paths::all(&sysroot)[gpu], false);
+        let read = |gpu: usize| Timeouts::read(&Paths::all(&sysroot)[gpu], false);
         let seconds = |gpu: usize| read(gpu).by_engine.map(|timeout| timeout.unwrap() / millis(1000));
         assert_eq!(read(0).stated, [true, false, false, false]);
         write(

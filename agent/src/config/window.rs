@@ -7,7 +7,7 @@ use stallscope_protocol::description::{Kind, Queue};
 use stallscope_protocol::user_input::{self, TomlError, nearest};
 use toml::Spanned;
 
-use super::Rate;
+use crate::driver::Rate;
 use crate::window;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

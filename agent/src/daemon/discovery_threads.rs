@@ -34,7 +34,7 @@ pub struct DiscoveryThreads(Vec<FamilyThread>);
 impl FamilyThread {
     fn start(mut discovery: Discovery, samplers: Arc<Samplers>, looking: Sender<()>) -> io::Result<Self> {
         let (configs, inbox) = crossbeam_channel::unbounded();
-        let family = Self { family: discovery.plural(), configs, unfinished: Arc::default() };
+        let family = Self { family: discovery.plural, configs, unfinished: Arc::default() };
         let unfinished = family.unfinished.clone();
         spawn("discovery", move || {
             samplers.apply(discovery.scan(), discovery.config());

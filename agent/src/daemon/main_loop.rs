@@ -4,15 +4,16 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::Sender;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
+use stallscope_protocol::control::Status;
 
 use super::discovery_threads::DiscoveryThreads;
 use super::systemd::Notifier;
@@ -28,6 +29,7 @@ use crate::options::Options;
 use crate::overview::Overview;
 use crate::recorder::Recorder;
 use crate::samplers::Samplers;
+use crate::sync::locked;
 use crate::tenstorrent::ResetListener;
 use crate::uplink::Uplink;
 
@@ -60,6 +62,8 @@ pub struct MainLoop {
 /// The ways in which news leaves the agent. They are what a valid configuration can still fail at.
 struct Outputs {
     overview: Arc<Overview>,
+    status: Arc<Mutex<Status>>,
+    hooks: Arc<Hooks>,
     directory: PathBuf,
     uplink: Option<UplinkConfig>,
     /// With the address that it was configured with.
@@ -77,15 +81,15 @@ impl Outputs {
         self.listen(config.metrics.listen)
             .and_then(|()| self.link(&config.uplink))
             .inspect_err(|_| self.listen(old_address).unwrap_or_else(|error| log::error!("{error}")))?;
-        self.overview.hooks.configure(config);
-        self.overview.reloadable().profile = config.profile;
+        self.hooks.configure(config);
+        locked(&self.status).profile = config.profile.to_string();
         Ok(())
     }
 
     fn link(&mut self, wanted: &UplinkConfig) -> Result<(), AgentError> {
         if self.uplink.as_ref() != Some(wanted) {
-            let overview = self.overview.clone();
-            let uplink = Uplink::start(wanted, &self.directory, Arc::new(move || overview.local_status()))?;
+            let samplers = self.overview.samplers.clone();
+            let uplink = Uplink::start(wanted, &self.directory, Arc::new(move || samplers.status()))?;
             self.uplink = Some(wanted.clone());
             if let Some(old) = self.overview.replace_uplink(uplink) {
                 let _ = spawn("old uplink", move || drop(old));
@@ -100,7 +104,7 @@ impl Outputs {
         let bind = |address| MetricsServer::bind(address, self.overview.clone()).map(|server| (address, server));
         let bound = wanted.filter(|_| self.metrics.is_none()).map(bind).transpose();
         let outcome = bound.map(|new| self.metrics = self.metrics.take().or(new));
-        self.overview.reloadable().metrics_address = self.metrics.as_ref().map(|(_, server)| server.address);
+        locked(&self.status).metrics_address = self.metrics.as_ref().map(|(_, server)| server.address);
         outcome
     }
 }
@@ -110,23 +114,32 @@ impl MainLoop {
         let Host { sysroot, directory, .. } = host;
         let (events, inbox) = crossbeam_channel::bounded(CHANNEL_DEPTH);
         let (announcer, announcements) = crossbeam_channel::bounded(CHANNEL_DEPTH);
-        let mut recorder = Recorder::open(directory, config, Clock::System, inbox)?;
-        recorder.announce_to(announcer);
-        let samplers = Arc::new(Samplers::new(events.clone(), recorder.status()));
-        let overview = Arc::new(Overview::new(samplers.clone(), Hooks::new(directory)));
+        let recorder = Recorder::open(directory, config, Clock::System, inbox)?;
+        let status = recorder.status();
+        locked(&status).version = env!("CARGO_PKG_VERSION").to_owned();
+        locked(&status).pid = std::process::id();
+        let samplers = Arc::new(Samplers::new(events.clone(), status.clone()));
+        let hooks = Arc::new(Hooks::new(directory, status.clone()));
+        let overview =
+            Arc::new(Overview { samplers: samplers.clone(), started: SystemTime::now(), uplink: None.into() });
         let control = ControlServer::bind(directory, overview.clone())?;
-        let mut outputs =
-            Outputs { overview: overview.clone(), directory: directory.clone(), uplink: None, metrics: None };
+        let mut outputs = Outputs {
+            overview,
+            status,
+            hooks: hooks.clone(),
+            directory: directory.clone(),
+            uplink: None,
+            metrics: None,
+        };
         outputs.open(config)?;
-        log::info!("recording into {} with the {} profile", directory.display(), config.profile.name());
+        log::info!("recording into {} with the {} profile", directory.display(), config.profile);
+        let watched = samplers.clone();
         Ok(Self {
             outputs,
             events: events.clone(),
             recorder_rounds: recorder.rounds.clone(),
-            recorder: spawn("recorder", || recorder.run())?,
-            hooks: spawn("hooks", move || {
-                overview.hooks.serve(&announcements, &events, || overview.samplers.status())
-            })?,
+            recorder: spawn("recorder", || recorder.run(announcer))?,
+            hooks: spawn("hooks", move || hooks.serve(&announcements, &events, || watched.status()))?,
             control,
             resets: ResetListener::new(sysroot),
             systemd: Notifier::from_environment(),
@@ -201,9 +214,7 @@ impl MainLoop {
                 log::info!("reloaded the configuration");
                 match due {
                     Some(_) => self.report_reload(None),
-                    None => drop(
-                        self.outputs.overview.reloadable().config_error.take_if(|error| error.starts_with(NOT_YET)),
-                    ),
+                    None => drop(locked(&self.outputs.status).config_error.take_if(|error| error.starts_with(NOT_YET))),
                 }
             }
             (Some(laggard), Some(due)) if Instant::now() >= due => {
@@ -216,9 +227,9 @@ impl MainLoop {
     }
 
     fn report_reload(&mut self, error: Option<String>) {
-        let mut reloadable = self.outputs.overview.reloadable();
-        (reloadable.reloads, reloadable.config_error) = (reloadable.reloads + 1, error);
-        drop(reloadable);
+        let mut status = locked(&self.outputs.status);
+        (status.reloads, status.config_error) = (status.reloads + 1, error);
+        drop(status);
         self.systemd.ready(&self.outputs.overview.status());
     }
 
@@ -230,7 +241,7 @@ impl MainLoop {
         overview.samplers.stop();
         let _ = self.events.send(Event::Stop);
         let flushed = self.recorder.join();
-        overview.hooks.hurry();
+        self.outputs.hooks.hurry();
         drop(overview.replace_uplink(None));
         let _ = self.hooks.join();
         flushed.map_err(|_| AgentError::System(io::Error::other("the recorder thread failed")))

@@ -1,7 +1,5 @@
 //! `stallscope doctor --first-contact`: the Tenstorrent driver's self-test, on a card that a person chooses.
 
-use std::sync::Arc;
-
 use crate::error::AgentError;
 use crate::options::Options;
 use crate::tenstorrent::{STEPS, Step, TenstorrentDriver, find_cards};
@@ -15,10 +13,9 @@ impl FirstContact {
 
     pub fn new(options: &Options) -> Result<Self, AgentError> {
         let (config, host) = (options.load_config()?, options.existing_host()?);
-        let (settings, (cards, _)) = (Arc::new(config.tenstorrent.settings(&config)), find_cards(&host.sysroot));
-        Ok(Self {
-            cards: cards.into_iter().map(|card| TenstorrentDriver::new(card, &settings, &host.directory)).collect(),
-        })
+        let (cards, _) = find_cards(&host.sysroot);
+        let driver = |card| TenstorrentDriver::new(card, &config.tenstorrent, config.policy(), &host.directory);
+        Ok(Self { cards: cards.into_iter().map(driver).collect() })
     }
 
     /// Each card's name, and why it cannot be opened now, if it cannot.

@@ -8,16 +8,31 @@ mod first_contact;
 use std::sync::Arc;
 
 use serde::Serialize;
-use stallscope_protocol::control::{OutOfReach, Request, Response};
+use stallscope_protocol::control::{DeviceState, DeviceStatus, OutOfReach, Request, Response};
+use stallscope_protocol::sweep::{Depth, Readings};
 
 pub use self::first_contact::FirstContact;
-use crate::check::AttachResult;
 pub use crate::check::{Check, Outcome};
+use crate::clock::Clock;
 use crate::control::client::{ClientError, ask};
 use crate::discovery::Discovery;
+use crate::driver::{Driver, Fault};
 use crate::error::AgentError;
 use crate::options::Options;
 pub use crate::tenstorrent::Step as FirstContactStep;
+
+/// What a running agent would say of the device.
+fn try_attach(driver: &mut dyn Driver) -> DeviceStatus {
+    let now = Clock::System.now();
+    let swept =
+        driver.attach(now).and_then(|attached| match driver.sweep(now, Depth::Glance, &mut Readings::default()) {
+            Ok(_) | Err(Fault::Changed) => Ok((DeviceState::Idle, attached.limits)),
+            Err(fault) => Err(fault),
+        });
+    driver.detach();
+    let (state, detail) = swept.unwrap_or_else(|fault| (fault.state(), fault.to_string()));
+    DeviceStatus { state, detail, ..DeviceStatus::default() }
+}
 
 /// What is out of reach takes the place of the check that it is about. A failure keeps its own cause.
 fn with_gaps(mut checks: Vec<Check>, gaps: &[OutOfReach]) -> Vec<Check> {
@@ -60,7 +75,7 @@ pub fn examine(options: &Options) -> Result<Report, AgentError> {
     for scan in Discovery::all(&host, &config).map(|mut discovery| discovery.scan()) {
         for (key, mut found) in scan.added {
             let status = watched.iter().find(|device| device.name == found.name);
-            let attach = status.map_or_else(|| AttachResult::run(&mut *found.driver), AttachResult::of);
+            let attach = status.cloned().unwrap_or_else(|| try_attach(&mut *found.driver));
             let gaps = status.map_or(&scan.present[&key], |status| &status.out_of_reach);
             let checks = with_gaps(found.driver.checks(&attach), gaps);
             devices.push(DeviceReport { checks, name: found.name, arch: found.arch });
@@ -73,7 +88,7 @@ pub fn examine(options: &Options) -> Result<Report, AgentError> {
             devices.push(DeviceReport {
                 name: status.name.clone(),
                 arch: status.arch.clone(),
-                checks: with_gaps(vec![AttachResult::of(status).check()], &status.out_of_reach),
+                checks: with_gaps(vec![Check::registers(status)], &status.out_of_reach),
             });
         }
     }

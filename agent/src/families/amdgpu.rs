@@ -5,12 +5,12 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use stallscope_protocol::amdgpu::schema::ARCH;
+use stallscope_protocol::control::DeviceStatus;
 
 use super::{Context, Diagnose, Family, Found, Scan};
 use crate::amdgpu::{Engine, GpuDriver, Identity, Paths, ResetWarning, Timeouts};
-use crate::check::{AttachResult, Check, REGISTERS};
+use crate::check::{Check, REGISTERS};
 use crate::config::Config;
-use crate::driver::Host;
 use crate::privileges::{DAC_OVERRIDE, DropIn, SYS_PTRACE};
 use crate::sysroot::read_line;
 
@@ -21,10 +21,6 @@ pub struct Gpus {
 }
 
 impl Family for Gpus {
-    fn plural(&self) -> &'static str {
-        "AMD GPUs"
-    }
-
     fn scan(&mut self, Context { host, config, privileges }: &Context, scan: &mut Scan) {
         if !config.amdgpu.enabled {
             return;
@@ -50,27 +46,27 @@ impl Family for Gpus {
             scan.present(format!("amdgpu {} {name}", paths.pci_address), &gaps, || {
                 let warning =
                     paths.hive_id().map(|id| self.warnings.entry(id).or_default().clone()).unwrap_or_default();
-                let driver = Box::new(GpuDriver::new(host.clone(), config.amdgpu.settings(config), paths, warning));
+                let driver = Box::new(GpuDriver::new(host.clone(), config.amdgpu, config.policy(), paths, warning));
                 Found { name, arch: ARCH.to_owned(), driver, heeds_resets: false }
             });
         }
     }
 
     fn is_concerned(&self, _: &str, old: &Config, new: &Config) -> bool {
-        old.general() != new.general() || old.amdgpu != new.amdgpu
+        old.policy() != new.policy() || old.amdgpu != new.amdgpu
     }
 }
 
 impl Diagnose for GpuDriver {
-    fn checks(&mut self, attach: &AttachResult) -> Vec<Check> {
-        let Self { host, paths, .. } = self;
-        vec![generation(host, paths), attach.check(), lockdown(host), Check::kernel_log(), timeout(host, paths)]
+    fn checks(&mut self, attach: &DeviceStatus) -> Vec<Check> {
+        let paths = &self.paths;
+        vec![generation(paths), Check::registers(attach), lockdown(paths), Check::kernel_log(), timeout(paths)]
     }
 }
 
-fn generation(host: &Host, paths: &Paths) -> Check {
+fn generation(paths: &Paths) -> Check {
     const SUBJECT: &str = "generation";
-    match Identity::read(&host.sysroot, paths) {
+    match Identity::read(paths) {
         Err(error) => Check::failed(SUBJECT, error, "run as root, with debugfs mounted"),
         Ok(Identity { generation: None, .. }) => {
             Check::limited(SUBJECT, "it is not known, so waves are recorded raw", "try a newer release")
@@ -81,8 +77,8 @@ fn generation(host: &Host, paths: &Paths) -> Check {
     }
 }
 
-fn lockdown(host: &Host) -> Check {
-    match read_line(&host.sysroot.join("/sys/kernel/security/lockdown")) {
+fn lockdown(paths: &Paths) -> Check {
+    match read_line(&paths.sysroot.join("/sys/kernel/security/lockdown")) {
         Some(modes) if !modes.contains("[none]") => Check::limited(
             "lockdown",
             "it is on, so no wave can be halted, and by kernel either XCC 0 alone shows its waves or none does",
@@ -92,8 +88,8 @@ fn lockdown(host: &Host) -> Check {
     }
 }
 
-fn timeout(host: &Host, paths: &Paths) -> Check {
-    let timeouts = Timeouts::read(&host.sysroot, paths, paths.lacks_recovery_file());
+fn timeout(paths: &Paths) -> Check {
+    let timeouts = Timeouts::read(paths, paths.lacks_recovery_file());
     let source =
         if timeouts.is_stated(Engine::Graphics) { "by lockup_timeout" } else { "assumed from the kernel's version" };
     let after = |timeout_ns| format!("a graphics job is reset after {:?}, {source}", Duration::from_nanos(timeout_ns));

@@ -1,9 +1,10 @@
 //! Hexagon DSPs.
 
+use stallscope_protocol::control::DeviceStatus;
 use stallscope_protocol::hexagon::ARCH;
 
 use super::{Context, Diagnose, Family, Found, Scan};
-use crate::check::{AttachResult, Check, SLEEP_COUNTERS};
+use crate::check::{Check, SLEEP_COUNTERS};
 use crate::config::Config;
 use crate::hexagon::{DspDriver, Remoteproc};
 use crate::privileges::{DropIn, is_denied};
@@ -11,10 +12,6 @@ use crate::privileges::{DropIn, is_denied};
 pub struct Dsps;
 
 impl Family for Dsps {
-    fn plural(&self) -> &'static str {
-        "Hexagon DSPs"
-    }
-
     fn scan(&mut self, Context { host, config, privileges }: &Context, scan: &mut Scan) {
         let (all, sysroot) = (Remoteproc::all(&host.sysroot), &host.sysroot);
         for dsp in &all {
@@ -24,7 +21,7 @@ impl Family for Dsps {
             scan.present(format!("{} {}", dsp.instance, dsp.name), &[debugfs, privileges.kernel_log(sysroot)], || {
                 let is_unique = all.iter().filter(|other| other.name == dsp.name).count() == 1;
                 let name = if is_unique { dsp.name.clone() } else { format!("{}.{}", dsp.name, dsp.instance) };
-                let driver = DspDriver::new(name.clone(), dsp.clone(), sysroot.clone(), config.hexagon.settings());
+                let driver = DspDriver::new(name.clone(), dsp.clone(), sysroot.clone(), config.hexagon);
                 Found { name, arch: ARCH.to_owned(), driver: Box::new(driver), heeds_resets: false }
             });
         }
@@ -36,10 +33,10 @@ impl Family for Dsps {
 }
 
 impl Diagnose for DspDriver {
-    fn checks(&mut self, attach: &AttachResult) -> Vec<Check> {
+    fn checks(&mut self, attach: &DeviceStatus) -> Vec<Check> {
         let state = match self.dsp.setting("state") {
             Some(state) => Check::ok("state", format!("{state}; Linux shows no registers of a Hexagon DSP")),
-            None => Check { subject: "state", ..attach.check() },
+            None => Check { subject: "state", ..Check::registers(attach) },
         };
         let sleep = match self.dsp.sleep() {
             [Some(_), ..] => Check::ok(SLEEP_COUNTERS, "they can be read"),
@@ -50,7 +47,7 @@ impl Diagnose for DspDriver {
             ),
         };
         let enable = format!("echo enabled > /sys/class/remoteproc/{}/coredump", self.dsp.instance);
-        let dump = match (self.dsp.setting("coredump").as_deref(), self.settings.dump_limit.is_some()) {
+        let dump = match (self.dsp.setting("coredump").as_deref(), self.settings.dump_limit().is_some()) {
             (Some("inline"), _) => {
                 Check::limited("core dump", "recovery waits 5 minutes, as the agent never discards a dump", enable)
             }

@@ -10,25 +10,22 @@ use std::sync::Arc;
 
 use stallscope_protocol::control::{DeviceState, DeviceStatus, OutOfReach};
 
-use crate::check::{AttachResult, Check};
+use crate::check::Check;
 use crate::config::Config;
 use crate::driver::{Driver, Host};
 use crate::privileges::Privileges;
 
-/// In the order in which `status` and the doctor list their devices.
-pub fn all() -> [Box<dyn Family>; 4] {
+/// In the order in which `status` and the doctor list their devices, each with what messages call those.
+pub fn all() -> [(&'static str, Box<dyn Family>); 4] {
     [
-        Box::new(window::Windows),
-        Box::<tenstorrent::Cards>::default(),
-        Box::<amdgpu::Gpus>::default(),
-        Box::new(hexagon::Dsps),
+        ("windows", Box::new(window::Windows)),
+        ("Tenstorrent cards", Box::<tenstorrent::Cards>::default()),
+        ("AMD GPUs", Box::<amdgpu::Gpus>::default()),
+        ("Hexagon DSPs", Box::new(hexagon::Dsps)),
     ]
 }
 
 pub trait Family: Send {
-    /// What messages call its devices.
-    fn plural(&self) -> &'static str;
-
     fn scan(&mut self, context: &Context, scan: &mut Scan);
 
     /// Whether the driver or the sampler of the device with this key reads anything that differs.
@@ -37,7 +34,7 @@ pub trait Family: Send {
 
 pub trait Diagnose: Driver {
     /// What can be read, and the fix for what cannot. `attach` says how attaching went.
-    fn checks(&mut self, attach: &AttachResult) -> Vec<Check>;
+    fn checks(&mut self, attach: &DeviceStatus) -> Vec<Check>;
 }
 
 pub struct Context {

@@ -1,13 +1,10 @@
 //! Tenstorrent cards. Nothing here opens one.
 
-use std::cell::LazyCell;
-use std::sync::Arc;
-
 use nix::unistd::{AccessFlags, access};
-use stallscope_protocol::control::DeviceState;
+use stallscope_protocol::control::{DeviceState, DeviceStatus};
 
 use super::{Context, Diagnose, Family, Found, Scan};
-use crate::check::{AttachResult, Check, KERNEL_NAMES, Outcome};
+use crate::check::{Check, KERNEL_NAMES, Outcome};
 use crate::config::Config;
 use crate::privileges::{DAC_OVERRIDE, DAC_READ_SEARCH, DropIn, SETGID, SETUID, SYS_PTRACE};
 use crate::tenstorrent::{HIDDEN_CLIENT, OLDEST_DRIVER, Scanner, TenstorrentDriver};
@@ -19,34 +16,35 @@ const GOOD_DRIVER: (u8, u8) = (2, 10);
 pub struct Cards(Scanner);
 
 impl Family for Cards {
-    fn plural(&self) -> &'static str {
-        "Tenstorrent cards"
-    }
-
     fn scan(&mut self, Context { host, config, privileges }: &Context, scan: &mut Scan) {
         if !config.tenstorrent.enabled {
             return;
         }
         self.0.scan(&host.sysroot).into_iter().for_each(|(name, why)| scan.cannot_observe(name, why, None));
-        let settings = LazyCell::new(|| Arc::new(config.tenstorrent.settings(config)));
         for card in &self.0.cards {
             let may_look = privileges.has(DAC_READ_SEARCH) || privileges.has(DAC_OVERRIDE);
             let is_denied = config.tenstorrent.names && !(may_look && privileges.has(SYS_PTRACE | SETUID | SETGID));
             let detail = "other users' workloads get no kernel names or source lines";
             scan.present(card.key(), &[is_denied.then(|| DropIn::WorkloadFiles.lacking(KERNEL_NAMES, detail))], || {
-                let driver = Box::new(TenstorrentDriver::new(card.clone(), &settings, &host.directory));
-                Found { name: card.name(), arch: card.chip.name().to_owned(), driver, heeds_resets: true }
+                let driver =
+                    TenstorrentDriver::new(card.clone(), &config.tenstorrent, config.policy(), &host.directory);
+                Found {
+                    name: card.name(),
+                    arch: card.chip.name().to_owned(),
+                    driver: Box::new(driver),
+                    heeds_resets: true,
+                }
             });
         }
     }
 
     fn is_concerned(&self, _: &str, old: &Config, new: &Config) -> bool {
-        old.general() != new.general() || old.tenstorrent != new.tenstorrent
+        old.policy() != new.policy() || old.tenstorrent != new.tenstorrent
     }
 }
 
 impl Diagnose for TenstorrentDriver {
-    fn checks(&mut self, attach: &AttachResult) -> Vec<Check> {
+    fn checks(&mut self, attach: &DeviceStatus) -> Vec<Check> {
         vec![kernel_driver(self), node(self), clients(self), registers(self, attach), debug_bus(self), names(self)]
     }
 }
@@ -103,11 +101,11 @@ fn clients(driver: &mut TenstorrentDriver) -> Check {
     }
 }
 
-fn registers(driver: &TenstorrentDriver, attach: &AttachResult) -> Check {
+fn registers(driver: &TenstorrentDriver, attach: &DeviceStatus) -> Check {
     if let Some(reason) = driver.lost.reason() {
         return Check::failed("registers", reason, "reset the card with `tt-smi -r`, or reboot the host");
     }
-    let mut check = attach.check();
+    let mut check = Check::registers(attach);
     let fix = match (attach.state, check.outcome) {
         (DeviceState::Waiting, _) => {
             "tiles are read only while a workload has the card, and by one agent; try again then"
@@ -124,14 +122,14 @@ fn registers(driver: &TenstorrentDriver, attach: &AttachResult) -> Check {
 fn debug_bus(driver: &TenstorrentDriver) -> Check {
     let pcs = if driver.info.chip.pc_registers().is_some() { "" } else { "PCs, " };
     let what = format!("{pcs}PC_BUF and the Tensix threads' waits");
-    match driver.settings.read_only {
+    match driver.policy.read_only {
         true => Check::limited("debug bus", format!("{what} need a write to its selector"), "set read_only = false"),
         false => Check::ok("debug bus", format!("a capture reads {what}")),
     }
 }
 
 fn names(driver: &TenstorrentDriver) -> Check {
-    match driver.settings.copies_names {
+    match driver.settings.names {
         false => Check::limited(KERNEL_NAMES, "they are turned off", "set tenstorrent.names = true"),
         true => Check::ok(KERNEL_NAMES, "they are copied from the workload's Inspector logs and ELF files"),
     }

@@ -1,7 +1,9 @@
 //! Windows, which only the configuration names.
 
+use stallscope_protocol::control::DeviceStatus;
+
 use super::{Context, Diagnose, Family, Found, Scan};
-use crate::check::{AttachResult, Check, Outcome, REGISTERS};
+use crate::check::{Check, Outcome, REGISTERS};
 use crate::config::{Config, WindowConfig};
 use crate::privileges::{DropIn, is_denied};
 use crate::window::{ARCH, WindowDriver};
@@ -14,10 +16,6 @@ fn keyed(config: &Config) -> impl Iterator<Item = (String, usize, &WindowConfig)
 }
 
 impl Family for Windows {
-    fn plural(&self) -> &'static str {
-        "windows"
-    }
-
     fn scan(&mut self, Context { host, config, .. }: &Context, scan: &mut Scan) {
         for (key, position, window) in keyed(config) {
             let gap = || DropIn::DeviceFiles.lacking(REGISTERS, "the window's file may not be read");
@@ -35,8 +33,8 @@ impl Family for Windows {
 }
 
 impl Diagnose for WindowDriver {
-    fn checks(&mut self, attach: &AttachResult) -> Vec<Check> {
-        let mut check = attach.check();
+    fn checks(&mut self, attach: &DeviceStatus) -> Vec<Check> {
+        let mut check = Check::registers(attach);
         if check.outcome == Outcome::Failed {
             check.fix = Some("check the window's path and offsets, and that this user may read the file".to_owned());
         }

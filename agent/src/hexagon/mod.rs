@@ -9,24 +9,39 @@ mod files;
 
 use std::time::Duration;
 
+use serde::Deserialize;
+use smart_default::SmartDefault;
 use stallscope_protocol::description::{Block, Description, Kind, Register, Role};
 use stallscope_protocol::hexagon::{ARCH, COLUMNS, CRASH, FIRMWARE, PARENT};
 use stallscope_protocol::record::Mark;
 use stallscope_protocol::stall::StallRule;
 use stallscope_protocol::sweep::{Depth, Reading, Readings};
+use stallscope_protocol::user_input;
 
 use self::crashes::CrashMonitor;
 pub use self::files::Remoteproc;
-use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Progress};
+use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Progress, Rate};
 use crate::sysroot::Sysroot;
 
 const DEFAULT_PERIOD: Duration = Duration::from_millis(100);
 const CAPTURE_STEP: Duration = Duration::from_millis(50);
 
+#[derive(Clone, Copy, Debug, PartialEq, SmartDefault, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "struct HexagonConfig")]
 pub struct Settings {
-    pub period: Option<Duration>,
+    /// Off unless asked for, since a dump may hold user data.
+    core_dump: bool,
+    #[serde(deserialize_with = "user_input::size")]
+    #[default(64 << 20)]
+    core_dump_size: u64,
+    rate_hz: Option<Rate>,
+}
+
+impl Settings {
     /// How much of a core dump is kept, if any is.
-    pub dump_limit: Option<u64>,
+    pub fn dump_limit(&self) -> Option<u64> {
+        self.core_dump.then_some(self.core_dump_size)
+    }
 }
 
 pub struct DspDriver {
@@ -71,14 +86,14 @@ impl Driver for DspDriver {
     fn attach(&mut self, _: u64) -> Result<Attachment, Fault> {
         self.dsp.state().map_err(|error| Fault::Failed(format!("{}/state: {error}", self.dsp.instance)))?;
         let crashes =
-            self.crashes.get_or_insert_with(|| CrashMonitor::new(&self.sysroot, &self.dsp, self.settings.dump_limit));
+            self.crashes.get_or_insert_with(|| CrashMonitor::new(&self.sysroot, &self.dsp, self.settings.dump_limit()));
         let limits = match crashes.follow_log(&self.sysroot) {
             Ok(()) => String::new(),
             Err(error) => {
                 format!("/dev/kmsg cannot be read ({error}), so a crash has no text and a brief one can be missed")
             }
         };
-        let period = self.settings.period.unwrap_or(DEFAULT_PERIOD);
+        let period = self.settings.rate_hz.map_or(DEFAULT_PERIOD, |rate| rate.0);
         let typical_words = Readings::MAX_WORDS_EACH * COLUMNS.len();
         Ok(Attachment { description: self.describe(), period, typical_words, limits })
     }

@@ -7,12 +7,12 @@ mod verdict;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard};
-use std::thread::{self, Scope, ScopedJoinHandle};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-use stallscope_protocol::control::{HookStatus, Status};
+use stallscope_protocol::control::Status;
 
 use self::alerts::{Alert, Alerts};
 use self::facts::Variables;
@@ -34,6 +34,8 @@ const LAST_CALL: Duration = Duration::from_secs(2);
 
 pub struct Hooks {
     directory: PathBuf,
+    /// The hooks fill in their part.
+    status: Arc<Mutex<Status>>,
     state: Mutex<State>,
 }
 
@@ -43,11 +45,9 @@ struct State {
     /// A hook or the metrics would tell of an alert. Otherwise no verdict is asked for.
     is_heard: bool,
     alert_after: Duration,
-    status: HookStatus,
+    running: usize,
     last_call: Option<Instant>,
 }
-
-type Running<'scope> = Vec<ScopedJoinHandle<'scope, ()>>;
 
 fn log_capture(Announcement { path, causes, kind, .. }: &Announcement) {
     let opener = causes.first().filter(|_| *kind != AnnouncementKind::Requested);
@@ -61,8 +61,8 @@ fn log_capture(Announcement { path, causes, kind, .. }: &Announcement) {
 }
 
 impl Hooks {
-    pub fn new(directory: &Path) -> Self {
-        Self { directory: directory.to_owned(), state: Mutex::default() }
+    pub fn new(directory: &Path, status: Arc<Mutex<Status>>) -> Self {
+        Self { directory: directory.to_owned(), status, state: Mutex::default() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -77,10 +77,6 @@ impl Hooks {
         state.alert_after = config.alert_after();
     }
 
-    pub fn status(&self) -> HookStatus {
-        self.state().status.clone()
-    }
-
     /// The agent is stopping.
     pub fn hurry(&self) {
         self.state().last_call = Some(Instant::now() + LAST_CALL);
@@ -90,7 +86,6 @@ impl Hooks {
     pub fn serve(&self, announcements: &Receiver<Announcement>, recorder: &Sender<Event>, status: impl Fn() -> Status) {
         let (mut inbox, mut alerts) = (Inbox::new(announcements), Alerts::default());
         thread::scope(|scope| {
-            let mut running = Running::new();
             loop {
                 let alert = match inbox.wait(alerts.is_waiting().then_some(WAITING_PERIOD)) {
                     Err(RecvTimeoutError::Disconnected) => return,
@@ -103,11 +98,7 @@ impl Hooks {
                             log_capture(&news);
                         }
                         if news.kind == AnnouncementKind::Requested {
-                            self.start(
-                                scope,
-                                &mut running,
-                                facts::variables(&self.directory, &news.path, None, &status()),
-                            );
+                            self.start(scope, facts::variables(&self.directory, &news.path, None, &status()));
                         }
                         if alerts.is_alerted(news.hang_id) || !self.state().is_heard {
                             let _ = recorder.try_send(Event::Alerted(news.hang_id));
@@ -121,7 +112,7 @@ impl Hooks {
                 self.note_alert(&alert);
                 let _ = recorder.try_send(Event::Alerted(alert.hang_id));
                 let variables = facts::variables(&self.directory, &alert.incident, Some(&alert.cause), &status());
-                self.start(scope, &mut running, variables);
+                self.start(scope, variables);
             }
         });
     }
@@ -130,7 +121,7 @@ impl Hooks {
         self.outlooks(incident).unwrap_or_else(|error| {
             let error = format!("{error}; without a verdict, hooks wait for alert_after");
             log::error!("{error}");
-            self.state().status.last_error = Some(error);
+            locked(&self.status).hooks.last_error = Some(error);
             BTreeMap::new()
         })
     }
@@ -138,25 +129,20 @@ impl Hooks {
     fn note_alert(&self, Alert { incident, cause, .. }: &Alert) {
         let (path, device) = (incident.to_string_lossy(), cause.device.as_str());
         log::warn!(message_id = ALERT_MESSAGE, stallscope_incident = &*path, stallscope_device = device; "{device} is hung");
-        self.state().status.alerts += 1;
+        locked(&self.status).hooks.alerts += 1;
     }
 
-    fn start<'scope>(
-        &'scope self,
-        scope: &'scope Scope<'scope, '_>,
-        running: &mut Running<'scope>,
-        variables: Variables,
-    ) {
+    fn start<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>, variables: Variables) {
         let configured = self.state().configured.clone();
         for hook in configured {
-            running.retain(|thread| !thread.is_finished());
             let (program, variables) = (hook.command.program.clone(), variables.clone());
-            let run = move || self.note(&hook.command.program, self.run(&hook, &variables));
-            let named = thread::Builder::new().name("hook".to_owned());
-            match (running.len() < MAX_RUNNING).then(|| named.spawn_scoped(scope, run)) {
-                Some(Ok(thread)) => running.push(thread),
-                Some(Err(error)) => self.note(&program, Err(format!("cannot start: {error}"))),
-                None => self.note(&program, Err(format!("was not run: {MAX_RUNNING} are running already"))),
+            let has_room = self.state().running < MAX_RUNNING;
+            self.state().running += 1;
+            let run = move || self.finish(&hook.command.program, self.run(&hook, &variables));
+            match has_room.then(|| thread::Builder::new().name("hook".to_owned()).spawn_scoped(scope, run)) {
+                Some(Ok(_)) => {}
+                Some(Err(error)) => self.finish(&program, Err(format!("cannot start: {error}"))),
+                None => self.finish(&program, Err(format!("was not run: {MAX_RUNNING} are running already"))),
             }
         }
     }
@@ -182,13 +168,14 @@ impl Hooks {
         }
     }
 
-    fn note(&self, program: &Path, outcome: Result<(), String>) {
-        let Err(error) = outcome else { return self.state().status.succeeded += 1 };
+    fn finish(&self, program: &Path, outcome: Result<(), String>) {
+        self.state().running -= 1;
+        let Err(error) = outcome else { return locked(&self.status).hooks.succeeded += 1 };
         let program = program.to_string_lossy();
         let error = format!("hook {program} {error}");
         log::error!(stallscope_hook = &*program; "{error}");
-        let mut state = self.state();
-        state.status.failed += 1;
-        state.status.last_error = Some(error);
+        let status = &mut locked(&self.status).hooks;
+        status.failed += 1;
+        status.last_error = Some(error);
     }
 }

@@ -9,7 +9,7 @@ use super::losses::Count;
 use super::source::Source;
 use super::storage::Storage;
 use crate::driver::DeferredRead;
-use crate::event::IncidentId;
+use crate::event::{DeviceId, IncidentId};
 use crate::sync::spawn;
 
 const MAX_RUNNING: usize = 64;
@@ -24,14 +24,14 @@ struct Running {
 pub struct DeferredReads(Vec<Running>);
 
 impl DeferredReads {
-    pub fn start(&mut self, storage: &mut Storage, open: &[Incident], source: &Source, read: DeferredRead) {
-        let device = source.origin.device;
+    pub fn start(&mut self, storage: &mut Storage, open: &[Incident], device: DeviceId, read: DeferredRead) {
+        let Some(source) = storage.devices.get(&device).map(|it| it.source.clone()) else { return };
         let incidents = Vec::from_iter(open.iter().filter(|it| it.awaited.contains_key(&device)).map(|it| it.id));
         if incidents.is_empty() {
             return;
         }
         match (self.0.len() < MAX_RUNNING).then(|| spawn("deferred read", read).ok()).flatten() {
-            Some(thread) => self.0.push(Running { thread, source: source.clone(), incidents }),
+            Some(thread) => self.0.push(Running { thread, source, incidents }),
             None => storage.losses.lose(device, Count::records(1), "there was no thread to read a capture's files"),
         }
     }

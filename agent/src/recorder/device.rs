@@ -1,21 +1,17 @@
 //! One attached device, as the recorder sees it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crossbeam_channel::Sender;
 use stallscope_protocol::codec::Packer;
-use stallscope_protocol::description::Description;
 use stallscope_protocol::record::{Mark, Record};
 use stallscope_protocol::sweep::Sweep;
 
 use super::losses::{Count, Losses};
 use super::source::Source;
 use crate::clock::millis;
-use crate::event::{Attached, Command, DeviceId};
-use crate::gauges::{Gauges, STUCK_AFTER_NS, stuck_text};
-use crate::ring::RingReader;
+use crate::event::{Attached, DeviceId};
+use crate::gauges::{STUCK_AFTER_NS, stuck_text};
 
 /// With the drain period, this closes and syncs every block within a second.
 pub const FLUSH_PERIOD_NS: u64 = millis(800);
@@ -24,12 +20,7 @@ pub type Devices = BTreeMap<DeviceId, RecordedDevice>;
 
 pub struct RecordedDevice {
     pub source: Source,
-    pub description: Arc<Description>,
-    period_ns: u64,
-    pub runs_code: bool,
-    ring: RingReader,
-    gauges: Arc<Gauges>,
-    pub commands: Sender<Command>,
+    pub attached: Attached,
     packer: Packer,
     step: Step,
 }
@@ -50,19 +41,19 @@ impl Step {
 }
 
 impl RecordedDevice {
-    pub fn new(
-        source: Source,
-        Attached { description, period_ns, runs_code, ring, gauges, commands, .. }: Attached,
-    ) -> Self {
-        let (packer, step) = (Packer::default(), Step::default());
-        Self { source, description, period_ns, runs_code, ring, gauges, commands, packer, step }
+    pub fn new(source: Source, attached: Attached) -> Self {
+        Self { source, attached, packer: Packer::default(), step: Step::default() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.attached.description.name
     }
 
     /// Moves sweeps from the ring into the block. True when it stopped because the block is full.
     pub fn drain(&mut self, scratch: &mut Sweep, losses: &mut Losses) -> bool {
-        while !self.packer.is_full() && self.ring.pop(scratch) {
+        while !self.packer.is_full() && self.attached.ring.pop(scratch) {
             if let Err(error) = self.packer.push(scratch) {
-                let name = self.description.name.as_str();
+                let name = self.name();
                 log::error!(stallscope_device = name; "{name}: a sweep cannot be stored: {error}");
                 losses.lose(self.source.origin.device, Count::sweeps(1), "a sweep could not be stored");
             }
@@ -72,14 +63,14 @@ impl RecordedDevice {
 
     /// Closes the block, and adds whatever was lost since the last one.
     pub fn take_records(&mut self, time_ns: u64, losses: &mut Losses) -> Vec<Record> {
-        let block = (!self.packer.is_empty()).then(|| Record::Sweeps(self.packer.finish(&self.description)));
+        let block = (!self.packer.is_empty()).then(|| Record::Sweeps(self.packer.finish(&self.attached.description)));
         block.into_iter().chain(losses.take_reports(self.source.origin.device, time_ns)).collect()
     }
 
     /// Called at each flush. A sampler that is stuck in a read can count nothing, so the sweeps that it misses are
     /// counted here. Gives a mark when that begins.
     pub fn watch_sampler(&mut self, now_ns: u64, losses: &mut Losses) -> Option<Mark> {
-        let began_ns = self.gauges.step_began_ns.load(Relaxed);
+        let began_ns = self.attached.gauges.step_began_ns.load(Relaxed);
         if began_ns == 0 || began_ns != self.step.began_ns {
             self.step = Step { began_ns, ..Step::default() };
             return None;
@@ -90,9 +81,9 @@ impl RecordedDevice {
             return None;
         }
         let stuck_ns = now_ns.saturating_sub(began_ns);
-        let missed = stuck_ns / self.period_ns - self.step.sweeps_missed;
+        let missed = stuck_ns / self.attached.period_ns - self.step.sweeps_missed;
         self.step.sweeps_missed += missed;
-        self.gauges.sweeps.fetch_add(missed, Relaxed);
+        self.attached.gauges.sweeps.fetch_add(missed, Relaxed);
         losses.lose(self.source.origin.device, Count::sweeps(missed), "a read did not return");
         (!was_blocked).then(|| Mark::new(now_ns, Mark::BLOCKED, stuck_text(stuck_ns)))
     }

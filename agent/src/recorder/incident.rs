@@ -14,7 +14,6 @@ use stallscope_protocol::incident::Completion;
 use stallscope_protocol::record::{Mark, Record};
 use stallscope_protocol::writer::EncodedFrame;
 
-use super::device::Devices;
 use super::history::Recent;
 use super::incident_directory::DRAFT_PREFIX;
 use super::losses::Count;
@@ -109,15 +108,15 @@ impl Incident {
     }
 
     /// Asks one device, or all, for a capture.
-    pub fn ask(&mut self, storage: &Storage, devices: &Devices, only: Option<DeviceId>, reason: CaptureReason) {
+    pub fn ask(&mut self, storage: &Storage, only: Option<DeviceId>, reason: CaptureReason) {
         (self.deadline_ns, self.has_changed) = (storage.clock.now() + ANSWER_WITHIN_NS, true);
         let request = CaptureRequest { incident: self.id, opened_ns: self.opened_ns, reason };
-        for (&id, device) in devices.iter().filter(|(id, _)| only.is_none_or(|only| only == **id)) {
-            self.awaited.insert(id, device.description.name.clone());
+        for (&id, device) in storage.devices.iter().filter(|(id, _)| only.is_none_or(|only| only == **id)) {
+            self.awaited.insert(id, device.name().to_owned());
             // A sampler that has stopped has also sent the event that ends the wait. Requests to one that is stuck
             // would pile up.
             if !device.was_blocked_at(self.opened_ns) {
-                let _ = device.commands.send(Command::Capture(request));
+                let _ = device.attached.commands.send(Command::Capture(request));
             }
         }
     }
@@ -183,7 +182,7 @@ impl Incident {
 
     /// As [`Self::catch_up`], for frames that only a spare copy takes.
     pub fn take_refused(&mut self, refused: &RefusedFrames, device: Option<DeviceId>) {
-        for (source, frame) in refused.iter() {
+        for (source, frame) in &refused.frames {
             let (from, sequence) = (frame.header.device, frame.header.sequence);
             if device.is_none_or(|device| device == from) && self.last_sequence.get(&from) < Some(&sequence) {
                 self.last_sequence.insert(from, sequence);

@@ -26,13 +26,14 @@ pub struct IncidentDirectory {
 
 impl IncidentDirectory {
     /// A draft that a crash left behind goes: it held only a copy of the history.
-    pub fn open(directory: &Path, limit: u64, storms: Storms) -> Self {
-        for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+    pub fn open(agent_directory: &Path, path: PathBuf, limit: u64) -> Self {
+        let storms = Storms::load(agent_directory, &path);
+        for entry in fs::read_dir(&path).into_iter().flatten().flatten() {
             if entry.file_name().to_string_lossy().starts_with(DRAFT_PREFIX) {
                 let _ = fs::remove_file(entry.path());
             }
         }
-        Self { path: directory.to_owned(), limit, next_number: 1, storms, removable: VecDeque::new(), kept_bytes: 0 }
+        Self { path, limit, next_number: 1, storms, removable: VecDeque::new(), kept_bytes: 0 }
     }
 
     /// Looks at the directory again. The first incident of the latest storm stays. So do those that are `open`, which

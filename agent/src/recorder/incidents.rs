@@ -10,7 +10,6 @@ use stallscope_protocol::control::Captured;
 use stallscope_protocol::record::Mark;
 
 use super::deferred::DeferredReads;
-use super::device::Devices;
 use super::hangs::{Hang, Hangs};
 use super::incident::Incident;
 use super::losses::Count;
@@ -34,9 +33,9 @@ pub struct Incidents {
     pub alert_after: Duration,
 }
 
-fn cause(devices: &Devices, device: DeviceId, mark: &Mark) -> Option<Cause> {
-    let device = devices.get(&device)?;
-    Some(Cause { device: device.description.name.clone(), runs_code: device.runs_code, mark: mark.clone() })
+fn cause(storage: &Storage, device: DeviceId, mark: &Mark) -> Option<Cause> {
+    let device = storage.devices.get(&device)?;
+    Some(Cause { device: device.name().to_owned(), runs_code: device.attached.runs_code, mark: mark.clone() })
 }
 
 impl Incidents {
@@ -49,29 +48,21 @@ impl Incidents {
     }
 
     /// In memory, if the disk refuses and somebody waits for the verdict.
-    pub fn file(&mut self, storage: &mut Storage, devices: &Devices, device: DeviceId, trigger: &Trigger) {
-        if !self.file_on_disk(storage, devices, device, trigger) && storage.reports.listener.is_some() {
-            let index = self.join(storage, devices, device, &trigger.mark, false);
-            let index = index.unwrap_or_else(|| self.open_in_memory(storage, devices, trigger.mark.time_ns, device));
-            self.add_cause(storage, devices, index, device, &trigger.mark);
+    pub fn file(&mut self, storage: &mut Storage, device: DeviceId, trigger: &Trigger) {
+        if !self.file_on_disk(storage, device, trigger) && storage.reports.listener.is_some() {
+            let index = self.join(storage, device, &trigger.mark, false);
+            let index = index.unwrap_or_else(|| self.open_in_memory(storage, trigger.mark.time_ns, device));
+            self.add_cause(storage, index, device, &trigger.mark);
         }
     }
 
     /// False when the trigger needs an incident, and none can be created.
-    pub fn file_on_disk(
-        &mut self,
-        storage: &mut Storage,
-        devices: &Devices,
-        device: DeviceId,
-        trigger: &Trigger,
-    ) -> bool {
-        if self.is_known_hang(storage, devices, device, trigger) {
+    pub fn file_on_disk(&mut self, storage: &mut Storage, device: DeviceId, trigger: &Trigger) -> bool {
+        if self.is_known_hang(storage, device, trigger) {
             return true;
         }
-        let joined = self.join(storage, devices, device, &trigger.mark, true);
-        let Some(index) =
-            joined.or_else(|| self.open_on_disk(storage, devices, trigger.mark.time_ns, Some(device)).ok())
-        else {
+        let joined = self.join(storage, device, &trigger.mark, true);
+        let Some(index) = joined.or_else(|| self.open_on_disk(storage, trigger.mark.time_ns, Some(device)).ok()) else {
             self.unopened.insert(device, trigger.clone());
             return false;
         };
@@ -80,12 +71,12 @@ impl Incidents {
             self.open[index].hang_id = hang_id;
         }
         self.open[index].digests.extend(trigger.digest.map(|digest| (device, digest)));
-        self.add_cause(storage, devices, index, device, &trigger.mark);
+        self.add_cause(storage, index, device, &trigger.mark);
         true
     }
 
-    fn add_cause(&mut self, storage: &Storage, devices: &Devices, index: usize, device: DeviceId, mark: &Mark) {
-        let Some(cause) = cause(devices, device, mark) else { return };
+    fn add_cause(&mut self, storage: &Storage, index: usize, device: DeviceId, mark: &Mark) {
+        let Some(cause) = cause(storage, device, mark) else { return };
         storage.reports.note_earlier_hang(&cause.device, None);
         let causes = &mut self.open[index].causes;
         match causes.iter_mut().find(|(own, _)| *own == device) {
@@ -96,14 +87,7 @@ impl Incidents {
     }
 
     /// Gives the trigger to the open incident that it belongs to, if there is one.
-    fn join(
-        &mut self,
-        storage: &mut Storage,
-        devices: &Devices,
-        device: DeviceId,
-        mark: &Mark,
-        is_on_disk: bool,
-    ) -> Option<usize> {
+    fn join(&mut self, storage: &mut Storage, device: DeviceId, mark: &Mark, is_on_disk: bool) -> Option<usize> {
         // A device that already stood still when an incident opened is part of the same hang.
         let since_ns = mark.numbers.get(Mark::STILL_SINCE_NS).copied();
         let belongs = |incident: &Incident| {
@@ -122,13 +106,13 @@ impl Incidents {
             return None;
         };
         self.open[index].catch_up_with(storage, device);
-        self.open[index].ask(storage, devices, Some(device), CaptureReason::Standstill);
+        self.open[index].ask(storage, Some(device), CaptureReason::Standstill);
         Some(index)
     }
 
     /// Whether an incident from before a restart or a pause is about this very standstill.
-    fn is_known_hang(&self, storage: &Storage, devices: &Devices, device: DeviceId, trigger: &Trigger) -> bool {
-        let Some(cause) = cause(devices, device, &trigger.mark) else { return false };
+    fn is_known_hang(&self, storage: &Storage, device: DeviceId, trigger: &Trigger) -> bool {
+        let Some(cause) = cause(storage, device, &trigger.mark) else { return false };
         let name = cause.device.as_str();
         let hang = self.hangs.get(name).filter(|hang| Some(hang.digest) == trigger.digest);
         let hang = hang.filter(|_| self.open.iter().all(|incident| !incident.standing.contains(&device)));
@@ -146,8 +130,8 @@ impl Incidents {
     }
 
     /// Forgets a device's hang. If a restart or a pause closed its incident, that is told of the `ending` here.
-    pub fn end_hang(&mut self, storage: &mut Storage, devices: &Devices, device: DeviceId, ending: Option<&Mark>) {
-        let hang = devices.get(&device).and_then(|it| self.hangs.forget(&it.description.name));
+    pub fn end_hang(&mut self, storage: &mut Storage, device: DeviceId, ending: Option<&Mark>) {
+        let hang = storage.devices.get(&device).and_then(|it| self.hangs.forget(it.name()));
         let Some((hang, mark)) = hang.zip(ending) else { return };
         let is_told = |incident: &Incident| incident.id == hang.incident && incident.standing.contains(&device);
         if !self.open.iter().any(is_told) && self.append_ending(storage, &hang, mark).is_err() {
@@ -169,17 +153,12 @@ impl Incidents {
         file.sync_data()
     }
 
-    pub fn capture_on_request(
-        &mut self,
-        storage: &mut Storage,
-        devices: &Devices,
-        reply: Sender<Result<Captured, String>>,
-    ) {
-        if devices.is_empty() && storage.history.recent(0).next().is_none() {
+    pub fn capture_on_request(&mut self, storage: &mut Storage, reply: Sender<Result<Captured, String>>) {
+        if storage.devices.is_empty() && storage.history.recent(0).next().is_none() {
             let _ = reply.send(Err("there is nothing to capture: no device has been recorded yet".to_owned()));
             return;
         }
-        match self.open_on_disk(storage, devices, storage.clock.now(), None) {
+        match self.open_on_disk(storage, storage.clock.now(), None) {
             Ok(index) => self.open[index].requester = Some(reply),
             Err(error) => drop(reply.send(Err(error))),
         }
@@ -190,18 +169,14 @@ impl Incidents {
     fn open_on_disk(
         &mut self,
         storage: &mut Storage,
-        devices: &Devices,
         opened_ns: u64,
         opener: Option<DeviceId>,
     ) -> Result<usize, String> {
-        let opening = self.opening(devices, opened_ns, opener);
+        let opening = self.opening(storage, opened_ns, opener);
         let reason = opener.map_or(Opening::Request, |_| Opening::Hang(storage.clock.moment()));
         let mut lead_up_bytes = u64::MAX;
         let drafted = loop {
-            match self
-                .rescan(storage, Some(reason))
-                .and_then(|()| self.draft(storage, devices, &opening, lead_up_bytes))
-            {
+            match self.rescan(storage, Some(reason)).and_then(|()| self.draft(storage, &opening, lead_up_bytes)) {
                 // The disk holds less than the budget, and the capture needs room more than the lead-up does.
                 Ok(cut) if cut.write_error.is_some() && lead_up_bytes > 0 => {
                     lead_up_bytes = lead_up_bytes.min(cut.bytes) / 4;
@@ -217,38 +192,34 @@ impl Incidents {
         storage.incidents.note_incident(incident.id, reason);
         incident.wants_spare = storage.reports.listener.is_some();
         incident.take_refused(&storage.refused, None);
-        incident.ask(
-            storage,
-            devices,
-            None,
-            if opener.is_none() { CaptureReason::Request } else { CaptureReason::Standstill },
-        );
+        incident.ask(storage, None, if opener.is_none() { CaptureReason::Request } else { CaptureReason::Standstill });
         self.open.push(incident);
         Ok(self.open.len() - 1)
     }
 
     /// For the hooks and `run`, while the disk refuses the incident proper.
-    fn open_in_memory(&mut self, storage: &mut Storage, devices: &Devices, opened_ns: u64, opener: DeviceId) -> usize {
+    fn open_in_memory(&mut self, storage: &mut Storage, opened_ns: u64, opener: DeviceId) -> usize {
         let mut incident = Incident::without_file(storage, opened_ns);
         (incident.wants_spare, storage.incidents.next_number) = (true, incident.id.saturating_add(1));
-        incident.append_mark(storage, self.opening(devices, opened_ns, Some(opener)));
+        incident.append_mark(storage, self.opening(storage, opened_ns, Some(opener)));
         incident.catch_up(storage, None, LEAD_UP_IN_MEMORY);
         incident.take_refused(&storage.refused, None);
         self.phases.0.iter().cloned().for_each(|mark| _ = incident.append_mark(storage, mark));
-        incident.ask(storage, devices, None, CaptureReason::Standstill);
+        incident.ask(storage, None, CaptureReason::Standstill);
         self.open.push(incident);
         self.open.len() - 1
     }
 
-    fn opening(&self, devices: &Devices, opened_ns: u64, opener: Option<DeviceId>) -> Mark {
-        let name = opener.and_then(|device| devices.get(&device)).map_or("", |device| &device.description.name);
+    fn opening(&self, storage: &Storage, opened_ns: u64, opener: Option<DeviceId>) -> Mark {
+        let name = opener.and_then(|device| storage.devices.get(&device)).map_or("", |device| device.name());
         let numbers = [(Mark::ALERT_AFTER_NS.to_owned(), nanos(self.alert_after))].into();
         Mark { numbers, ..Mark::new(opened_ns, Mark::INCIDENT, name) }
     }
 
-    fn draft(&self, storage: &mut Storage, devices: &Devices, opening: &Mark, lead_up: u64) -> io::Result<Incident> {
+    fn draft(&self, storage: &mut Storage, opening: &Mark, lead_up: u64) -> io::Result<Incident> {
         let mut incident = Incident::create(storage, opening.time_ns)?;
-        let is_described = devices.values().all(|device| incident.describe(storage, &device.source));
+        let sources = Vec::from_iter(storage.devices.values().map(|device| device.source.clone()));
+        let is_described = sources.iter().all(|source| incident.describe(storage, source));
         if is_described && incident.append_mark(storage, opening.clone()) {
             incident.catch_up(storage, None, lead_up.min(storage.incidents.room_for_history()));
         }
@@ -282,17 +253,18 @@ impl Incidents {
     }
 
     /// Completes those that have all that they will get, and closes those whose standstills are over too.
-    pub fn complete_due(&mut self, storage: &mut Storage, devices: &Devices, is_stopping: bool) {
+    pub fn complete_due(&mut self, storage: &mut Storage, is_stopping: bool) {
         self.reads.finish(storage, &mut self.open, is_stopping);
         self.sync();
         self.open.iter().for_each(|incident| incident.note_spare(&storage.reports));
         let (now, count) = (storage.clock.now(), self.open.len());
         self.open.retain_mut(|incident| {
-            let is_blocked = |device| devices.get(device).is_some_and(|it| it.was_blocked_at(incident.opened_ns));
+            let is_blocked =
+                |device| storage.devices.get(device).is_some_and(|it| it.was_blocked_at(incident.opened_ns));
             let has_all = incident.awaited.keys().all(is_blocked) && !self.reads.has_any_for(incident.id);
             let is_complete = has_all || now > incident.deadline_ns || is_stopping;
             if is_complete {
-                complete(incident, storage, devices, &mut self.hangs);
+                complete(incident, storage, &mut self.hangs);
             }
             !is_complete || !incident.standing.is_empty()
         });
@@ -303,16 +275,16 @@ impl Incidents {
 }
 
 /// Called at each round for as long as the incident stays open, since later devices may join it.
-fn complete(incident: &mut Incident, storage: &mut Storage, devices: &Devices, hangs: &mut Hangs) {
+fn complete(incident: &mut Incident, storage: &mut Storage, hangs: &mut Hangs) {
     let unfinished: Vec<String> = std::mem::take(&mut incident.awaited).into_values().collect();
     // A hang whose incident is not whole deserves another.
     let is_whole = incident.complete(storage) && incident.is_on_disk();
     for (device, digest) in std::mem::take(&mut incident.digests) {
-        if let Some(hung) = devices.get(&device).filter(|_| is_whole && incident.standing.contains(&device)) {
+        if let Some(hung) = storage.devices.get(&device).filter(|_| is_whole && incident.standing.contains(&device)) {
             let description_hash = hung.source.origin.description_hash;
             let (stream, unalerted) = (storage.stream, storage.reports.listener.as_ref().map(|_| incident.hang_id));
             let hang = Hang { digest, incident: incident.id, stream, device, description_hash, unalerted };
-            hangs.remember(&hung.description.name, hang);
+            hangs.remember(hung.name(), hang);
         }
     }
     let error = incident.write_error.take();

@@ -25,7 +25,7 @@ use stallscope_protocol::control::Status;
 use stallscope_protocol::record::{Mark, Record};
 use stallscope_protocol::sweep::Sweep;
 
-use self::device::{Devices, FLUSH_PERIOD_NS, RecordedDevice};
+use self::device::{FLUSH_PERIOD_NS, RecordedDevice};
 use self::incident::Incident;
 use self::incidents::Incidents;
 use self::losses::Count;
@@ -42,7 +42,6 @@ const DRAIN_PERIOD: Duration = Duration::from_millis(100);
 pub struct Recorder {
     events: Receiver<Event>,
     storage: Storage,
-    devices: Devices,
     incidents: Incidents,
     /// Part of a capture is in the history alone, and must not wait for the next flush.
     is_sync_urgent: bool,
@@ -57,7 +56,6 @@ impl Recorder {
         Ok(Self {
             events,
             storage: Storage::open(directory, config, clock)?,
-            devices: Devices::new(),
             incidents: Incidents::load(directory, config.alert_after()),
             is_sync_urgent: false,
             flush_due_ns: 0,
@@ -71,15 +69,12 @@ impl Recorder {
     }
 
     /// The recorder never waits for the listener: a full channel misses an announcement.
-    pub fn announce_to(&mut self, listener: Sender<Announcement>) {
+    pub fn run(mut self, listener: Sender<Announcement>) {
         self.storage.reports.listener = Some(listener);
-    }
-
-    pub fn run(mut self) {
         let events = self.events.clone();
         let mut inbox = Inbox::new(&events);
         loop {
-            let is_quiet = self.devices.is_empty() && self.incidents.open.is_empty();
+            let is_quiet = self.storage.devices.is_empty() && self.incidents.open.is_empty();
             let event = inbox.wait(Some(if is_quiet { DRAIN_PERIOD * 8 } else { DRAIN_PERIOD })).ok();
             if !self.step(event) {
                 return;
@@ -95,7 +90,7 @@ impl Recorder {
         for event in first.into_iter().chain(waiting) {
             match event {
                 Event::Device(device, event) => self.handle(device, event),
-                Event::Capture(reply) => self.incidents.capture_on_request(&mut self.storage, &self.devices, reply),
+                Event::Capture(reply) => self.incidents.capture_on_request(&mut self.storage, reply),
                 Event::Mark(phase, reply) => drop(reply.send(self.incidents.phases.begin(&mut self.storage, phase))),
                 Event::Reconfigure(config) => self.reconfigure(&config),
                 Event::Alerted(hang_id) => self.incidents.hangs.note_alert(hang_id),
@@ -104,8 +99,8 @@ impl Recorder {
         }
         let now = self.storage.clock.now();
         let is_due = now >= self.flush_due_ns || !goes_on;
-        for device in self.devices.keys().copied().collect::<Vec<_>>() {
-            let due = self.devices.get_mut(&device).filter(|_| is_due);
+        for device in self.storage.devices.keys().copied().collect::<Vec<_>>() {
+            let due = self.storage.devices.get_mut(&device).filter(|_| is_due);
             if let Some(mark) = due.and_then(|due| due.watch_sampler(now, &mut self.storage.losses)) {
                 self.write(device, &[Record::Mark(mark)]);
             }
@@ -114,17 +109,17 @@ impl Recorder {
         let is_sync_urgent = std::mem::take(&mut self.is_sync_urgent);
         if is_due {
             self.flush_due_ns = now + FLUSH_PERIOD_NS;
-            self.storage.flush(|device| self.devices.contains_key(device));
+            self.storage.flush();
             for (device, mut trigger) in std::mem::take(&mut self.incidents.unopened) {
                 trigger.mark.time_ns = now;
                 self.drain(device, true);
-                self.incidents.file_on_disk(&mut self.storage, &self.devices, device, &trigger);
+                self.incidents.file_on_disk(&mut self.storage, device, &trigger);
                 self.write_trigger(device, trigger);
             }
         } else if is_sync_urgent {
             self.storage.sync_history();
         }
-        self.incidents.complete_due(&mut self.storage, &self.devices, !goes_on);
+        self.incidents.complete_due(&mut self.storage, !goes_on);
         if !goes_on {
             self.finish();
         }
@@ -143,8 +138,8 @@ impl Recorder {
     }
 
     fn finish(&mut self) {
-        self.devices.clear();
-        self.storage.flush(|_| false);
+        self.storage.devices.clear();
+        self.storage.flush();
         let Count { sweeps, records } = self.storage.losses.unreported();
         if sweeps + records > 0 {
             log::error!("{sweeps} sweeps and {records} other records were lost, and the recording cannot be told so");
@@ -152,17 +147,14 @@ impl Recorder {
     }
 
     fn handle(&mut self, device: DeviceId, event: DeviceEvent) {
-        let Self { storage, devices, incidents, .. } = self;
+        let Self { storage, incidents, .. } = self;
         match event {
-            DeviceEvent::Attached(attached) => self.attach(device, *attached),
+            DeviceEvent::Attached(attached, mark) => self.attach(device, *attached, mark),
             DeviceEvent::Records(records) => {
                 self.is_sync_urgent |= !incidents.wait_for(device);
                 self.write(device, &records);
             }
-            DeviceEvent::DeferredRead(read) => {
-                let Some(device) = devices.get(&device) else { return };
-                incidents.reads.start(storage, &incidents.open, &device.source, read);
-            }
+            DeviceEvent::DeferredRead(read) => incidents.reads.start(storage, &incidents.open, device, read),
             DeviceEvent::Trigger(trigger) => self.trigger(device, trigger),
             DeviceEvent::Recapture(moved) => self.recapture(device, moved),
             DeviceEvent::Answer { incident, stands } => {
@@ -176,26 +168,26 @@ impl Recorder {
                 own.for_each(|incident| incident.catch_up_with(&mut self.storage, device));
             }
             DeviceEvent::Ended(mark) => {
-                incidents.end_hang(storage, devices, device, Some(&mark));
+                incidents.end_hang(storage, device, Some(&mark));
                 self.end_standstill(device, mark);
             }
             DeviceEvent::Detached(mark) => {
                 if !mark.is_agents_absence() {
-                    incidents.end_hang(storage, devices, device, None);
+                    incidents.end_hang(storage, device, None);
                 }
                 self.end_standstill(device, mark);
                 self.incidents.open.iter_mut().for_each(|incident| drop(incident.awaited.remove(&device)));
-                self.devices.remove(&device);
+                self.storage.devices.remove(&device);
             }
         }
     }
 
-    fn attach(&mut self, device: DeviceId, mut attached: Attached) {
+    fn attach(&mut self, device: DeviceId, attached: Attached, mark: Mark) {
         self.storage.losses.open(device, attached.gauges.clone());
-        let (description, mark) = (&attached.description, std::mem::take(&mut attached.mark));
+        let description = &attached.description;
         match self.storage.describe(device, description) {
             Ok(source) => {
-                self.devices.insert(device, RecordedDevice::new(source, attached));
+                self.storage.devices.insert(device, RecordedDevice::new(source, attached));
                 self.write(device, &[Record::Mark(mark)]);
             }
             Err(error) => self.storage.reports.history_failed(format!("cannot describe {}: {error}", description.name)),
@@ -204,7 +196,7 @@ impl Recorder {
 
     fn trigger(&mut self, device: DeviceId, trigger: Trigger) {
         self.drain(device, true);
-        self.incidents.file(&mut self.storage, &self.devices, device, &trigger);
+        self.incidents.file(&mut self.storage, device, &trigger);
         self.write_trigger(device, trigger);
     }
 
@@ -217,18 +209,18 @@ impl Recorder {
     fn recapture(&mut self, device: DeviceId, mut moved: Option<Trigger>) {
         self.drain(device, true);
         for incident in self.incidents.open.iter_mut().filter(|incident| incident.is_about(device)) {
-            incident.ask(&self.storage, &self.devices, Some(device), CaptureReason::Again);
+            incident.ask(&self.storage, Some(device), CaptureReason::Again);
             moved = None;
         }
         if let Some(trigger) = moved {
-            self.incidents.end_hang(&mut self.storage, &self.devices, device, None);
+            self.incidents.end_hang(&mut self.storage, device, None);
             self.trigger(device, trigger);
         }
     }
 
     /// Empties a device's ring. `close` writes the block even if it is not full.
     fn drain(&mut self, id: DeviceId, close: bool) {
-        while let Some(device) = self.devices.get_mut(&id) {
+        while let Some(device) = self.storage.devices.get_mut(&id) {
             let is_full = device.drain(&mut self.scratch, &mut self.storage.losses);
             if is_full || close {
                 let records = device.take_records(self.storage.clock.now(), &mut self.storage.losses);
@@ -244,7 +236,7 @@ impl Recorder {
         if self.incidents.unopened.remove(&device).is_some() {
             self.storage.losses.lose(device, Count::records(1), "an incident could not be created");
         }
-        self.devices.get(&device).inspect(|it| self.storage.reports.note_earlier_hang(&it.description.name, None));
+        self.storage.devices.get(&device).inspect(|it| self.storage.reports.note_earlier_hang(it.name(), None));
         self.drain(device, true);
         self.write_where(device, &[Record::Mark(mark)], |incident| {
             incident.standing.remove(&device) || incident.awaited.contains_key(&device)
@@ -256,7 +248,7 @@ impl Recorder {
     }
 
     fn write_where(&mut self, device: DeviceId, records: &[Record], mut wants: impl FnMut(&mut Incident) -> bool) {
-        let Some(RecordedDevice { source, .. }) = self.devices.get(&device) else {
+        let Some(source) = &self.storage.devices.get(&device).map(|it| it.source.clone()) else {
             return self.storage.losses.note_write(device, records, false);
         };
         self.storage.write(source, records, |storage, frame| {

@@ -21,7 +21,7 @@ const MAX_REFUSED_BYTES: usize = 1 << 20;
 /// The newest frames that the history could not take. They are the lead-up, and may be the start of the capture.
 #[derive(Default)]
 pub struct RefusedFrames {
-    frames: VecDeque<(Source, EncodedFrame)>,
+    pub frames: VecDeque<(Source, EncodedFrame)>,
     bytes: usize,
 }
 
@@ -34,10 +34,6 @@ impl RefusedFrames {
         {
             self.bytes -= oldest.bytes.len();
         }
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &(Source, EncodedFrame)> {
-        self.frames.iter()
     }
 }
 

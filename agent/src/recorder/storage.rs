@@ -11,13 +11,13 @@ use stallscope_protocol::lock::FileLock;
 use stallscope_protocol::record::Record;
 use stallscope_protocol::writer::{EncodedFrame, FrameWriter, Origin};
 
+use super::device::Devices;
 use super::history::History;
 use super::incident_directory::IncidentDirectory;
 use super::losses::Losses;
 use super::reports::Reports;
 use super::source::Source;
 use super::spare::RefusedFrames;
-use super::storms::Storms;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::error::AgentError;
@@ -28,6 +28,8 @@ pub struct Storage {
     pub clock: Clock,
     pub stream: StreamId,
     frames: FrameWriter,
+    /// Those that are attached now.
+    pub devices: Devices,
     pub history: History,
     pub refused: RefusedFrames,
     pub incidents: IncidentDirectory,
@@ -51,14 +53,14 @@ impl Storage {
         [directory, &history_directory].into_iter().for_each(files::sync_name_if_possible);
         let mut stream = StreamId::default();
         getrandom::fill(&mut stream.0).map_err(|error| AgentError::System(io::Error::other(error.to_string())))?;
-        let storms = Storms::load(directory, &incident_directory);
         Ok(Self {
             clock,
             stream,
             frames: FrameWriter::new(stream).map_err(AgentError::System)?,
+            devices: Devices::new(),
             history,
             refused: RefusedFrames::default(),
-            incidents: IncidentDirectory::open(&incident_directory, config.storage.incidents_size, storms),
+            incidents: IncidentDirectory::open(directory, incident_directory, config.storage.incidents_size),
             losses: Losses::default(),
             reports: Reports::default(),
             _lock: lock,
@@ -101,8 +103,10 @@ impl Storage {
     }
 
     /// Losses that no attached device will report go in a frame about the host.
-    pub fn flush(&mut self, is_attached: impl Fn(&DeviceId) -> bool) {
-        for device in self.losses.devices().into_iter().filter(|device| !is_attached(device)) {
+    pub fn flush(&mut self) {
+        let mut detached = self.losses.devices();
+        detached.retain(|device| !self.devices.contains_key(device));
+        for device in detached {
             let reports = self.losses.take_reports(device, self.clock.now());
             self.write(&Source::host(), &reports, |_, _| false);
         }

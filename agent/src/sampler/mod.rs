@@ -20,7 +20,7 @@ use self::outbox::Outbox;
 use self::session::Session;
 use crate::clock::{Clock, millis, nanos};
 use crate::driver::{Attachment, Driver, Fault, Notice};
-use crate::event::{Attached, CaptureRequest, Command, DeviceEvent, DeviceId, Event};
+use crate::event::{CaptureRequest, Command, DeviceEvent, DeviceId, Event};
 use crate::file_watch::FileWatch;
 use crate::gauges::Gauges;
 use crate::inbox::Inbox;
@@ -34,7 +34,7 @@ struct Context {
     driver: Box<dyn Driver>,
     clock: Clock,
     outbox: Outbox,
-    gauges: Arc<Gauges>,
+    handle: Handle,
     stall_after: Duration,
     requests: Vec<CaptureRequest>,
     /// Since the start, a pause or a notice of a reset, nothing has shown that a hang from before then is over.
@@ -53,7 +53,7 @@ impl Context {
 
 pub struct Sampler {
     context: Context,
-    commands: (Sender<Command>, Receiver<Command>),
+    commands: Receiver<Command>,
     session: Option<Session>,
     arch: String,
     /// Until it has been attached again, so that one loss is one incident.
@@ -63,7 +63,6 @@ pub struct Sampler {
     attach_at_ns: u64,
     /// The last step found no workload, and nothing else to do.
     is_unused: bool,
-    sleeping_on: Arc<Mutex<Option<Arc<FileWatch>>>>,
 }
 
 /// How other threads reach a sampler.
@@ -91,20 +90,22 @@ impl Sampler {
         clock: Clock,
         events: Sender<Event>,
     ) -> Self {
-        let (gauges, outbox) = (Arc::new(Gauges::new(&name, &arch)), Outbox::new(id, events));
+        let ((sender, commands), outbox) = (crossbeam_channel::unbounded(), Outbox::new(id, events));
+        let handle =
+            Handle { commands: sender, gauges: Arc::new(Gauges::new(&name, &arch)), sleeping_on: Arc::default() };
         Self {
             context: Context {
                 name,
                 driver,
                 clock,
                 outbox,
-                gauges,
+                handle,
                 stall_after,
                 requests: Vec::new(),
                 may_still_hang: true,
                 last_hang: None,
             },
-            commands: crossbeam_channel::unbounded(),
+            commands,
             session: None,
             arch,
             is_lost: false,
@@ -112,24 +113,19 @@ impl Sampler {
             stopped: false,
             attach_at_ns: 0,
             is_unused: false,
-            sleeping_on: Arc::default(),
         }
     }
 
-    pub fn handle(&self) -> Handle {
-        Handle {
-            commands: self.commands.0.clone(),
-            gauges: self.context.gauges.clone(),
-            sleeping_on: self.sleeping_on.clone(),
-        }
+    pub fn handle(&self) -> &Handle {
+        &self.context.handle
     }
 
     pub fn has_commands(&self) -> bool {
-        !self.commands.1.is_empty()
+        !self.commands.is_empty()
     }
 
     pub fn run(mut self) {
-        let commands = self.commands.1.clone();
+        let commands = self.commands.clone();
         let mut inbox = Inbox::new(&commands);
         while !self.stopped {
             let pause = Duration::from_nanos(self.step().saturating_sub(self.context.clock.now()));
@@ -137,14 +133,14 @@ impl Sampler {
                 _ if self.stopped => break,
                 None => inbox.wait(Some(pause)),
                 watch => {
-                    *locked(&self.sleeping_on) = watch.map(Arc::new);
-                    inbox.wait(None).inspect(|_| *locked(&self.sleeping_on) = None)
+                    *locked(&self.handle().sleeping_on) = watch.map(Arc::new);
+                    inbox.wait(None).inspect(|_| *locked(&self.handle().sleeping_on) = None)
                 }
             };
             command.into_iter().for_each(|command| self.obey(command));
         }
         let unsent = self.context.outbox.drain(Instant::now() + Duration::from_secs(2));
-        self.context.gauges.unsent.fetch_add(unsent, Relaxed);
+        self.context.handle.gauges.unsent.fetch_add(unsent, Relaxed);
     }
 
     /// `Some` when it may sleep until that file changes. Such files are looked at no more often than the slowest
@@ -156,11 +152,11 @@ impl Sampler {
 
     /// Does what is due, and says when to be called again.
     pub fn step(&mut self) -> u64 {
-        while let Ok(command) = self.commands.1.try_recv() {
+        while let Ok(command) = self.commands.try_recv() {
             self.obey(command);
         }
         let now = self.context.clock.now();
-        self.context.gauges.step_began_ns.store(now, Relaxed);
+        self.context.handle.gauges.step_began_ns.store(now, Relaxed);
         self.is_unused = false;
         let is_clear = self.context.outbox.flush();
         if self.session.is_none() && is_clear && !self.paused && !self.stopped && now >= self.attach_at_ns {
@@ -181,7 +177,7 @@ impl Sampler {
                 now + self.retry_ns()
             }
         };
-        self.context.gauges.step_began_ns.store(0, Relaxed);
+        self.context.handle.gauges.step_began_ns.store(0, Relaxed);
         next
     }
 
@@ -210,7 +206,7 @@ impl Sampler {
             }
             Notice::Resumed if self.session.is_none() => {
                 (self.paused, self.attach_at_ns) = (false, 0);
-                self.context.gauges.set(DeviceState::Waiting, "");
+                self.context.handle.gauges.set(DeviceState::Waiting, "");
             }
             Notice::Resumed => {}
             Notice::ResetComing => {
@@ -223,7 +219,7 @@ impl Sampler {
         }
         self.context.driver.notify(notice);
         if self.paused {
-            self.context.gauges.set(DeviceState::Paused, "");
+            self.context.handle.gauges.set(DeviceState::Paused, "");
         }
     }
 
@@ -265,20 +261,7 @@ impl Sampler {
         if let Err(error) = attachment.description.validate() {
             return self.release(&Fault::Failed(format!("it cannot be described: {error}")));
         }
-        let mark = Mark::new(now, Mark::ATTACHED, attachment.limits.clone());
-        let period_ns = nanos(attachment.period).max(1);
-        let (session, description, ring) = Session::new(attachment, &self.context);
-        let Handle { commands, gauges, .. } = self.handle();
-        self.context.outbox.send(DeviceEvent::Attached(Box::new(Attached {
-            description,
-            period_ns,
-            runs_code: self.context.driver.runs_code(),
-            ring,
-            gauges,
-            commands,
-            mark,
-        })));
-        self.session = Some(session);
+        self.session = Some(Session::begin(attachment, &mut self.context, now));
     }
 
     /// Lets go of the device first, and tells the others afterwards.
@@ -295,7 +278,7 @@ impl Sampler {
         }
         let state = fault.state();
         self.is_lost |= state == DeviceState::Unreadable;
-        if !self.paused && *fault != Fault::Changed && context.gauges.set_fault(fault) {
+        if !self.paused && *fault != Fault::Changed && context.handle.gauges.set_fault(fault) {
             let level = if state == DeviceState::Waiting { log::Level::Info } else { log::Level::Warn };
             let (name, state) = (context.name.as_str(), state.name());
             log::log!(level, stallscope_device = name, stallscope_state = state; "{name}: {state}: {fault}");
@@ -332,7 +315,7 @@ mod tests {
         let mut sampler = Sampler::new(0, "w".into(), "window".into(), driver, Duration::from_secs(10), clock, events);
         sampler.step();
 
-        let gauges = sampler.handle().gauges;
+        let gauges = sampler.handle().gauges.clone();
         let held = gauges.status.lock().unwrap();
         let sweeping = std::thread::spawn(move || {
             registers.as_file().write_all_at(&[1], 0).unwrap();

@@ -9,13 +9,13 @@ use stallscope_protocol::record::{Mark, Record};
 use stallscope_protocol::stall::{Activity, StallRule};
 use stallscope_protocol::sweep::{Depth, Readings, Sweep};
 
-use super::Context;
 use super::recapture::{Recapture, Recheck};
 use super::standstills::{self, Ending, Standstills};
+use super::{Context, Handle};
 use crate::clock::{millis, nanos};
 use crate::driver::{Advice, Attachment, CapturePart, Fault, Progress};
-use crate::event::{CaptureReason, CaptureRequest, DeviceEvent, Trigger};
-use crate::ring::{RingReader, RingWriter, ring};
+use crate::event::{Attached, CaptureReason, CaptureRequest, DeviceEvent, Trigger};
+use crate::ring::{RingWriter, ring};
 
 const CHECK_PERIOD_NS: u64 = millis(50);
 /// With the check period and one more step, this keeps a handle from outliving its workload by 250 ms.
@@ -56,12 +56,17 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(attachment: Attachment, context: &Context) -> (Self, Arc<Description>, RingReader) {
+    /// Tells the recorder of the device.
+    pub fn begin(attachment: Attachment, context: &mut Context, now: u64) -> Self {
         let Attachment { description, period, typical_words, limits } = attachment;
         let (description, period_ns) = (Arc::new(description), nanos(period).max(1));
         let columns = description.column_count();
         let (writer, reader) = ring((RING_SPAN_NS / period_ns) as usize + 4, typical_words, columns);
-        let session = Self {
+        let (runs_code, Handle { commands, gauges, .. }) = (context.driver.runs_code(), context.handle.clone());
+        let attached =
+            Attached { description: description.clone(), period_ns, runs_code, ring: reader, gauges, commands };
+        context.outbox.send(DeviceEvent::Attached(Box::new(attached), Mark::new(now, Mark::ATTACHED, &limits)));
+        Self {
             description: description.clone(),
             rule: StallRule::new(description.clone(), context.stall_after),
             ring: writer,
@@ -74,11 +79,10 @@ impl Session {
             capture: None,
             capture_ended_ns: 0,
             standstills: Standstills::default(),
-            recapture: context.driver.runs_code().then(|| Recapture::new(&description)),
+            recapture: runs_code.then(|| Recapture::new(&description)),
             longer_hang: None,
             leaving: None,
-        };
-        (session, description, reader)
+        }
     }
 
     /// Says when to be called again. A fault ends the session.
@@ -141,7 +145,7 @@ impl Session {
             context.outbox.send(DeviceEvent::Trigger(self.mark(now, Mark::LOST, &why).into()));
         }
         context.outbox.send(DeviceEvent::Detached(Mark::new(now, Mark::DETACHED, why)));
-        context.gauges.still_since_ns.store(0, Relaxed);
+        context.handle.gauges.still_since_ns.store(0, Relaxed);
     }
 
     fn is_suspect(&self) -> bool {
@@ -160,7 +164,7 @@ impl Session {
         self.sweep.depth = context.driver.sweep(start, wanted, &mut self.sweep.readings)?;
         let end = context.clock.now();
         (self.sweep.start_ns, self.sweep.width_ns) = (start, end - start);
-        self.sweep.number = context.gauges.sweeps.fetch_add(1, Relaxed);
+        self.sweep.number = context.handle.gauges.sweeps.fetch_add(1, Relaxed);
         self.rule.observe(&self.sweep);
         let suspect_since_ns = self.rule.still_since_ns().filter(|_| self.is_suspect());
         if let Some(recapture) = &mut self.recapture {
@@ -168,7 +172,7 @@ impl Session {
             suspect_since_ns.inspect(|_| recapture.observe(&self.sweep));
         }
         if !self.ring.push(&self.sweep) {
-            context.gauges.dropped.fetch_add(1, Relaxed);
+            context.handle.gauges.dropped.fetch_add(1, Relaxed);
         }
         // A sweep that is late or slow is not made up for, or a slow bus would be read without a break.
         let on_time = self.sweep_due_ns + self.period_ns;
@@ -189,9 +193,7 @@ impl Session {
                 // The driver has said whether this needs a capture, so the incident's own request starts none.
                 (self.standstills, self.capture_ended_ns) = (Standstills::default(), mark.time_ns);
                 context.outbox.send(DeviceEvent::Trigger(mark.into()));
-                deferred_read
-                    .into_iter()
-                    .for_each(|deferred_read| context.outbox.send(DeviceEvent::DeferredRead(deferred_read)));
+                deferred_read.into_iter().for_each(|read| context.outbox.send(DeviceEvent::DeferredRead(read)));
                 if capture {
                     self.start_steps(context, &why, Vec::new());
                 }
@@ -202,7 +204,7 @@ impl Session {
     fn follow_rule(&mut self, context: &mut Context) {
         let (now, since) = (self.sweep.start_ns, self.rule.still_since_ns());
         let earlier = self.longer_hang.filter(|&(own, _)| Some(own) == since).map(|(_, earlier)| earlier);
-        context.gauges.still_since_ns.store(earlier.or(since).unwrap_or(0), Relaxed);
+        context.handle.gauges.still_since_ns.store(earlier.or(since).unwrap_or(0), Relaxed);
         if let Some(ending) = self.standstills.take_ending(&self.rule) {
             log::info!(stallscope_device = context.name.as_str(); "{}: a standstill is over", context.name);
             context.outbox.send(match ending {
@@ -241,8 +243,8 @@ impl Session {
             Activity::Standstill => DeviceState::Standstill,
         };
         match self.limits.take() {
-            Some(limits) => drop(context.gauges.set(state, &limits)),
-            None => context.gauges.set_activity(state),
+            Some(limits) => drop(context.handle.gauges.set(state, &limits)),
+            None => context.handle.gauges.set_activity(state),
         }
     }
 
@@ -324,9 +326,7 @@ impl Session {
         if !part.records.is_empty() {
             context.outbox.send(DeviceEvent::Records(part.records));
         }
-        part.deferred_read
-            .into_iter()
-            .for_each(|deferred_read| context.outbox.send(DeviceEvent::DeferredRead(deferred_read)));
+        part.deferred_read.into_iter().for_each(|read| context.outbox.send(DeviceEvent::DeferredRead(read)));
         match progress? {
             Progress::More(pause) => capture.due_ns = end + nanos(pause),
             Progress::Done => self.end_capture(context, ""),
@@ -339,8 +339,8 @@ impl Session {
     fn hand_over(&mut self, context: &Context, or_drop: bool) -> bool {
         let Some(capture) = &mut self.capture else { return true };
         if let Some(mut sweep) = capture.held_back.take_if(|sweep| or_drop || self.ring.has_room(sweep)) {
-            sweep.number = context.gauges.sweeps.fetch_add(1, Relaxed);
-            context.gauges.dropped.fetch_add((!self.ring.push(&sweep)).into(), Relaxed);
+            sweep.number = context.handle.gauges.sweeps.fetch_add(1, Relaxed);
+            context.handle.gauges.dropped.fetch_add((!self.ring.push(&sweep)).into(), Relaxed);
         }
         capture.held_back.is_none()
     }

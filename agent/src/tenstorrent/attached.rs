@@ -8,20 +8,20 @@ use stallscope_protocol::description::Description;
 use stallscope_protocol::sweep::{Depth, Readings};
 use stallscope_protocol::tenstorrent::{Layout, names};
 
-use super::bus::{self, BusOptions};
+use super::bus::BusOptions;
 use super::capture::{Allowed, Capture};
-use super::card::{Card, Tile};
+use super::card::Card;
 use super::detect::Detector;
 use super::discovery::CardInfo;
 use super::dispatch::{Dispatch, DispatchPlan};
 use super::ethernet::Ethernet;
 use super::probes::Probe;
 use super::sensors::Sensors;
-use super::settings::{Group, Settings};
+use super::settings::{Group, Settings, TileName};
 use super::tiles::Tiles;
 use super::workload::Workloads;
 use crate::clock::{millis, nanos};
-use crate::driver::{Attachment, CapturePart, Fault, Progress};
+use crate::driver::{Attachment, CapturePart, Fault, Policy, Progress};
 
 const SENSOR_PERIOD_NS: u64 = millis(1000);
 /// The workload loads its firmware some time after it opens the card, so the layout is looked at again and again.
@@ -29,12 +29,10 @@ const DETECT_PERIOD_NS: u64 = millis(2000);
 
 pub struct Attached {
     settings: Arc<Settings>,
+    policy: Policy,
     card: Card,
-    live: Vec<Tile>,
     properties: BTreeMap<String, String>,
-    unclocked: usize,
     detector: Detector,
-    detected: Option<usize>,
     tiles: Tiles,
     dispatch: Dispatch,
     sensors: Sensors,
@@ -49,23 +47,19 @@ pub struct Attached {
 }
 
 impl Attached {
-    pub fn open(info: &CardInfo, settings: Arc<Settings>, now_ns: u64) -> Result<Self, Fault> {
-        let options = BusOptions { noc: settings.noc, may_select: !settings.read_only };
-        let (mut card, harvest_mask) = Card::probe(bus::open(info, options)?, info.chip)?;
-        let (live, expected) = card.claim(harvest_mask)?;
+    pub fn open(info: &CardInfo, settings: Arc<Settings>, policy: Policy, now_ns: u64) -> Result<Self, Fault> {
+        let mut card = Card::open(info, BusOptions { noc: settings.noc, may_select: !policy.read_only })?;
         // These read over the NOC with every guard in place, so they come before the kernel's unguarded reads.
         let ethernet = Ethernet::find(&mut card)?;
         let mut sensors = Sensors::find(info);
         let identity = sensors.identity(info).into_iter();
         let driver = info.driver_version().map(|version| ("driver", version));
-        let own = [("pci_address", info.pci_address.clone()), ("harvest_mask", format!("{harvest_mask:#x}"))];
+        let own = [("pci_address", info.pci_address.clone()), ("harvest_mask", format!("{:#x}", card.harvest_mask))];
         let mut attached = Self {
             properties: identity.chain(driver).chain(own).map(|(key, value)| (key.to_owned(), value)).collect(),
-            unclocked: expected - live.len(),
             detector: Detector::default(),
-            detected: None,
-            tiles: Tiles::new(&card, &live, settings.forced_layout.clone()),
-            dispatch: Dispatch::new(DispatchPlan::default()),
+            tiles: Tiles::new(&card, settings.forced_layout().cloned()),
+            dispatch: Dispatch::default(),
             sensors,
             ethernet,
             capture: None,
@@ -77,7 +71,7 @@ impl Attached {
             detect_due_ns: 0,
             settings,
             card,
-            live,
+            policy,
         };
         attached.tiles.read_mailboxes(&mut attached.card, &attached.dispatch.plan, None)?;
         attached.detect(now_ns)?;
@@ -90,11 +84,11 @@ impl Attached {
 
     /// Registers are read a tenth as often as the stall threshold, however fast the mailboxes are.
     fn look_period_ns(&self) -> u64 {
-        (nanos(self.settings.stall_after) / 10).min(millis(2000))
+        (nanos(self.policy.stall_after) / 10).min(millis(2000))
     }
 
     pub fn describe(&self, name: String) -> Attachment {
-        let (chip, settings) = (self.card.chip, &self.settings);
+        let (chip, live, settings) = (self.card.chip, &self.card.live, &self.settings);
         let mut properties = self.properties.clone();
         let mut limits = Vec::new();
         match self.layout() {
@@ -107,22 +101,23 @@ impl Attached {
                     .to_owned(),
             ),
         }
-        limits.extend(
-            (self.unclocked > 0).then(|| format!("{} tiles have their clock off and are not read", self.unclocked)),
-        );
-        let absent =
-            settings.tiles.iter().flatten().filter(|&&at| self.live.iter().all(|tile| tile.coordinates() != at));
+        let unclocked = self.card.expected_tiles - live.len();
+        limits.extend((unclocked > 0).then(|| format!("{unclocked} tiles have their clock off and are not read")));
+        let configured = settings.tiles.iter().flatten().map(|name| name.0);
+        let absent = configured.filter(|&at| live.iter().all(|tile| tile.coordinates() != at));
         limits.extend(absent.map(|(x, y)| format!("tile {x},{y} is configured but is not a live tile")));
 
         let blocks =
-            vec![self.tiles.block(), self.dispatch.block(&self.live), self.sensors.block(), self.ethernet.block(chip)];
-        let always = self.tiles.count_probes(|probe| probe.group.is_none() || is_always_sampled(&self.settings, probe));
-        let watch_period = (self.settings.stall_after / 20).clamp(Duration::from_millis(5), Duration::from_millis(200));
+            vec![self.tiles.block(), self.dispatch.block(live), self.sensors.block(), self.ethernet.block(chip)];
+        let Policy { stall_after, is_full, .. } = self.policy;
+        let always =
+            self.tiles.count_probes(|probe| probe.group.is_none() || (is_full && is_selected(settings, probe)));
+        let watch_period = (stall_after / 20).clamp(Duration::from_millis(5), Duration::from_millis(200));
         Attachment {
             description: Description { name, arch: chip.name().to_owned(), properties, blocks },
-            period: settings.period.unwrap_or(watch_period),
+            period: settings.rate_hz.map_or(watch_period, |rate| rate.0),
             // A value takes one word, and a gap between columns two.
-            typical_words: 2 * always * self.live.len(),
+            typical_words: 2 * always * live.len(),
             limits: limits.join("; "),
         }
     }
@@ -130,21 +125,20 @@ impl Attached {
     /// Finds the mailbox layout and the dispatchers. True when either has changed.
     fn detect(&mut self, now_ns: u64) -> Result<bool, Fault> {
         let layouts = self.settings.layouts.all();
-        let before = (self.detected, self.dispatch.plan);
-        if self.settings.forced_layout.is_none() {
-            let busy = self.tiles.states.iter().filter(|state| state.mailbox.is_busy()).map(|state| state.tile);
-            self.detected = self.detector.detect(&mut self.card, &self.live, busy, layouts, self.detected)?;
+        let before = (self.detector.found, self.dispatch.plan);
+        if self.settings.layout.is_none() {
+            self.detector.detect(&mut self.card, &self.tiles.states, layouts)?;
         }
-        if self.detected != before.0 {
-            self.tiles = Tiles::new(&self.card, &self.live, self.detected.map(|index| layouts[index].clone()));
+        if self.detector.found != before.0 {
+            self.tiles = Tiles::new(&self.card, self.detector.found.map(|index| layouts[index].clone()));
         }
-        let plan = DispatchPlan::find(&mut self.card, &self.live)?;
+        let plan = DispatchPlan::find(&mut self.card)?;
         if plan != before.1 {
             self.dispatch = Dispatch::new(plan);
         }
         let period = if self.layout().is_some() { DETECT_PERIOD_NS } else { self.look_period_ns() };
         self.detect_due_ns = now_ns + period;
-        Ok((self.detected, plan) != before)
+        Ok((self.detector.found, plan) != before)
     }
 
     pub fn sweep(&mut self, now_ns: u64, wanted: Depth, readings: &mut Readings) -> Result<Depth, Fault> {
@@ -163,13 +157,12 @@ impl Attached {
         self.tiles.read_mailboxes(&mut self.card, &self.dispatch.plan, look)?;
         self.tiles.identify_launch(&mut self.card)?;
         let settings = &*self.settings;
-        for index in 0..self.live.len() {
+        for index in 0..self.card.live.len() {
             let looks = self.tiles.states[index].owed && depth > Depth::Glance;
-            let tile = self.live[index].coordinates();
-            let is_chosen = settings.is_full && settings.tiles.as_ref().is_none_or(|tiles| tiles.contains(&tile));
-            let wants = |probe: &Probe| {
-                (looks && probe.register.depth <= depth) || (is_chosen && is_always_sampled(settings, probe))
-            };
+            let tile = TileName(self.card.live[index].coordinates());
+            let is_chosen = self.policy.is_full && settings.tiles.as_ref().is_none_or(|tiles| tiles.contains(&tile));
+            let wants =
+                |probe: &Probe| (looks && probe.register.depth <= depth) || (is_chosen && is_selected(settings, probe));
             self.tiles.read(&mut self.card, index, (looks || is_chosen).then_some(&wants), readings)?;
         }
         self.read_rest_of_card(now_ns, look, readings)?;
@@ -190,9 +183,8 @@ impl Attached {
 
     pub fn capture(&mut self, step: usize, now_ns: u64, part: &mut CapturePart) -> Result<Progress, Fault> {
         // tt-metal warns that reading the circular buffers' registers under a running kernel can hang it.
-        let always_reads_buffers = self.settings.always_samples(Group::Cb);
-        let allowed =
-            Allowed { debug_bus: !self.settings.read_only, buffers: self.stands_still || always_reads_buffers };
+        let always_reads_buffers = self.policy.is_full && self.settings.has_group(Group::Cb);
+        let allowed = Allowed { debug_bus: !self.policy.read_only, buffers: self.stands_still || always_reads_buffers };
         let begun = self.capture.take().filter(|_| step > 0);
         let mut capture = begun.unwrap_or_else(|| Capture::plan(&self.tiles, allowed));
         let progress = capture.step(&mut self.card, &mut self.tiles, now_ns, part)?;
@@ -203,6 +195,6 @@ impl Attached {
 }
 
 /// What the `full` profile reads at every sweep.
-fn is_always_sampled(settings: &Settings, probe: &Probe) -> bool {
-    probe.group.is_some_and(|group| settings.always_samples(group)) && (settings.debug_bus || !probe.uses_debug_bus())
+fn is_selected(settings: &Settings, probe: &Probe) -> bool {
+    probe.group.is_some_and(|group| settings.has_group(group)) && (settings.debug_bus || !probe.uses_debug_bus())
 }

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use stallscope_protocol::tenstorrent::{Address, Chip, Selector};
 
-use super::bus::{Bus, Coordinates, Window};
+use super::bus::{self, Bus, BusOptions, Coordinates, Window};
+use super::discovery::CardInfo;
 use crate::driver::Fault;
 
 /// A load on a wedged NOC takes about 700 ms. A healthy one can take a few, if the thread is descheduled.
@@ -31,33 +32,33 @@ impl std::fmt::Display for Tile {
 pub struct Card {
     bus: Box<dyn Bus>,
     pub chip: &'static Chip,
+    pub harvest_mask: u32,
+    /// The Tensix tiles that both the mask and their own clock call live.
+    pub live: Vec<Tile>,
+    /// How many the mask alone does.
+    pub expected_tiles: usize,
     aimed: [Option<(Coordinates, u32)>; 2],
     fault: Option<Fault>,
 }
 
 impl Card {
-    /// Uses BAR0 alone: nothing crosses the NOC, and no window or vote is taken. Gives the harvest mask too.
-    pub fn probe(bus: Box<dyn Bus>, chip: &'static Chip) -> Result<(Self, u32), Fault> {
-        let mut card = Self { bus, chip, aimed: [None; 2], fault: None };
-        card.check_link()?;
-        if card.bus.load_bar(chip.bar_niu_config())? & TRANSLATION_ON == 0 {
+    /// Uses BAR0 alone until that has shown a sound card. Only then does it take the windows and the power vote.
+    pub fn open(info: &CardInfo, options: BusOptions) -> Result<Self, Fault> {
+        let (mut bus, chip) = (bus::open(info, options)?, info.chip);
+        check_link(&mut *bus, chip)?;
+        if bus.load_bar(chip.bar_niu_config())? & TRANSLATION_ON == 0 {
             return Err(Fault::Failed("coordinate translation is off, so live tiles cannot be found".to_owned()));
         }
-        let mask = card.bus.load_bar(chip.bar_harvest())?;
-        Ok((card, mask))
-    }
-
-    /// Takes the windows and the power vote. Gives the Tensix tiles that both the mask and their own clock call live,
-    /// and how many the mask alone does.
-    pub fn claim(&mut self, harvest_mask: u32) -> Result<(Vec<Tile>, usize), Fault> {
-        let expected = self.chip.live_tiles(harvest_mask).ok_or_else(|| {
-            Fault::Failed(format!("the harvest register reads {harvest_mask:#x}, which fits no {}", self.chip.name()))
+        let harvest_mask = bus.load_bar(chip.bar_harvest())?;
+        let expected = chip.live_tiles(harvest_mask).ok_or_else(|| {
+            Fault::Failed(format!("the harvest register reads {harvest_mask:#x}, which fits no {}", chip.name()))
         })?;
-        self.bus.claim()?;
-        match self.clocked(&expected)? {
-            tiles if tiles.is_empty() => Err(Fault::Unavailable("the tiles' clocks are off".to_owned())),
-            tiles => Ok((tiles, expected.len())),
-        }
+        bus.claim()?;
+        let expected_tiles = expected.len();
+        let mut card =
+            Self { bus, chip, harvest_mask, live: Vec::new(), expected_tiles, aimed: [None; 2], fault: None };
+        card.live = card.clocked(&expected)?;
+        if card.live.is_empty() { Err(Fault::Unavailable("the tiles' clocks are off".to_owned())) } else { Ok(card) }
     }
 
     /// `count` is how many the card says it has; they come first in translated order.
@@ -109,7 +110,7 @@ impl Card {
                 (None, Some(tile)) => card.load(tile, address)?,
                 (None, None) => return Err(Fault::Failed("the chip's table has no way to its ARC".to_owned())),
             };
-            if word == u32::MAX { card.check_link().map(|()| word) } else { Ok(word) }
+            if word == u32::MAX { check_link(&mut *card.bus, card.chip).map(|()| word) } else { Ok(word) }
         })
     }
 
@@ -161,16 +162,16 @@ impl Card {
         }
     }
 
-    fn check_link(&mut self) -> Result<(), Fault> {
-        match self.bus.load_bar(self.chip.bar_probe())? {
-            u32::MAX => Err(Fault::Lost("the PCIe link is down: BAR0 reads as all ones".to_owned())),
-            _ => Ok(()),
-        }
-    }
-
     fn diagnose(&mut self, (x, y): Coordinates) -> Fault {
         let wedged =
             || Fault::Lost(format!("the NOC is wedged: tile {x},{y} reads as all ones, while BAR0 still answers"));
-        self.check_link().err().unwrap_or_else(wedged)
+        check_link(&mut *self.bus, self.chip).err().unwrap_or_else(wedged)
+    }
+}
+
+fn check_link(bus: &mut dyn Bus, chip: &Chip) -> Result<(), Fault> {
+    match bus.load_bar(chip.bar_probe())? {
+        u32::MAX => Err(Fault::Lost("the PCIe link is down: BAR0 reads as all ones".to_owned())),
+        _ => Ok(()),
     }
 }

@@ -7,44 +7,39 @@ use stallscope_protocol::tenstorrent::{CORE_MAGIC, CORES, Go, Layout, WATCHER_OF
 
 use super::card::{Card, Tile};
 use super::mailbox::{LaunchBuffer, Mailbox, read_go};
+use super::tiles::TileState;
 use crate::driver::Fault;
 
 const BUSY_TILES_SCORED: usize = 3;
 
 #[derive(Default)]
 pub struct Detector {
+    /// An index into the layouts, or `None` when none fits or those that do would read launches differently.
+    pub found: Option<usize>,
     launch: LaunchBuffer,
     scores: Vec<u32>,
 }
 
 impl Detector {
-    /// An index into `layouts`, or `None` when none fits or those that do would read launches differently.
-    /// `busy` are tiles that seem to be running something, which tell the most.
-    pub fn detect(
-        &mut self,
-        card: &mut Card,
-        tiles: &[Tile],
-        busy: impl Iterator<Item = Tile>,
-        layouts: &[Layout],
-        current: Option<usize>,
-    ) -> Result<Option<usize>, Fault> {
+    /// Of the `tiles`, those that seem to be running something tell the most.
+    pub fn detect(&mut self, card: &mut Card, tiles: &[TileState], layouts: &[Layout]) -> Result<(), Fault> {
         self.scores.clear();
         self.scores.resize(layouts.len(), 0);
-        for tile in busy.take(BUSY_TILES_SCORED).chain(tiles.first().copied()).chain(tiles.last().copied()) {
-            self.score(card, tile, layouts)?;
-        }
-        let Some(best) = self.leaders().last() else { return Ok(None) };
-        if let Some(choice) = self.choose(layouts, current) {
-            return Ok(Some(choice));
+        let busy = tiles.iter().filter(|state| state.mailbox.is_busy()).take(BUSY_TILES_SCORED);
+        for state in busy.chain(tiles.first()).chain(tiles.last()) {
+            self.score(card, state.tile, layouts)?;
         }
         // The leaders agree on the go message, so it can find a tile where only BRISC runs.
-        for &tile in tiles {
-            if read_go(card, tile, &layouts[best])?.is_some_and(|go| Go(go).is_running()) {
-                self.score(card, tile, layouts)?;
-                break;
+        if let Some(best) = self.leaders().last().filter(|_| self.choose(layouts).is_none()) {
+            for state in tiles {
+                if read_go(card, state.tile, &layouts[best])?.is_some_and(|go| Go(go).is_running()) {
+                    self.score(card, state.tile, layouts)?;
+                    break;
+                }
             }
         }
-        Ok(self.choose(layouts, current))
+        self.found = self.choose(layouts);
+        Ok(())
     }
 
     fn leaders(&self) -> impl Iterator<Item = usize> + '_ {
@@ -52,10 +47,10 @@ impl Detector {
         (0..self.scores.len()).filter(move |&index| Some(self.scores[index]) == most)
     }
 
-    fn choose(&self, layouts: &[Layout], current: Option<usize>) -> Option<usize> {
+    fn choose(&self, layouts: &[Layout]) -> Option<usize> {
         let newest = self.leaders().last()?;
         let reads = |index: usize| (&layouts[index].launch, layouts[index].go, layouts[index].cb_first_stream);
-        let kept = current.filter(|&current| self.leaders().any(|index| index == current));
+        let kept = self.found.filter(|&found| self.leaders().any(|index| index == found));
         kept.or(self.leaders().all(|index| reads(index) == reads(newest)).then_some(newest))
     }
 

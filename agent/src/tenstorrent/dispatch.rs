@@ -46,7 +46,7 @@ pub struct DispatchPlan {
 
 impl DispatchPlan {
     /// Empty when there is no telemetry. Stages on Ethernet tiles are left out.
-    pub fn find(card: &mut Card, tiles: &[Tile]) -> Result<Self, Fault> {
+    pub fn find(card: &mut Card) -> Result<Self, Fault> {
         let pointer = card.read_arc(card.chip.dispatch_pointer())?;
         let mut control = [0; 4 * CONTROL_WORDS];
         for (index, slot) in (0..).zip(control.chunks_exact_mut(4)) {
@@ -66,12 +66,13 @@ impl DispatchPlan {
             let place = word(14 + 12 * queue + 4 * kind);
             let is_there =
                 |tile: &Tile| u32::from(tile.coordinates().0) << 16 | u32::from(tile.coordinates().1) == place;
-            Some(Stage { kind, tile_index: tiles.iter().position(is_there).filter(|_| queue < queues)? })
+            Some(Stage { kind, tile_index: card.live.iter().position(is_there).filter(|_| queue < queues)? })
         });
         Ok(Self { dispatching: Some(dispatching), record: word(9), stages })
     }
 }
 
+#[derive(Default)]
 pub struct Dispatch {
     pub plan: DispatchPlan,
     /// By stage: a dead workload left its record behind.
@@ -80,7 +81,7 @@ pub struct Dispatch {
 
 impl Dispatch {
     pub fn new(plan: DispatchPlan) -> Self {
-        Self { plan, in_reset: Default::default() }
+        Self { plan, ..Self::default() }
     }
 
     pub fn block(&self, tiles: &[Tile]) -> Block {

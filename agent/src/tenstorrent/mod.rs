@@ -46,12 +46,13 @@ pub use self::reset_notice::ResetListener;
 pub use self::self_test::{STEPS, Step};
 pub use self::settings::{Group, Settings};
 use self::workload::Workloads;
-use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Notice, Progress, lock_device};
+use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Notice, Policy, Progress, lock_device};
 use crate::file_watch::FileWatch;
 
 pub struct TenstorrentDriver {
     pub info: CardInfo,
     pub settings: Arc<Settings>,
+    pub policy: Policy,
     pub clients: Clients,
     pub lost: LostMarker,
     reset: AnnouncedReset,
@@ -63,25 +64,10 @@ pub struct TenstorrentDriver {
 }
 
 impl TenstorrentDriver {
-    pub fn new(info: CardInfo, settings: &Arc<Settings>, directory: &Path) -> Self {
+    pub fn new(info: CardInfo, settings: &Settings, policy: Policy, directory: &Path) -> Self {
         let (clients, lost) = (Clients::new(&info, &settings.monitors), LostMarker::load(&info, directory));
-        Self {
-            info,
-            settings: settings.clone(),
-            clients,
-            lost,
-            reset: AnnouncedReset::new(settings.stall_after),
-            lock: None,
-            attached: None,
-            workloads: Vec::new(),
-        }
-    }
-
-    fn take_lock(&mut self) -> Result<(), Fault> {
-        if self.lock.is_none() {
-            self.lock = Some(lock_device(&self.info.attributes, "card")?);
-        }
-        Ok(())
+        let (settings, reset) = (Arc::new(settings.clone()), AnnouncedReset::new(policy.stall_after));
+        Self { info, settings, policy, clients, lost, reset, lock: None, attached: None, workloads: Vec::new() }
     }
 
     pub fn refresh_clients(&mut self) -> Result<(), Fault> {
@@ -93,7 +79,9 @@ impl TenstorrentDriver {
 
     /// Everything that must hold before the card's node is opened.
     pub fn check_may_open(&mut self) -> Result<(), Fault> {
-        self.take_lock()?;
+        if self.lock.is_none() {
+            self.lock = Some(lock_device(&self.info.attributes, "card")?);
+        }
         self.lost.reason().map(Fault::LeftAlone).map_or(Ok(()), Err)?;
         self.lost.forget();
         self.refresh_clients()?;
@@ -111,9 +99,9 @@ impl TenstorrentDriver {
             return may_open.and(Err(Fault::Unavailable(Mark::RESET_ANNOUNCED.to_owned())));
         }
         may_open?;
-        let opened = Attached::open(&self.info, self.settings.clone(), now_ns);
+        let opened = Attached::open(&self.info, self.settings.clone(), self.policy, now_ns);
         let mut attached = self.noting_loss(opened)?;
-        if self.settings.copies_names {
+        if self.settings.names {
             attached.workloads = Workloads::observe(&self.info.sysroot, &self.workloads);
         }
         Ok(attached)

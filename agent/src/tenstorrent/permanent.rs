@@ -32,16 +32,11 @@ impl PermanentKernels {
             mailbox.mode == Some(LAUNCHED_BY_DISPATCHER) && mailbox.go.is_some_and(|go| Go(go).is_valid())
         });
         let typical = Self { rule: Rule::Typical, edges };
-        let rule = match dispatching.filter(|_| layout.is_from(BY_HAND_FROM)) {
+        let rule = match dispatching {
+            _ if !layout.is_from(BY_HAND_FROM) && was_dispatched => Rule::All,
+            _ if !layout.is_from(BY_HAND_FROM) => Rule::None,
             Some(Dispatching::Fast) => Rule::All,
             Some(Dispatching::Slow) => Rule::None,
-            None if !layout.is_from(BY_HAND_FROM) => {
-                if was_dispatched {
-                    Rule::All
-                } else {
-                    Rule::None
-                }
-            }
             None if was_dispatched => Rule::Plausible,
             // A prefetcher and a dispatcher.
             None if tiles.iter().filter(|state| typical.includes(state)).count() >= 2 => Rule::Typical,

@@ -7,12 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use stallscope_protocol::sweep::Depth;
-use stallscope_protocol::sweep::Readings;
+use stallscope_protocol::sweep::{Depth, Readings};
 use stallscope_protocol::tenstorrent::{CORES, Layout};
 
 use super::TenstorrentDriver;
-use super::bus::{self, BusOptions};
+use super::bus::BusOptions;
 use super::card::{Card, Tile};
 use super::detect::Detector;
 use super::dispatch::DispatchPlan;
@@ -104,21 +103,13 @@ pub const STEPS: [Step; 10] = [
 struct OpenCard<'a> {
     driver: &'a mut TenstorrentDriver,
     card: Card,
-    live: Vec<Tile>,
-    harvest_mask: u32,
-    expected_tiles: usize,
 }
 
 impl Step {
     pub fn run(&self, driver: &mut TenstorrentDriver) -> Result<Value, String> {
         driver.check_may_open().map_err(|fault| fault.to_string())?;
-        let options =
-            BusOptions { noc: self.noc.unwrap_or(driver.settings.noc), may_select: !driver.settings.read_only };
-        let result = bus::open(&driver.info, options).and_then(|bus| {
-            let (mut card, harvest_mask) = Card::probe(bus, driver.info.chip)?;
-            let (live, expected_tiles) = card.claim(harvest_mask)?;
-            (self.run)(&mut OpenCard { driver, card, live, harvest_mask, expected_tiles })
-        });
+        let options = BusOptions { noc: self.noc.unwrap_or(driver.settings.noc), may_select: !driver.policy.read_only };
+        let result = Card::open(&driver.info, options).and_then(|card| (self.run)(&mut OpenCard { driver, card }));
         driver.noting_loss(result).map_err(|fault| fault.to_string())
     }
 }
@@ -126,10 +117,11 @@ impl Step {
 impl OpenCard<'_> {
     fn tiles(&mut self) -> Result<Tiles, Fault> {
         let settings = &self.driver.settings;
-        let layouts = settings.layouts.all();
-        let detected = Detector::default().detect(&mut self.card, &self.live, [].into_iter(), layouts, None)?;
-        let layout = settings.forced_layout.as_ref().or(detected.map(|index| &layouts[index]));
-        Ok(Tiles::new(&self.card, &self.live, layout.cloned()))
+        let (layouts, mut detector) = (settings.layouts.all(), Detector::default());
+        let unread = Tiles::new(&self.card, None);
+        detector.detect(&mut self.card, &unread.states, layouts)?;
+        let layout = settings.forced_layout().or(detector.found.map(|index| &layouts[index]));
+        Ok(Tiles::new(&self.card, layout.cloned()))
     }
 
     /// Reads the mailboxes again and again, and lets go as soon as the workload does.
@@ -137,7 +129,7 @@ impl OpenCard<'_> {
         let mut tiles = self.tiles()?;
         for _ in 0..POLL_ROUNDS {
             self.driver.check()?;
-            let plan = DispatchPlan::find(&mut self.card, &self.live)?;
+            let plan = DispatchPlan::find(&mut self.card)?;
             tiles.read_mailboxes(&mut self.card, &plan, Some(Depth::Glance))?;
             each(&mut self.card, &mut tiles)?;
             std::thread::sleep(POLL_PAUSE);
@@ -146,31 +138,33 @@ impl OpenCard<'_> {
     }
 }
 
-fn harvest(open: &mut OpenCard) -> Result<Value, Fault> {
-    let live_columns = read_telemetry(&mut open.card, LIVE_COLUMNS_TAG)?;
-    let columns: BTreeSet<u8> = open.live.iter().map(|tile| tile.coordinates().0).collect();
-    let info = &open.driver.info;
+fn harvest(OpenCard { driver, card }: &mut OpenCard) -> Result<Value, Fault> {
+    let live_columns = read_telemetry(card, LIVE_COLUMNS_TAG)?;
+    let columns: BTreeSet<u8> = card.live.iter().map(|tile| tile.coordinates().0).collect();
+    let info = &driver.info;
     let identity = BTreeMap::from_iter(Sensors::find(info).identity(info));
     Ok(json!({
         "chip": info.chip.name(),
         "card_type": identity.get("card_type"),
         "firmware": identity.get("firmware"),
         "driver": info.driver_version(),
-        "mask": format!("{:#x}", open.harvest_mask),
-        "tiles_by_mask": open.expected_tiles,
-        "tiles_with_clock": open.live.len(),
+        "mask": format!("{:#x}", card.harvest_mask),
+        "tiles_by_mask": card.expected_tiles,
+        "tiles_with_clock": card.live.len(),
         "telemetry_live_columns": live_columns.map(|mask| format!("{mask:#x}")),
-        "agrees": open.live.len() == open.expected_tiles && live_columns.is_none_or(|mask| mask.count_ones() as usize == columns.len()),
+        "agrees": card.live.len() == card.expected_tiles && live_columns.is_none_or(|mask| mask.count_ones() as usize == columns.len()),
     }))
 }
 
-fn identities(OpenCard { card, live, .. }: &mut OpenCard) -> Result<Value, Fault> {
+fn identities(OpenCard { card, .. }: &mut OpenCard) -> Result<Value, Fault> {
+    let live = card.live.clone();
     let raw = live.iter().map(|&tile| Ok(card.read(tile, card.chip.tile_identity())? & 0xFFF));
     let distinct = raw.collect::<Result<BTreeSet<u32>, Fault>>()?.len();
     Ok(json!({ "tiles": live.len(), "distinct_identities": distinct, "agrees": distinct == live.len() }))
 }
 
-fn costs(OpenCard { card, live, .. }: &mut OpenCard) -> Result<Value, Fault> {
+fn costs(OpenCard { card, .. }: &mut OpenCard) -> Result<Value, Fault> {
+    let live = card.live.clone();
     let mut time = |tiles: &[Tile]| {
         let began = Instant::now();
         for &tile in tiles.iter().cycle().take(TIMED_LOADS as usize) {
@@ -178,7 +172,7 @@ fn costs(OpenCard { card, live, .. }: &mut OpenCard) -> Result<Value, Fault> {
         }
         Ok::<u64, Fault>((began.elapsed() / TIMED_LOADS).as_nanos() as u64)
     };
-    Ok(json!({ "load_ns": time(&live[..1])?, "aim_and_load_ns": time(live)? }))
+    Ok(json!({ "load_ns": time(&live[..1])?, "aim_and_load_ns": time(&live)? }))
 }
 
 fn permanent_kernels(open: &mut OpenCard) -> Result<Value, Fault> {
@@ -199,7 +193,7 @@ fn permanent_kernels(open: &mut OpenCard) -> Result<Value, Fault> {
 }
 
 fn poll(open: &mut OpenCard, groups: &[Group]) -> Result<Value, Fault> {
-    let may_select = !open.driver.settings.read_only;
+    let may_select = !open.driver.policy.read_only;
     let (mut readings, mut visits, mut run_ids) = (Readings::default(), 0, BTreeSet::new());
     open.watch(|card, tiles| {
         for index in (0..tiles.states.len()).filter(|&index| tiles.states[index].owed).collect::<Vec<_>>() {
@@ -216,11 +210,11 @@ fn poll(open: &mut OpenCard, groups: &[Group]) -> Result<Value, Fault> {
     Ok(json!({ "tried": visits > 0, "visits_to_busy_tiles": visits, "launches_seen": run_ids.len() }))
 }
 
-fn debug_bus(OpenCard { driver, card, live, .. }: &mut OpenCard) -> Result<Value, Fault> {
-    if driver.settings.read_only {
+fn debug_bus(OpenCard { driver, card }: &mut OpenCard) -> Result<Value, Fault> {
+    if driver.policy.read_only {
         return Ok(json!({ "tried": false, "why": "read_only is set" }));
     }
-    let (chip, tile) = (card.chip, live[0]);
+    let (chip, tile) = (card.chip, card.live[0]);
     let mut cores = serde_json::Map::new();
     for (index, core) in CORES.iter().enumerate() {
         let (mut by_bus, mut by_register) = (BTreeSet::new(), BTreeSet::new());

@@ -1,9 +1,12 @@
 //! What the driver is told to read, and how.
 
-use std::time::Duration;
+use std::path::PathBuf;
 
 use serde::Deserialize;
+use smart_default::SmartDefault;
 use stallscope_protocol::tenstorrent::{Layout, Layouts};
+
+use crate::driver::Rate;
 
 /// Registers that the `full` profile samples together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -18,28 +21,53 @@ pub enum Group {
     Watcher,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct TileName(pub (u8, u8));
+
+impl TryFrom<String> for TileName {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let parsed = text.split_once(',').and_then(|(x, y)| Some((x.trim().parse().ok()?, y.trim().parse().ok()?)));
+        parsed
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not a tile; write its translated coordinates, like \"1,2\""))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, SmartDefault, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "struct TenstorrentConfig")]
 pub struct Settings {
-    pub stall_after: Duration,
-    pub read_only: bool,
-    /// The chosen `tiles` and `groups` are sampled all the time, and not only on suspicion.
-    pub is_full: bool,
-    pub period: Option<Duration>,
+    #[default(true)]
+    pub enabled: bool,
     /// The workload's kernel names and ELF files are copied into incidents.
-    pub copies_names: bool,
+    #[default(true)]
+    pub names: bool,
+    /// Reset and the kernel driver depend on NOC0, so NOC1 is the cheaper one to lose.
+    #[default(1)]
     pub noc: u8,
-    pub layouts: Layouts,
-    pub forced_layout: Option<Layout>,
+    pub layout: Option<String>,
+    pub layout_file: Option<PathBuf>,
     /// Added to the built-in list.
     pub monitors: Vec<String>,
     /// Whether the debug bus may be used outside a capture.
     pub debug_bus: bool,
-    /// `None` is all of them, here and in `groups`.
-    pub tiles: Option<Vec<(u8, u8)>>,
+    pub rate_hz: Option<Rate>,
+    /// What the `full` profile samples. `None` is all of them, here and in `groups`.
+    pub tiles: Option<Vec<TileName>>,
     pub groups: Option<Vec<Group>>,
+    #[serde(skip)]
+    #[default(Layouts::built_in())]
+    pub layouts: Layouts,
 }
 
 impl Settings {
-    pub fn always_samples(&self, group: Group) -> bool {
-        self.is_full && self.groups.as_ref().is_none_or(|groups| groups.contains(&group))
+    pub fn forced_layout(&self) -> Option<&Layout> {
+        self.layouts.for_release(self.layout.as_ref()?).ok()
+    }
+
+    pub fn has_group(&self, group: Group) -> bool {
+        self.groups.as_ref().is_none_or(|groups| groups.contains(&group))
     }
 }

@@ -54,7 +54,7 @@ pub struct Tiles {
 }
 
 impl Tiles {
-    pub fn new(card: &Card, tiles: &[Tile], layout: Option<Layout>) -> Self {
+    pub fn new(card: &Card, layout: Option<Layout>) -> Self {
         let state = |&tile| TileState {
             tile,
             mailbox: Mailbox::default(),
@@ -67,7 +67,7 @@ impl Tiles {
             has_cycled: false,
         };
         let probes = Probes::new(card.chip, layout.as_ref());
-        Self { states: tiles.iter().map(state).collect(), layout, probes, launch: LaunchBuffer::default() }
+        Self { states: card.live.iter().map(state).collect(), layout, probes, launch: LaunchBuffer::default() }
     }
 
     pub fn block(&self) -> Block {

@@ -19,14 +19,11 @@ use crossbeam_channel::Receiver;
 use stallscope_protocol::control::Status;
 use stallscope_protocol::uplink::UplinkStatus;
 
-use self::client::Client;
-use self::spool::Spool;
 use self::uploader::Uploader;
 use self::waiter::Waiter;
 use crate::config::UplinkConfig;
 use crate::error::AgentError;
-use crate::sync::locked;
-use crate::sync::spawn;
+use crate::sync::{locked, spawn};
 
 const FINAL_FLUSH: Duration = Duration::from_secs(2);
 
@@ -45,9 +42,8 @@ impl Uplink {
     pub fn start(config: &UplinkConfig, directory: &Path, agent: StatusSource) -> Result<Option<Self>, AgentError> {
         let Some(url) = &config.url else { return Ok(None) };
         let (stop, stopped) = UnixStream::pair().map_err(AgentError::System)?;
-        let status = Arc::new(Mutex::new(UplinkStatus { url: url.clone(), ..UplinkStatus::default() }));
-        let (client, spool) = (Client::new(url, config), Spool::open(directory, config.send_user_data));
-        let uploader = Uploader::new(client, spool, config.clone(), agent, status.clone());
+        let uploader = Uploader::new(url, config.clone(), directory, agent);
+        let status = uploader.status.clone();
         let (waiter, (alive, ended)) = (Waiter::new(directory, stopped), crossbeam_channel::bounded(0));
         let thread = spawn("uplink", || (uploader.run(waiter), drop(alive)));
         thread.map(|_| Some(Self { status, stop, ended })).map_err(AgentError::System)

@@ -1,5 +1,6 @@
 //! The uplink's thread: when it sends frames, when a pulse alone, and how long it waits after a failure.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -51,7 +52,7 @@ pub struct Uploader {
     /// The name under which the analyzer knows this host now.
     host: String,
     agent: StatusSource,
-    status: Arc<Mutex<UplinkStatus>>,
+    pub status: Arc<Mutex<UplinkStatus>>,
     /// `None` after a failure.
     round_trip: Option<Duration>,
     pulses: BackOff,
@@ -62,13 +63,9 @@ pub struct Uploader {
 }
 
 impl Uploader {
-    pub fn new(
-        client: Client,
-        spool: Spool,
-        config: UplinkConfig,
-        agent: StatusSource,
-        status: Arc<Mutex<UplinkStatus>>,
-    ) -> Self {
+    pub fn new(url: &str, config: UplinkConfig, directory: &Path, agent: StatusSource) -> Self {
+        let (client, spool) = (Client::new(url, &config), Spool::open(directory, config.send_user_data));
+        let status = Arc::new(Mutex::new(UplinkStatus { url: url.to_owned(), ..UplinkStatus::default() }));
         let (host, [pulses, frames]) = (config.host_name(), [Instant::now(); 2].map(BackOff::until));
         Self { client, spool, config, host, agent, status, round_trip: None, pulses, frames, part_bytes: usize::MAX }
     }
