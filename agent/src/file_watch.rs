@@ -2,14 +2,14 @@
 //! thread reads the files of all the sleepers.
 
 use std::hash::{DefaultHasher, Hasher};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::sysroot::read_into;
 
 /// Tells when a small kernel file no longer reads as it did.
 #[derive(Clone)]
 pub struct FileWatch {
-    path: PathBuf,
+    pub path: PathBuf,
     digest: u64,
 }
 
@@ -23,10 +23,6 @@ impl FileWatch {
     /// Reads the file, which is then what later readings are compared with.
     pub fn read<'a>(&mut self, buffer: &'a mut [u8; Self::MAX_FILE_BYTES]) -> std::io::Result<&'a [u8]> {
         read_into(&self.path, buffer).inspect(|bytes| self.digest = digest(bytes))
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 
     pub fn has_changed(&self) -> bool {

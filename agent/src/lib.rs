@@ -7,6 +7,7 @@
 mod amdgpu;
 mod check;
 mod clock;
+mod columns;
 mod config;
 mod control;
 mod daemon;

@@ -11,8 +11,9 @@ use super::capture::{Capture, Step, note};
 use super::describe;
 use super::hardware::Hardware;
 use super::hive::ResetWarning;
-use super::identity::Identity;
+use super::identity::{Identity, gpu_ids};
 use super::pacing::{Pacing, Scope};
+use super::paths::Paths;
 use super::recovery::RecoveryMonitor;
 use super::registers::{self, Status};
 use super::timeouts::{Engine, Timeouts};
@@ -139,18 +140,15 @@ impl Attached {
         Ok((attached, attachment))
     }
 
-    /// True when KFD's topology or its queues have changed.
-    pub fn check(&mut self) -> bool {
+    /// A change of compute partition replaces KFD's nodes, and nothing else.
+    pub fn check(&mut self, paths: &Paths) -> Result<(), Fault> {
         let looks = self.checks == 0;
         self.checks = (self.checks + 1) % CHECKS_A_LOOK;
         if looks {
             self.recovery.look_for_coredump();
         }
-        looks && self.work.user_queues.refresh()
-    }
-
-    pub fn gpu_ids(&self) -> &[u32] {
-        &self.identity.gpu_ids
+        let is_stale = looks && self.work.user_queues.refresh() && self.identity.gpu_ids != gpu_ids(paths);
+        if is_stale { Err(Fault::Changed) } else { Ok(()) }
     }
 
     /// Reads the fences, the queues and the kernel's log, which say whether the GPU may be touched.
@@ -243,7 +241,7 @@ impl Attached {
         self.look_at_work(now_ns)?;
         let advised = self.advised.take();
         let mut running = self.running.take().filter(|_| step > 0).unwrap_or_else(|| {
-            self.pacing.begin(now_ns);
+            self.pacing.captured_ns = now_ns;
             records.extend(advised.map_or_else(|| self.recovery.take_log(now_ns), |_| Vec::new()));
             let scope = advised.unwrap_or(Scope::Everything);
             let capture = Capture::new(self.slots.clone(), scope, &self.settings);

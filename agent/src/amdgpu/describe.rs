@@ -11,24 +11,17 @@ use super::registers::Status;
 use super::timeouts::kernel_release;
 use super::wave_sampler::SimdSample;
 use super::work::{QueueProgress, Work};
+use crate::columns::{block, counter, level};
 
 const RING_COLUMNS: usize = 3;
 const USER_QUEUE_COLUMNS: usize = 4;
 const SIMD_COLUMNS: usize = 2;
 
-fn register(name: &str, bits: u8, kind: Kind, depth: Depth) -> Register {
-    let role = if name == column::TURNOVER { Role::Progress } else { Role::None };
-    Register { name: name.to_owned(), address: None, bits, kind, role, depth }
-}
-
 fn queue_block(name: &str, instances: Vec<String>, counters: [&str; 2], bits: u8, independent: bool) -> Block {
-    let counters = counters.map(|name| (name, bits)).into_iter().chain([(column::TURNOVER, 32)]);
-    Block {
-        name: name.to_owned(),
-        instances,
-        registers: counters.map(|(name, bits)| register(name, bits, Kind::Counter, Depth::Glance)).collect(),
-        queues: vec![Queue { name: String::new(), produced: 1, consumed: 0, independent }],
-    }
+    let [consumed, produced] = counters.map(|name| Register { bits, ..counter(name, Role::None, Depth::Glance) });
+    let registers = vec![consumed, produced, counter(column::TURNOVER, Role::Progress, Depth::Glance)];
+    let queues = vec![Queue { name: String::new(), produced: 1, consumed: 0, independent }];
+    Block { queues, ..block(name, instances, registers) }
 }
 
 /// Rings that a scheduler watches come first, then those that cannot stall.
@@ -51,26 +44,16 @@ pub fn describe(
     };
     let places = (0..work.user_queues.places.len()).map(|place| format!("queue{place}")).collect();
     let mut user_queues = queue_block(block::USER_QUEUE, places, [column::READ, column::WRITE], 64, true);
-    user_queues.registers.push(register(column::PID, 32, Kind::Level, Depth::Glance));
+    user_queues.registers.push(level(column::PID, Role::None, Depth::Glance));
     let status_register = |status: &&Status| Register {
         address: Some(status.address.into()),
-        ..register(status.name, 32, Kind::Level, Depth::Closer)
+        ..level(status.name, Role::None, Depth::Closer)
     };
-    let status = Block {
-        name: block::STATUS.to_owned(),
-        instances: (0..identity.xccs()).map(|xcc| format!("xcc{xcc}")).collect(),
-        registers: status.iter().map(status_register).collect(),
-        queues: Vec::new(),
-    };
-    let simds = Block {
-        name: block::SIMD.to_owned(),
-        instances: slots.iter().filter(|slot| slot.wave == 0).map(Slot::simd_name).collect(),
-        registers: vec![
-            register(column::WAVES, 8, Kind::Level, Depth::Capture),
-            register(column::PC, 64, Kind::Pc, Depth::Capture),
-        ],
-        queues: Vec::new(),
-    };
+    let xccs = (0..identity.xccs()).map(|xcc| format!("xcc{xcc}"));
+    let status = block(block::STATUS, xccs, status.iter().map(status_register).collect());
+    let waves = Register { bits: 8, ..level(column::WAVES, Role::None, Depth::Capture) };
+    let pc = Register { bits: 64, kind: Kind::Pc, ..level(column::PC, Role::None, Depth::Capture) };
+    let simds = block(block::SIMD, slots.iter().filter(|slot| slot.wave == 0).map(Slot::simd_name), vec![waves, pc]);
     let generation = identity.generation.map_or(property::UNKNOWN_GENERATION, |generation| &generation.name);
     let Shape { engines, arrays, cus, .. } = identity.shape;
     let properties = [

@@ -30,7 +30,7 @@ impl ResetWarning {
 
 /// Follows the kernel's log from the first line of a reset to the last member's last.
 pub struct HiveReset {
-    paths: Paths,
+    pub paths: Paths,
     /// By PCI address.
     unfinished: BTreeSet<String>,
     began_ns: u64,

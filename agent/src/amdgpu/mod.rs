@@ -89,10 +89,7 @@ impl Driver for GpuDriver {
     }
 
     fn check(&mut self) -> Result<(), Fault> {
-        let attached = self.attached.as_mut().ok_or(Fault::Changed)?;
-        let is_stale = attached.check() && attached.gpu_ids() != identity::gpu_ids(&self.paths);
-        // A change of compute partition replaces KFD's nodes, and nothing else.
-        if is_stale { Err(Fault::Changed) } else { Ok(()) }
+        self.attached.as_mut().ok_or(Fault::Changed)?.check(&self.paths)
     }
 
     fn sweep(&mut self, now_ns: u64, _: Depth, readings: &mut Readings) -> Result<Depth, Fault> {

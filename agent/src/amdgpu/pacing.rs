@@ -27,7 +27,7 @@ pub struct Pacing {
     credit_ns: i64,
     credited_ns: u64,
     /// When the last capture of any kind began.
-    captured_ns: u64,
+    pub captured_ns: u64,
 }
 
 impl Pacing {
@@ -40,10 +40,6 @@ impl Pacing {
             credited_ns: now_ns,
             captured_ns: 0,
         }
-    }
-
-    pub fn begin(&mut self, now_ns: u64) {
-        self.captured_ns = now_ns;
     }
 
     /// Settles the time since the last call, all of which a capture took if `was_capturing`.

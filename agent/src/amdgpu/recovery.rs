@@ -60,7 +60,6 @@ struct Recovery {
 
 pub struct RecoveryMonitor {
     log: Option<KernelLog>,
-    pci_address: String,
     reset: HiveReset,
     coredump: PathBuf,
     wants_ring_contents: bool,
@@ -94,7 +93,6 @@ impl RecoveryMonitor {
         let inode = coredump.metadata().ok().map(|metadata| metadata.ino());
         Self {
             log,
-            pci_address: paths.pci_address.clone(),
             reset: HiveReset::new(paths),
             coredump,
             wants_ring_contents,
@@ -175,7 +173,7 @@ impl RecoveryMonitor {
         let named =
             line.split_whitespace().map(|word| word.trim_end_matches(':')).find(|w| parse_pci_address(w).is_some());
         named.into_iter().for_each(|address| self.reset.follow(address, &line, now_ns));
-        if named.is_some_and(|address| address != self.pci_address) {
+        if named.is_some_and(|address| address != self.reset.paths.pci_address) {
             return;
         }
         if let Some(&(sign, kind)) = SIGNS.iter().find(|(sign, _)| line.contains(sign)) {

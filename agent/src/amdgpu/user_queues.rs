@@ -8,7 +8,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::fs::{CWD, Mode, OFlags, RawDir, fstat, openat};
 use rustix::path::Arg;
@@ -20,7 +20,7 @@ use super::timeouts::Engine;
 use super::work::QueueProgress;
 use crate::clock::millis;
 use crate::driver::Host;
-use crate::sysroot::{Sysroot, number_in, read_number};
+use crate::sysroot::{number_in, read_number};
 
 /// A description has this many places for them, so that a new queue needs no new description.
 pub const PLACES: usize = 128;
@@ -55,11 +55,10 @@ fn each_numbered(parent: BorrowedFd, directory: impl Arg, visit: &mut dyn FnMut(
 }
 
 pub struct UserQueues {
-    sysroot: Sysroot,
+    host: Host,
     search: Search,
     processes: PathBuf,
     generation: PathBuf,
-    patience: Duration,
     /// Of KFD's topology and of every GPU's queues, at the last look.
     digest: Option<u64>,
     readers: BTreeMap<u32, ProcessReader>,
@@ -71,12 +70,11 @@ impl UserQueues {
     pub fn new(host: &Host, identity: &Identity) -> Self {
         let gpu_ids = identity.gpu_ids.clone();
         Self {
-            sysroot: host.sysroot.clone(),
+            host: host.clone(),
             places: std::iter::repeat_with(|| None).take(if gpu_ids.is_empty() { 0 } else { PLACES }).collect(),
             search: Search { gpu_ids, tries_render_nodes: identity.major().is_none_or(|major| major >= 11) },
             processes: host.sysroot.join("/sys/class/kfd/kfd/proc"),
             generation: host.sysroot.join("/sys/class/kfd/kfd/topology/generation_id"),
-            patience: host.reader_patience,
             digest: None,
             readers: BTreeMap::new(),
             has_overflowed: false,
@@ -117,7 +115,7 @@ impl UserQueues {
             let reader = match self.readers.entry(pid) {
                 Entry::Occupied(known) => Ok(known.into_mut()),
                 Entry::Vacant(new) => {
-                    ProcessReader::start(self.sysroot.join(format!("/proc/{pid}")), self.search.clone())
+                    ProcessReader::start(self.host.sysroot.join(format!("/proc/{pid}")), self.search.clone())
                         .map(|it| new.insert(it))
                 }
             };
@@ -132,7 +130,7 @@ impl UserQueues {
     /// Allocates nothing. A queue that stays keeps its place.
     pub fn sample(&mut self, now_ns: u64) {
         self.readers.values_mut().for_each(|reader| reader.ask(now_ns));
-        let deadline = Instant::now() + self.patience;
+        let deadline = Instant::now() + self.host.reader_patience;
         for (&pid, reader) in &mut self.readers {
             reader.collect(now_ns, deadline);
             for &(page, _) in &reader.samples {
@@ -160,7 +158,7 @@ impl UserQueues {
 
     /// A wave does not say whose it is, so this answers only if every process that has the address agrees.
     pub fn read_agreed(&self, address: u64, length: usize) -> Option<Vec<u8>> {
-        let deadline = Instant::now() + self.patience * CODE_PATIENCE;
+        let deadline = Instant::now() + self.host.reader_patience * CODE_PATIENCE;
         let answers: Option<Vec<_>> =
             self.readers.values().map(|reader| reader.bytes(address, length, deadline)).collect();
         let mut answers = answers?.into_iter().flatten();

@@ -17,13 +17,12 @@ const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct ControlServer {
     pub listener: UnixListener,
     path: PathBuf,
-    overview: Arc<Overview>,
     clients: ClientThreads,
 }
 
 impl ControlServer {
     /// The caller holds the directory's lock, so a socket that is already there is stale.
-    pub fn bind(directory: &Path, overview: Arc<Overview>) -> Result<Self, AgentError> {
+    pub fn bind(directory: &Path) -> Result<Self, AgentError> {
         let path = directory.join(SOCKET_NAME);
         let _ = fs::remove_file(&path);
         let listener = at_socket(&path, |path| UnixListener::bind(path)).and_then(|listener| {
@@ -31,11 +30,10 @@ impl ControlServer {
             listener.set_nonblocking(true).map(|()| listener)
         });
         let listener = listener.map_err(AgentError::at(&path))?;
-        Ok(Self { listener, path, overview, clients: ClientThreads::default() })
+        Ok(Self { listener, path, clients: ClientThreads::default() })
     }
 
-    pub fn accept(&self) {
-        let overview = self.overview.clone();
+    pub fn accept(&self, overview: Arc<Overview>) {
         let refuse =
             |stream: &UnixStream| reply(stream, &Response::Error("the agent has too many clients; try again".into()));
         self.clients.serve("control", self.listener.incoming(), move |stream| serve(stream, &overview), refuse);

@@ -101,7 +101,7 @@ impl Outputs {
     fn listen(&mut self, wanted: Option<SocketAddr>) -> Result<(), AgentError> {
         // The old one goes first, since both may want the same port.
         self.metrics.take_if(|(address, _)| Some(*address) != wanted);
-        let bind = |address| MetricsServer::bind(address, self.overview.clone()).map(|server| (address, server));
+        let bind = |address| MetricsServer::bind(address).map(|server| (address, server));
         let bound = wanted.filter(|_| self.metrics.is_none()).map(bind).transpose();
         let outcome = bound.map(|new| self.metrics = self.metrics.take().or(new));
         locked(&self.status).metrics_address = self.metrics.as_ref().map(|(_, server)| server.address);
@@ -122,7 +122,7 @@ impl MainLoop {
         let hooks = Arc::new(Hooks::new(directory, status.clone()));
         let overview =
             Arc::new(Overview { samplers: samplers.clone(), started: SystemTime::now(), uplink: None.into() });
-        let control = ControlServer::bind(directory, overview.clone())?;
+        let control = ControlServer::bind(directory)?;
         let mut outputs = Outputs {
             overview,
             status,
@@ -167,8 +167,8 @@ impl MainLoop {
                 Some(_) => break,
                 None => {}
             }
-            self.control.accept();
-            self.outputs.metrics.iter().for_each(|(_, server)| server.accept());
+            self.control.accept(overview.clone());
+            self.outputs.metrics.iter().for_each(|(_, server)| server.accept(overview.clone()));
             self.resets.take_notices().into_iter().for_each(|notice| overview.samplers.notify(notice));
         }
         self.stop()

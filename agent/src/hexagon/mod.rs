@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use smart_default::SmartDefault;
-use stallscope_protocol::description::{Block, Description, Kind, Register, Role};
+use stallscope_protocol::description::{Description, Register, Role};
 use stallscope_protocol::hexagon::{ARCH, COLUMNS, CRASH, FIRMWARE, PARENT};
 use stallscope_protocol::record::Mark;
 use stallscope_protocol::stall::StallRule;
@@ -20,6 +20,7 @@ use stallscope_protocol::user_input;
 
 use self::crashes::CrashMonitor;
 pub use self::files::Remoteproc;
+use crate::columns::{block, counter, level};
 use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Progress, Rate};
 use crate::sysroot::Sysroot;
 
@@ -59,25 +60,16 @@ impl DspDriver {
     }
 
     fn describe(&self) -> Description {
-        let register = |name: &str| Register {
-            name: name.to_owned(),
-            address: None,
-            bits: if name == "state" { 8 } else { 64 },
-            kind: if name == "state" { Kind::Level } else { Kind::Counter },
-            role: Role::None,
-            depth: Depth::Glance,
+        let register = |name| match name {
+            "state" => Register { bits: 8, ..level(name, Role::None, Depth::Glance) },
+            _ => Register { bits: 64, ..counter(name, Role::None, Depth::Glance) },
         };
         let properties = [(FIRMWARE, self.dsp.setting("firmware")), (PARENT, self.dsp.parent.clone())];
         Description {
             name: self.name.clone(),
             arch: ARCH.to_owned(),
             properties: properties.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect(),
-            blocks: vec![Block {
-                name: "remoteproc".to_owned(),
-                instances: vec![String::new()],
-                registers: COLUMNS.map(register).into(),
-                queues: Vec::new(),
-            }],
+            blocks: vec![block("remoteproc", [String::new()], COLUMNS.map(register).into())],
         }
     }
 }

@@ -20,21 +20,19 @@ const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct MetricsServer {
     pub listener: TcpListener,
     pub address: SocketAddr,
-    overview: Arc<Overview>,
     clients: ClientThreads,
 }
 
 impl MetricsServer {
-    pub fn bind(address: SocketAddr, overview: Arc<Overview>) -> Result<Self, AgentError> {
+    pub fn bind(address: SocketAddr) -> Result<Self, AgentError> {
         let server = TcpListener::bind(address).and_then(|listener| {
             listener.set_nonblocking(true)?;
-            Ok(Self { address: listener.local_addr()?, listener, overview, clients: ClientThreads::default() })
+            Ok(Self { address: listener.local_addr()?, listener, clients: ClientThreads::default() })
         });
         server.map_err(|cause| AgentError::Metrics { address, cause })
     }
 
-    pub fn accept(&self) {
-        let overview = self.overview.clone();
+    pub fn accept(&self, overview: Arc<Overview>) {
         let refuse = |stream: &TcpStream| respond(stream, "503 Service Unavailable", "too many clients\n", true);
         self.clients.serve("metrics", self.listener.incoming(), move |stream| serve(stream, &overview), refuse);
     }

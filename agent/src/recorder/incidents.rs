@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
@@ -39,10 +38,6 @@ fn cause(storage: &Storage, device: DeviceId, mark: &Mark) -> Option<Cause> {
 }
 
 impl Incidents {
-    pub fn load(directory: &Path, alert_after: Duration) -> Self {
-        Self { hangs: Hangs::load(directory), alert_after, ..Self::default() }
-    }
-
     pub fn wait_for(&self, device: DeviceId) -> bool {
         self.open.iter().any(|incident| incident.awaited.contains_key(&device))
     }

@@ -26,6 +26,7 @@ use stallscope_protocol::record::{Mark, Record};
 use stallscope_protocol::sweep::Sweep;
 
 use self::device::{FLUSH_PERIOD_NS, RecordedDevice};
+use self::hangs::Hangs;
 use self::incident::Incident;
 use self::incidents::Incidents;
 use self::losses::Count;
@@ -53,10 +54,11 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn open(directory: &Path, config: &Config, clock: Clock, events: Receiver<Event>) -> Result<Self, AgentError> {
+        let (storage, hangs) = (Storage::open(directory, config, clock)?, Hangs::load(directory));
         Ok(Self {
             events,
-            storage: Storage::open(directory, config, clock)?,
-            incidents: Incidents::load(directory, config.alert_after()),
+            storage,
+            incidents: Incidents { hangs, alert_after: config.alert_after(), ..Incidents::default() },
             is_sync_urgent: false,
             flush_due_ns: 0,
             scratch: Sweep::default(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use stallscope_protocol::description::Description;
 use stallscope_protocol::sweep::{Depth, Readings};
-use stallscope_protocol::tenstorrent::{Layout, names};
+use stallscope_protocol::tenstorrent::names;
 
 use super::bus::BusOptions;
 use super::capture::{Allowed, Capture};
@@ -78,10 +78,6 @@ impl Attached {
         Ok(attached)
     }
 
-    pub fn layout(&self) -> Option<&Layout> {
-        self.tiles.layout.as_ref()
-    }
-
     /// Registers are read a tenth as often as the stall threshold, however fast the mailboxes are.
     fn look_period_ns(&self) -> u64 {
         (nanos(self.policy.stall_after) / 10).min(millis(2000))
@@ -91,7 +87,7 @@ impl Attached {
         let (chip, live, settings) = (self.card.chip, &self.card.live, &self.settings);
         let mut properties = self.properties.clone();
         let mut limits = Vec::new();
-        match self.layout() {
+        match &self.tiles.layout {
             Some(layout) => {
                 properties.insert(names::LAYOUT.to_owned(), layout.name().to_owned());
                 properties.insert(names::LAYOUT_DEFINITION.to_owned(), layout.to_toml());
@@ -110,8 +106,8 @@ impl Attached {
         let blocks =
             vec![self.tiles.block(), self.dispatch.block(live), self.sensors.block(), self.ethernet.block(chip)];
         let Policy { stall_after, is_full, .. } = self.policy;
-        let always =
-            self.tiles.count_probes(|probe| probe.group.is_none() || (is_full && is_selected(settings, probe)));
+        let is_always_read = |probe: &&Probe| probe.group.is_none() || (is_full && is_selected(settings, probe));
+        let always = self.tiles.probes.list.iter().filter(is_always_read).count();
         let watch_period = (stall_after / 20).clamp(Duration::from_millis(5), Duration::from_millis(200));
         Attachment {
             description: Description { name, arch: chip.name().to_owned(), properties, blocks },
@@ -136,7 +132,7 @@ impl Attached {
         if plan != before.1 {
             self.dispatch = Dispatch::new(plan);
         }
-        let period = if self.layout().is_some() { DETECT_PERIOD_NS } else { self.look_period_ns() };
+        let period = if self.tiles.layout.is_some() { DETECT_PERIOD_NS } else { self.look_period_ns() };
         self.detect_due_ns = now_ns + period;
         Ok((self.detector.found, plan) != before)
     }
@@ -145,7 +141,7 @@ impl Attached {
         // Suspicion must not rest on a stale layout, and a corrupt mailbox must not take the layout from a hang.
         let before = std::mem::replace(&mut self.last_wanted, wanted);
         let is_newly_still = before == Depth::Glance && wanted > Depth::Glance;
-        let may_detect = self.capture.is_none() && (wanted.max(before) < Depth::Deep || self.layout().is_none());
+        let may_detect = self.capture.is_none() && (wanted.max(before) < Depth::Deep || self.tiles.layout.is_none());
         if may_detect && (now_ns >= self.detect_due_ns || is_newly_still) && self.detect(now_ns)? {
             return Err(Fault::Changed);
         }

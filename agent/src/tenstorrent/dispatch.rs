@@ -1,12 +1,12 @@
 //! Dispatch telemetry (tt-metal 0.75 and later). It shows a dispatcher that is stuck while every worker is idle.
 
-use stallscope_protocol::description::{Block, Kind, Role};
+use stallscope_protocol::description::{Block, Role};
 use stallscope_protocol::sweep::{Depth, Reading, Readings};
 use stallscope_protocol::tenstorrent::{column, names};
 
 use super::card::{Card, Tile};
-use super::probes::register;
 use super::tiles::{BRISC_IN_RESET, TileState};
+use crate::columns::{block, counter, level};
 use crate::driver::Fault;
 
 const VERSION: u32 = 1;
@@ -85,19 +85,14 @@ impl Dispatch {
     }
 
     pub fn block(&self, tiles: &[Tile]) -> Block {
-        let counters = COUNTERS.iter().map(|(name, _)| register(*name, Kind::Counter, Role::Progress, Depth::Glance));
-        let workers = WORKER_COUNTS.iter().flat_map(|(name, _)| {
-            (0..SUB_DEVICES)
-                .map(move |index| register(format!("{name}{index}"), Kind::Level, Role::Progress, Depth::Deep))
-        });
-        let owed = register(column::OWED, Kind::Level, Role::Owed, Depth::Glance);
-        let name = |stage: &Stage| format!("{}/{}", tiles[stage.tile_index], STAGES[stage.kind].0);
-        Block {
-            name: names::DISPATCH_BLOCK.to_owned(),
-            instances: self.plan.stages.iter().flatten().map(name).collect(),
-            registers: [owed].into_iter().chain(counters).chain(workers).collect(),
-            queues: Vec::new(),
+        let mut registers = vec![level(column::OWED, Role::Owed, Depth::Glance)];
+        registers.extend(COUNTERS.map(|(name, _)| counter(name, Role::Progress, Depth::Glance)));
+        for (name, _) in WORKER_COUNTS {
+            registers
+                .extend((0..SUB_DEVICES).map(|index| level(format!("{name}{index}"), Role::Progress, Depth::Deep)));
         }
+        let name = |stage: &Stage| format!("{}/{}", tiles[stage.tile_index], STAGES[stage.kind].0);
+        block(names::DISPATCH_BLOCK, self.plan.stages.iter().flatten().map(name), registers)
     }
 
     pub fn column_count(&self) -> usize {

@@ -1,11 +1,11 @@
 //! The state of the Ethernet links, which base firmware keeps in each Ethernet tile's L1.
 
-use stallscope_protocol::description::{Block, Kind, Register, Role};
+use stallscope_protocol::description::{Block, Register, Role};
 use stallscope_protocol::sweep::{Depth, Reading, Readings};
 use stallscope_protocol::tenstorrent::{Chip, names};
 
 use super::card::{Card, Tile};
-use super::probes::register;
+use crate::columns::{block, level};
 use crate::driver::Fault;
 
 const MAX_TELEMETRY_ENTRIES: u32 = 256;
@@ -26,10 +26,9 @@ impl Ethernet {
     pub fn block(&self, chip: &Chip) -> Block {
         let registers = chip.ethernet_fields().map(|(name, address)| Register {
             address: Some(address.get().into()),
-            ..register(name, Kind::Level, Role::None, Depth::Glance)
+            ..level(name, Role::None, Depth::Glance)
         });
-        let instances = self.0.iter().map(|tile| format!("eth{tile}")).collect();
-        Block { name: names::ETHERNET_BLOCK.to_owned(), instances, registers: registers.collect(), queues: Vec::new() }
+        block(names::ETHERNET_BLOCK, self.0.iter().map(|tile| format!("eth{tile}")), registers.collect())
     }
 
     pub fn read(&self, card: &mut Card, first_column: usize, readings: &mut Readings) -> Result<(), Fault> {

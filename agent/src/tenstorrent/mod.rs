@@ -72,7 +72,7 @@ impl TenstorrentDriver {
 
     pub fn refresh_clients(&mut self) -> Result<(), Fault> {
         self.clients.refresh().map_err(|error| match self.info.attributes.exists() {
-            true => Fault::Failed(format!("cannot read {}: {error}", self.clients.list.path().display())),
+            true => Fault::Failed(format!("cannot read {}: {error}", self.clients.list.path.display())),
             false => Fault::Unavailable("the card has left the host".to_owned()),
         })
     }

@@ -6,6 +6,7 @@ use stallscope_protocol::tenstorrent::{Address, CORES, Chip, Layout, Selector, c
 
 use super::card::Tile;
 use super::settings::Group;
+use crate::columns::{block, counter, level};
 
 /// By NIU counter index. Reads are not progress in themselves, or polling a remote word would be: for them it is the
 /// address being read that must move.
@@ -56,10 +57,6 @@ impl Probe {
     }
 }
 
-pub fn register(name: impl Into<String>, kind: Kind, role: Role, depth: Depth) -> Register {
-    Register { name: name.into(), address: None, bits: 32, kind, role, depth }
-}
-
 #[derive(Default)]
 pub struct Probes {
     pub list: Vec<Probe>,
@@ -79,12 +76,8 @@ impl Probes {
     }
 
     pub fn block(&self, tiles: impl Iterator<Item = Tile>) -> Block {
-        Block {
-            name: names::TILE_BLOCK.to_owned(),
-            instances: tiles.map(|tile| tile.to_string()).collect(),
-            registers: self.list.iter().map(|probe| probe.register.clone()).collect(),
-            queues: self.queues.clone(),
-        }
+        let registers = self.list.iter().map(|probe| probe.register.clone()).collect();
+        Block { queues: self.queues.clone(), ..block(names::TILE_BLOCK, tiles.map(|tile| tile.to_string()), registers) }
     }
 
     fn add(&mut self, group: Option<Group>, source: Source, mut register: Register) {
@@ -107,14 +100,14 @@ impl Probes {
             (column::MODE, Source::Mode, Role::None, Depth::Glance),
             (column::SOFT_RESET, Source::SoftReset, Role::None, Depth::Closer),
         ] {
-            self.add(None, source, register(name, Kind::Level, role, depth));
+            self.add(None, source, level(name, role, depth));
         }
     }
 
     fn add_noc(&mut self, chip: &Chip) {
         for (noc, (index, name, role)) in (0..2).flat_map(|noc| NIU_COUNTERS.map(|counter| (noc, counter))) {
             if let Some(address) = chip.niu_counter(noc, index) {
-                let register = register(column::noc_counter(noc as u32, name), Kind::Counter, role, Depth::Closer);
+                let register = counter(column::noc_counter(noc as u32, name), role, Depth::Closer);
                 self.add(Some(Group::Noc), Source::Register(address), register);
             }
         }
@@ -125,7 +118,7 @@ impl Probes {
                 column::BUSY => (Role::None, Depth::Deep),
                 _ => (Role::None, Depth::Capture),
             };
-            let register = register(column::command_field(noc as u32, buffer, field), Kind::Level, role, depth);
+            let register = level(column::command_field(noc as u32, buffer, field), role, depth);
             self.add(Some(Group::CommandBuffers), Source::Register(address), register);
         }
     }
@@ -136,7 +129,8 @@ impl Probes {
                 Some(registers) => (Source::Register(registers[index]), Depth::Closer),
                 None => (Source::PcSignal(chip.pc_signals()[index]), Depth::Capture),
             };
-            self.add(Some(Group::Pc), source, register(column::of(core, column::PC), Kind::Pc, Role::None, depth));
+            let pc = Register { kind: Kind::Pc, ..level(column::of(core, column::PC), Role::None, depth) };
+            self.add(Some(Group::Pc), source, pc);
         }
         let accesses =
             CORES.iter().zip(chip.access_signals()).map(|(core, signal)| (column::of(core, column::ACCESS), signal));
@@ -150,46 +144,32 @@ impl Probes {
         for (name, signal) in
             accesses.chain(pc_bufs).chain(gates).chain([(column::SOURCES.into(), chip.sources_signal())])
         {
-            self.add(
-                Some(Group::PcBuf),
-                Source::Signal(signal),
-                register(name, Kind::Level, Role::None, Depth::Capture),
-            );
+            self.add(Some(Group::PcBuf), Source::Signal(signal), level(name, Role::None, Depth::Capture));
         }
     }
 
     fn add_launch_state(&mut self, chip: &Chip, layout: &Layout) {
-        let level = |name: String, role: Role| register(name, Kind::Level, role, Depth::Deep);
         for cb in 0..layout.cb_count(chip) {
             let Some(addresses) = chip.cb_counters(layout.cb_first_stream + cb) else { break };
-            let consumed = self.list.len() as u32;
-            self.queues.push(Queue { name: column::buffer(cb), produced: consumed + 1, consumed, independent: false });
+            let (buffer, consumed) = (column::buffer(cb), self.list.len() as u32);
             for (name, address) in [column::ACKED, column::RECEIVED].into_iter().zip(addresses) {
                 // Kernels compare these modulo 65536, whatever the register's width.
-                let counter = Register {
-                    bits: 16,
-                    kind: Kind::Counter,
-                    ..level(column::of(&column::buffer(cb), name), Role::Progress)
-                };
-                self.add(Some(Group::Cb), Source::CbCounter(cb, address), counter);
+                let count = Register { bits: 16, ..counter(column::of(&buffer, name), Role::Progress, Depth::Deep) };
+                self.add(Some(Group::Cb), Source::CbCounter(cb, address), count);
             }
-            self.add(
-                Some(Group::Cb),
-                Source::CbPages(cb),
-                level(column::of(&column::buffer(cb), column::PAGES), Role::None),
-            );
+            let pages = level(column::of(&buffer, column::PAGES), Role::None, Depth::Deep);
+            self.add(Some(Group::Cb), Source::CbPages(cb), pages);
+            self.queues.push(Queue { name: buffer, produced: consumed + 1, consumed, independent: false });
         }
         for index in 0..SEMAPHORES {
-            self.add(
-                Some(Group::Semaphores),
-                Source::Semaphore(index),
-                level(column::semaphore(index), Role::Progress),
-            );
+            let semaphore = level(column::semaphore(index), Role::Progress, Depth::Deep);
+            self.add(Some(Group::Semaphores), Source::Semaphore(index), semaphore);
         }
         let waypoints =
             (1..).zip(CORES).map(|(word, core)| (column::of(core, column::WAYPOINT), layout.watcher + 4 * word));
         for (name, offset) in waypoints.chain([(column::ASSERT.to_owned(), layout.assert)]) {
-            self.add(Some(Group::Watcher), Source::Watcher(chip.mailbox_base() + offset), level(name, Role::None));
+            let source = Source::Watcher(chip.mailbox_base() + offset);
+            self.add(Some(Group::Watcher), source, level(name, Role::None, Depth::Deep));
         }
     }
 }

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use stallscope_protocol::description::{Block, Kind, Role};
+use stallscope_protocol::description::{Block, Role};
 use stallscope_protocol::sweep::{Depth, Reading, Readings};
 use stallscope_protocol::tenstorrent::{column, names};
 
 use super::bus::{SLOW_KERNEL_READ, noc0_wedged};
 use super::discovery::CardInfo;
-use super::probes::register;
+use crate::columns::{block, counter, level};
 use crate::driver::Fault;
 use crate::sysroot::read_number;
 
@@ -45,10 +45,11 @@ impl Sensors {
     }
 
     pub fn block(&self) -> Block {
-        let kind = |name: &str| if name == "heartbeat" { Kind::Counter } else { Kind::Level };
-        let registers = self.files.iter().map(|&(name, _)| register(name, kind(name), Role::None, Depth::Glance));
-        let instances = vec![String::new()];
-        Block { name: names::CARD_BLOCK.to_owned(), instances, registers: registers.collect(), queues: Vec::new() }
+        let registers = self.files.iter().map(|&(name, _)| match name {
+            "heartbeat" => counter(name, Role::None, Depth::Glance),
+            _ => level(name, Role::None, Depth::Glance),
+        });
+        block(names::CARD_BLOCK, [String::new()], registers.collect())
     }
 
     pub fn column_count(&self) -> usize {

@@ -49,7 +49,7 @@ impl TileState {
 pub struct Tiles {
     pub states: Vec<TileState>,
     pub layout: Option<Layout>,
-    probes: Probes,
+    pub probes: Probes,
     launch: LaunchBuffer,
 }
 
@@ -81,10 +81,6 @@ impl Tiles {
     /// `column` is one of the tiles'.
     pub fn probe(&self, column: u32) -> &Probe {
         &self.probes.list[column as usize % self.probes.list.len()]
-    }
-
-    pub fn count_probes(&self, wanted: impl Fn(&Probe) -> bool) -> usize {
-        self.probes.list.iter().filter(|probe| wanted(probe)).count()
     }
 
     /// Reads every mailbox. `look` is set when tile registers may be read in this sweep, and says how deep it is.

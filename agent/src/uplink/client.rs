@@ -1,6 +1,6 @@
 //! One request to an analyzer.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use stallscope_protocol::http_client::{self, NoCertificates};
@@ -33,19 +33,18 @@ impl From<String> for Failure {
 pub struct Client {
     /// The first is in use.
     urls: Vec<String>,
-    token_file: Option<PathBuf>,
-    ca_file: Option<PathBuf>,
+    pub config: UplinkConfig,
     /// Made again after a failure, so that mended certificates take effect.
     http: Option<ureq::Agent>,
 }
 
 impl Client {
-    pub fn new(url: &str, config: &UplinkConfig) -> Self {
+    pub fn new(url: &str, config: UplinkConfig) -> Self {
         let mut urls = [&[url.to_owned()], &config.other_urls[..]].concat();
         // Hosts with one configuration spread over their analyzers.
         let first = getrandom::u32().unwrap_or(0) as usize % urls.len();
         urls.rotate_left(first);
-        Self { urls, token_file: config.token_file.clone(), ca_file: config.ca_file.clone(), http: None }
+        Self { urls, config, http: None }
     }
 
     pub fn url(&self) -> &str {
@@ -66,7 +65,7 @@ impl Client {
         let http = self.http.take().map_or_else(|| self.configure(), Ok)?;
         let mut request = http.post(format!("{}{INGEST_ROUTE}", self.url())).content_type(CONTENT_TYPE);
         self.http = Some(http);
-        if let Some(path) = &self.token_file {
+        if let Some(path) = &self.config.token_file {
             request = request.header("authorization", format!("Bearer {}", read_token(path)?));
         }
         let body = batch.encode();
@@ -94,8 +93,8 @@ impl Client {
     }
 
     fn configure(&self) -> Result<ureq::Agent, String> {
-        let config = http_client::config(self.url(), self.ca_file.as_deref());
-        let config = config.map_err(|NoCertificates(cause)| match &self.ca_file {
+        let config = http_client::config(self.url(), self.config.ca_file.as_deref());
+        let config = config.map_err(|NoCertificates(cause)| match &self.config.ca_file {
             Some(path) => format!("{} holds no PEM certificate{cause}", path.display()),
             None => format!("this host trusts no certificate, so set uplink.ca_file{cause}"),
         })?;

@@ -48,7 +48,6 @@ impl BackOff {
 pub struct Uploader {
     client: Client,
     spool: Spool,
-    config: UplinkConfig,
     /// The name under which the analyzer knows this host now.
     host: String,
     agent: StatusSource,
@@ -64,10 +63,10 @@ pub struct Uploader {
 
 impl Uploader {
     pub fn new(url: &str, config: UplinkConfig, directory: &Path, agent: StatusSource) -> Self {
-        let (client, spool) = (Client::new(url, &config), Spool::open(directory, config.send_user_data));
+        let (spool, client) = (Spool::open(directory, config.send_user_data), Client::new(url, config));
         let status = Arc::new(Mutex::new(UplinkStatus { url: url.to_owned(), ..UplinkStatus::default() }));
-        let (host, [pulses, frames]) = (config.host_name(), [Instant::now(); 2].map(BackOff::until));
-        Self { client, spool, config, host, agent, status, round_trip: None, pulses, frames, part_bytes: usize::MAX }
+        let (host, [pulses, frames]) = (client.config.host_name(), [Instant::now(); 2].map(BackOff::until));
+        Self { client, spool, host, agent, status, round_trip: None, pulses, frames, part_bytes: usize::MAX }
     }
 
     pub fn run(mut self, mut waiter: Waiter) {
@@ -99,7 +98,7 @@ impl Uploader {
 
     /// DHCP or cloud-init may name the host after the agent has started.
     fn follow_host_name(&mut self) {
-        let host = self.config.host_name();
+        let host = self.client.config.host_name();
         if host != self.host {
             log::info!("the host {:?} is now called {host:?}", self.host);
             // Else the analyzer would take the old name for a host that has died.
@@ -203,7 +202,7 @@ impl Uploader {
             sent_ns: Clock::System.moment().wall_ns,
             round_trip_ns: self.round_trip.map_or(0, nanos),
             version: agent.version,
-            pod: self.config.pod.clone(),
+            pod: self.client.config.pod.clone(),
             leaving,
             pending_bytes: self.spool.pending_bytes(),
             lost_files: self.spool.lost_files,
