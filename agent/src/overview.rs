@@ -12,10 +12,16 @@ use crate::uplink::Uplink;
 pub struct Overview {
     pub samplers: Arc<Samplers>,
     pub started: SystemTime,
-    pub uplink: Mutex<Option<Uplink>>,
+    uplink: Mutex<Option<Uplink>>,
 }
 
 impl Overview {
+    pub fn new(samplers: Arc<Samplers>) -> Self {
+        samplers.shared_status().version = env!("CARGO_PKG_VERSION").to_owned();
+        samplers.shared_status().pid = std::process::id();
+        Self { samplers, started: SystemTime::now(), uplink: Mutex::default() }
+    }
+
     pub fn status(&self) -> Status {
         let uplink = locked(&self.uplink).as_ref().map(Uplink::status);
         Status { uplink, ..self.samplers.status() }

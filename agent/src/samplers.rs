@@ -80,6 +80,10 @@ impl Samplers {
         Self { events, shared_status, state: Mutex::default() }
     }
 
+    pub fn shared_status(&self) -> MutexGuard<'_, Status> {
+        locked(&self.shared_status)
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         locked(&self.state)
     }
@@ -220,7 +224,7 @@ impl Samplers {
         Status {
             paused: state.paused,
             devices: observed.chain(state.not_observed.values().flatten().cloned()).collect(),
-            ..locked(&self.shared_status).clone()
+            ..self.shared_status().clone()
         }
     }
 

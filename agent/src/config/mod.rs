@@ -135,10 +135,8 @@ fn read_text(path: &Path) -> Result<String, AgentError> {
     let (limit, mut bytes) = (MAX_FILE_MIB << 20, Vec::new());
     let read = File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
     if read.map_err(|error| AgentError::config(path, error))? > limit {
-        return Err(AgentError::config(
-            path,
-            format!("it has more than {MAX_FILE_MIB} MiB, so it is no configuration"),
-        ));
+        let cause = format!("it has more than {MAX_FILE_MIB} MiB, so it is no configuration");
+        return Err(AgentError::config(path, cause));
     }
     String::from_utf8(bytes).map_err(|error| {
         let valid = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);

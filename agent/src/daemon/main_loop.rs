@@ -4,16 +4,15 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
-use stallscope_protocol::control::Status;
 
 use super::discovery_threads::DiscoveryThreads;
 use super::systemd::Notifier;
@@ -29,7 +28,6 @@ use crate::options::Options;
 use crate::overview::Overview;
 use crate::recorder::Recorder;
 use crate::samplers::Samplers;
-use crate::sync::locked;
 use crate::tenstorrent::ResetListener;
 use crate::uplink::Uplink;
 
@@ -62,7 +60,6 @@ pub struct MainLoop {
 /// The ways in which news leaves the agent. They are what a valid configuration can still fail at.
 struct Outputs {
     overview: Arc<Overview>,
-    status: Arc<Mutex<Status>>,
     hooks: Arc<Hooks>,
     directory: PathBuf,
     uplink: Option<UplinkConfig>,
@@ -82,7 +79,7 @@ impl Outputs {
             .and_then(|()| self.link(&config.uplink))
             .inspect_err(|_| self.listen(old_address).unwrap_or_else(|error| log::error!("{error}")))?;
         self.hooks.configure(config);
-        locked(&self.status).profile = config.profile.to_string();
+        self.overview.samplers.shared_status().profile = config.profile.to_string();
         Ok(())
     }
 
@@ -104,7 +101,8 @@ impl Outputs {
         let bind = |address| MetricsServer::bind(address).map(|server| (address, server));
         let bound = wanted.filter(|_| self.metrics.is_none()).map(bind).transpose();
         let outcome = bound.map(|new| self.metrics = self.metrics.take().or(new));
-        locked(&self.status).metrics_address = self.metrics.as_ref().map(|(_, server)| server.address);
+        self.overview.samplers.shared_status().metrics_address =
+            self.metrics.as_ref().map(|(_, server)| server.address);
         outcome
     }
 }
@@ -115,31 +113,20 @@ impl MainLoop {
         let (events, inbox) = crossbeam_channel::bounded(CHANNEL_DEPTH);
         let (announcer, announcements) = crossbeam_channel::bounded(CHANNEL_DEPTH);
         let recorder = Recorder::open(directory, config, Clock::System, inbox)?;
-        let status = recorder.status();
-        locked(&status).version = env!("CARGO_PKG_VERSION").to_owned();
-        locked(&status).pid = std::process::id();
-        let samplers = Arc::new(Samplers::new(events.clone(), status.clone()));
-        let hooks = Arc::new(Hooks::new(directory, status.clone()));
-        let overview =
-            Arc::new(Overview { samplers: samplers.clone(), started: SystemTime::now(), uplink: None.into() });
+        let samplers = Arc::new(Samplers::new(events.clone(), recorder.status()));
+        let hooks = Arc::new(Hooks::new(directory, samplers.clone()));
+        let overview = Arc::new(Overview::new(samplers.clone()));
         let control = ControlServer::bind(directory)?;
-        let mut outputs = Outputs {
-            overview,
-            status,
-            hooks: hooks.clone(),
-            directory: directory.clone(),
-            uplink: None,
-            metrics: None,
-        };
+        let mut outputs =
+            Outputs { overview, hooks: hooks.clone(), directory: directory.clone(), uplink: None, metrics: None };
         outputs.open(config)?;
         log::info!("recording into {} with the {} profile", directory.display(), config.profile);
-        let watched = samplers.clone();
         Ok(Self {
             outputs,
             events: events.clone(),
             recorder_rounds: recorder.rounds.clone(),
             recorder: spawn("recorder", || recorder.run(announcer))?,
-            hooks: spawn("hooks", move || hooks.serve(&announcements, &events, || watched.status()))?,
+            hooks: spawn("hooks", move || hooks.serve(&announcements, &events))?,
             control,
             resets: ResetListener::new(sysroot),
             systemd: Notifier::from_environment(),
@@ -205,16 +192,15 @@ impl MainLoop {
         let recorder = reload.for_recorder.as_ref().map(|_| "the recorder, whose disk does not answer".to_owned());
         let search =
             self.discovery.lagging().map(|family| format!("{family}, as a read of their files in /sys is blocked"));
-        let device = || {
-            self.outputs.overview.samplers.retiring().map(|name| format!("{name}, as a read of it is not returning"))
-        };
+        let samplers = &self.outputs.overview.samplers;
+        let device = || samplers.retiring().map(|name| format!("{name}, as a read of it is not returning"));
         match (recorder.or(search).or_else(device), reload.due) {
             (None, due) => {
                 self.reload = None;
                 log::info!("reloaded the configuration");
                 match due {
                     Some(_) => self.report_reload(None),
-                    None => drop(locked(&self.outputs.status).config_error.take_if(|error| error.starts_with(NOT_YET))),
+                    None => drop(samplers.shared_status().config_error.take_if(|error| error.starts_with(NOT_YET))),
                 }
             }
             (Some(laggard), Some(due)) if Instant::now() >= due => {
@@ -227,7 +213,7 @@ impl MainLoop {
     }
 
     fn report_reload(&mut self, error: Option<String>) {
-        let mut status = locked(&self.outputs.status);
+        let mut status = self.outputs.overview.samplers.shared_status();
         (status.reloads, status.config_error) = (status.reloads + 1, error);
         drop(status);
         self.systemd.ready(&self.outputs.overview.status());

@@ -12,15 +12,15 @@ use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-use stallscope_protocol::control::Status;
 
 use self::alerts::{Alert, Alerts};
 use self::facts::Variables;
 use self::process::Process;
 use self::verdict::Outlook;
 use crate::config::{Config, HookConfig};
-use crate::event::{Announcement, AnnouncementKind, Event};
+use crate::event::{Announcement, AnnouncementKind, Cause, Event};
 use crate::inbox::Inbox;
+use crate::samplers::Samplers;
 use crate::sync::locked;
 
 /// These mark the journal's entries about incidents and about alerts: `journalctl MESSAGE_ID=...`.
@@ -34,8 +34,7 @@ const LAST_CALL: Duration = Duration::from_secs(2);
 
 pub struct Hooks {
     directory: PathBuf,
-    /// The hooks fill in their part.
-    status: Arc<Mutex<Status>>,
+    samplers: Arc<Samplers>,
     state: Mutex<State>,
 }
 
@@ -61,8 +60,8 @@ fn log_capture(Announcement { path, causes, kind, .. }: &Announcement) {
 }
 
 impl Hooks {
-    pub fn new(directory: &Path, status: Arc<Mutex<Status>>) -> Self {
-        Self { directory: directory.to_owned(), status, state: Mutex::default() }
+    pub fn new(directory: &Path, samplers: Arc<Samplers>) -> Self {
+        Self { directory: directory.to_owned(), samplers, state: Mutex::default() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -83,7 +82,7 @@ impl Hooks {
     }
 
     /// Returns when the recorder has gone and every hook has ended. No hook waits for another.
-    pub fn serve(&self, announcements: &Receiver<Announcement>, recorder: &Sender<Event>, status: impl Fn() -> Status) {
+    pub fn serve(&self, announcements: &Receiver<Announcement>, recorder: &Sender<Event>) {
         let (mut inbox, mut alerts) = (Inbox::new(announcements), Alerts::default());
         thread::scope(|scope| {
             loop {
@@ -91,14 +90,14 @@ impl Hooks {
                     Err(RecvTimeoutError::Disconnected) => return,
                     Err(RecvTimeoutError::Timeout) => {
                         let alert_after = self.state().alert_after;
-                        alerts.take_overdue(&status(), alert_after)
+                        alerts.take_overdue(&self.samplers.status(), alert_after)
                     }
                     Ok(news) => {
                         if news.kind != AnnouncementKind::Changed && !news.path.as_os_str().is_empty() {
                             log_capture(&news);
                         }
                         if news.kind == AnnouncementKind::Requested {
-                            self.start(scope, facts::variables(&self.directory, &news.path, None, &status()));
+                            self.start(scope, &news.path, None);
                         }
                         if alerts.is_alerted(news.hang_id) || !self.state().is_heard {
                             let _ = recorder.try_send(Event::Alerted(news.hang_id));
@@ -111,8 +110,7 @@ impl Hooks {
                 let Some(alert) = alert else { continue };
                 self.note_alert(&alert);
                 let _ = recorder.try_send(Event::Alerted(alert.hang_id));
-                let variables = facts::variables(&self.directory, &alert.incident, Some(&alert.cause), &status());
-                self.start(scope, variables);
+                self.start(scope, &alert.incident, Some(&alert.cause));
             }
         });
     }
@@ -121,7 +119,7 @@ impl Hooks {
         self.outlooks(incident).unwrap_or_else(|error| {
             let error = format!("{error}; without a verdict, hooks wait for alert_after");
             log::error!("{error}");
-            locked(&self.status).hooks.last_error = Some(error);
+            self.samplers.shared_status().hooks.last_error = Some(error);
             BTreeMap::new()
         })
     }
@@ -129,10 +127,11 @@ impl Hooks {
     fn note_alert(&self, Alert { incident, cause, .. }: &Alert) {
         let (path, device) = (incident.to_string_lossy(), cause.device.as_str());
         log::warn!(message_id = ALERT_MESSAGE, stallscope_incident = &*path, stallscope_device = device; "{device} is hung");
-        locked(&self.status).hooks.alerts += 1;
+        self.samplers.shared_status().hooks.alerts += 1;
     }
 
-    fn start<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>, variables: Variables) {
+    fn start<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>, incident: &Path, cause: Option<&Cause>) {
+        let variables = facts::variables(&self.directory, incident, cause, &self.samplers.status());
         let configured = self.state().configured.clone();
         for hook in configured {
             let (program, variables) = (hook.command.program.clone(), variables.clone());
@@ -170,11 +169,11 @@ impl Hooks {
 
     fn finish(&self, program: &Path, outcome: Result<(), String>) {
         self.state().running -= 1;
-        let Err(error) = outcome else { return locked(&self.status).hooks.succeeded += 1 };
+        let Err(error) = outcome else { return self.samplers.shared_status().hooks.succeeded += 1 };
         let program = program.to_string_lossy();
         let error = format!("hook {program} {error}");
         log::error!(stallscope_hook = &*program; "{error}");
-        let status = &mut locked(&self.status).hooks;
+        let status = &mut self.samplers.shared_status().hooks;
         status.failed += 1;
         status.last_error = Some(error);
     }
