@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use stallscope_model::difference::{Comparison, Difference, Topic};
 use textwrap::core::display_width;
 
-use crate::printable;
+use crate::{counted, printable};
 
 const BRIEF_A_TOPIC: usize = 6;
 /// A longer subject pushes its own line out, and not every line.
@@ -14,11 +14,9 @@ const MAX_SUBJECT_WIDTH: usize = 36;
 /// `names` are those of the two recordings.
 pub fn write_text(out: &mut impl Write, comparison: &Comparison, names: [&str; 2], verbose: bool) -> io::Result<()> {
     let [a, b] = names.map(printable);
-    let count = comparison.differences.len();
-    match count {
+    match comparison.differences.len() {
         0 => writeln!(out, "{a} and {b} do not differ")?,
-        1 => writeln!(out, "{a} -> {b}: 1 difference")?,
-        _ => writeln!(out, "{a} -> {b}: {count} differences")?,
+        count => writeln!(out, "{a} -> {b}: {}", counted(count, "difference"))?,
     }
     if comparison.same_cause && !comparison.same {
         writeln!(out, "Both have the same cause: their fingerprints agree.")?;

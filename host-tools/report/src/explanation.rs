@@ -3,6 +3,8 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
+use itertools::Itertools;
+use smart_default::SmartDefault;
 use stallscope_model::device::{Device, State};
 use stallscope_model::difference::LastGood;
 use stallscope_model::explanation::{Explanation, Group, Phase};
@@ -17,18 +19,13 @@ const STRONG: Style = PLAIN.bold();
 const FAINT: Style = PLAIN.dimmed();
 
 /// Where the text goes.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, SmartDefault)]
 pub struct Screen {
+    #[default(100)]
     pub columns: usize,
+    #[default(24)]
     pub rows: usize,
     pub colour: bool,
-}
-
-impl Default for Screen {
-    fn default() -> Self {
-        Self { columns: 100, rows: 24, colour: false }
-    }
 }
 
 /// How many of each list are shown, and how many lines one sentence may take.
@@ -120,14 +117,14 @@ fn label(finding: &Finding) -> String {
 
 pub(crate) fn phase_names(phases: &[Phase]) -> String {
     let name = |phase: &Phase| format!("{}{}", phase.label, if phase.long { " (marked long)" } else { "" });
-    phases.iter().map(name).collect::<Vec<_>>().join("; ")
+    phases.iter().map(name).join("; ")
 }
 
 pub(crate) fn comparison(good: &LastGood) -> String {
     let run = good.run_id.map(|id| format!(" as run {id}")).unwrap_or_default();
     let took = good.took_at_most_seconds.map(|seconds| format!(", within {seconds:.2} s")).unwrap_or_default();
     let ended = format!("the same kernels finished here {:.1} s earlier{run}{took}", good.seconds_before);
-    [ended].into_iter().chain(good.differences.iter().cloned()).collect::<Vec<_>>().join("; ")
+    [ended].into_iter().chain(good.differences.iter().cloned()).join("; ")
 }
 
 /// Ends a line that was cut, within `columns`.
@@ -232,9 +229,9 @@ impl Page {
         self.blank_if(true);
         self.line(STRONG, &label(finding), &finding.summary);
         let victims = (finding.victims > 0).then(|| finding.victims.to_string());
-        let places: Vec<_> =
-            self.some(&finding.also_on, self.limits.evidence).iter().map(|it| it.to_string()).collect();
-        let also_on = (!places.is_empty()).then(|| format!("{} more: {}", finding.also_on.len(), places.join(" ")));
+        let places = self.some(&finding.also_on, self.limits.evidence);
+        let also_on =
+            (!places.is_empty()).then(|| format!("{} more: {}", finding.also_on.len(), places.iter().join(" ")));
         let counts =
             [("victims", victims), ("same on", also_on)].into_iter().filter_map(|(name, it)| Some((name, it?)));
         finding.parties().chain(counts).for_each(|(name, value)| self.fact(name, &value));
@@ -273,8 +270,7 @@ impl Page {
             self.line(FAINT, "queue ", &format!("{id}: holds {length}{capacity} ({counts}), still for {seconds:.1} s"));
         }
         for unit in &device.units {
-            let pcs: Vec<String> = unit.pcs.iter().map(ToString::to_string).collect();
-            let at = if pcs.is_empty() { String::new() } else { format!(" at {}", pcs.join(" ")) };
+            let at = if unit.pcs.is_empty() { String::new() } else { format!(" at {}", unit.pcs.iter().join(" ")) };
             let source = unit.source.as_ref().map(|source| format!(" in {source}")).unwrap_or_default();
             self.line(FAINT, "unit ", &format!("{}: {}{at}{source}", unit.id, unit.state.name()));
         }

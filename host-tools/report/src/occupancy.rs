@@ -7,8 +7,8 @@ use std::io::{self, Write};
 use stallscope_isa::hexagon::{Load, Loop, Occupancy, Row, UNITS};
 use stallscope_model::graph::Graph;
 
-use crate::graph::{ALARM, escaped};
-use crate::printable;
+use crate::graph::{ALARM, FONTS, Spacing, draw_svg, escaped};
+use crate::{counted, printable};
 
 const MARGIN: usize = 20;
 const LINE_HEIGHT: usize = 16;
@@ -35,7 +35,6 @@ fn load_text(load: &Load) -> String {
 }
 
 fn loop_summary(each: &Loop) -> String {
-    let counted = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let place = each.function.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
     let unit = each.busiest_unit.as_ref().map(|load| format!("; busiest unit {}", load_text(load)));
     let slot = each.busiest_slot.as_ref().filter(|&slot| Some(slot) != each.busiest_unit.as_ref());
@@ -90,18 +89,14 @@ pub fn write_dot(graph: &Graph, occupancy: &Occupancy, out: &mut dyn Write) -> i
 /// The chart, with the dependencies to its right.
 pub fn write_svg(graph: &Graph, occupancy: &Occupancy, out: &mut dyn Write) -> io::Result<()> {
     let mut picture = Vec::new();
-    crate::graph::write_svg(graph, &mut picture)?;
+    let (graph_width, graph_height) = draw_svg(graph, Spacing::ROOMY, &mut picture)?;
     let graph = String::from_utf8_lossy(&picture);
-    let size = |name: &str| graph.split_once(&format!(" {name}=\""))?.1.split('"').next()?.parse::<usize>().ok();
     let mut chart = Chart { body: Vec::new(), right: 0, y: MARGIN };
     chart.draw(occupancy)?;
-    let width = chart.right + MARGIN + size("width").unwrap_or(0);
-    let height = (chart.y + MARGIN).max(size("height").unwrap_or(0));
+    let width = chart.right + MARGIN + graph_width;
+    let height = (chart.y + MARGIN).max(graph_height);
     write!(out, r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" "#)?;
-    writeln!(
-        out,
-        r#"viewBox="0 0 {width} {height}" font-family="DejaVu Sans Mono, Menlo, Consolas, monospace" font-size="11.5">"#
-    )?;
+    writeln!(out, r#"viewBox="0 0 {width} {height}" font-family="{FONTS}" font-size="11.5">"#)?;
     writeln!(out, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
     out.write_all(&chart.body)?;
     writeln!(out, r#"<g transform="translate({} 0)">{graph}</g></svg>"#, chart.right + MARGIN)

@@ -8,13 +8,8 @@ use crate::printable;
 
 pub fn write_text(out: &mut impl Write, status: &Status) -> io::Result<()> {
     let paused = if status.paused { ", paused" } else { "" };
-    writeln!(
-        out,
-        "agent {}, pid {}, profile {}{paused}",
-        printable(&status.version),
-        status.pid,
-        printable(&status.profile)
-    )?;
+    let (version, profile) = (printable(&status.version), printable(&status.profile));
+    writeln!(out, "agent {version}, pid {}, profile {profile}{paused}", status.pid)?;
     writeln!(out, "history {}, incidents since the start: {}", mebibytes(status.history_bytes), status.incidents)?;
     remarks(status).iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
     if status.devices.is_empty() {
@@ -73,11 +68,8 @@ fn write_devices(out: &mut impl Write, devices: &[DeviceStatus]) -> io::Result<(
         let still = still.map(|seconds| format!("still for {seconds:.0} s  ")).unwrap_or_default();
         let (name, arch, state) = (printable(&device.name), printable(&device.arch), device.state.name());
         let (sweeps, lost, detail) = (device.sweeps, device.lost_sweeps, printable(&device.detail));
-        writeln!(
-            out,
-            "{}",
-            format!("{name:width$}  {arch:10}  {state:12}  {sweeps:>9}  {lost:>6}  {still}{detail}").trim_end()
-        )?;
+        let row = format!("{name:width$}  {arch:10}  {state:12}  {sweeps:>9}  {lost:>6}  {still}{detail}");
+        writeln!(out, "{}", row.trim_end())?;
     }
     Ok(())
 }

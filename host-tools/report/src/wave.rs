@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use itertools::Itertools;
 use stallscope_analysis::amdgpu::{Inspection, WholeWave};
 use stallscope_model::Address;
 use stallscope_model::detail::{CodeLine, Detail, Reading};
@@ -23,7 +24,7 @@ pub(crate) fn group_lines(pc: Address, detail: &Detail, verbose: bool) -> Vec<St
         lines.extend(wrapped("  odd ", odd));
     }
     if verbose {
-        lines.extend(detail.registers.iter().flat_map(|reading| reading_lines(reading, count)));
+        lines.extend(register_lines(&detail.registers, count));
         lines.extend(code_lines(pc, &detail.code));
         lines.extend(detail.remarks.iter().flat_map(|remark| wrapped("  - ", remark)));
         lines.push(String::new());
@@ -36,7 +37,7 @@ pub(crate) fn group_lines(pc: Address, detail: &Detail, verbose: bool) -> Vec<St
 fn standing(detail: &Detail) -> String {
     let is_uniform = detail.states.len() == 1;
     let state = |(state, count): (&String, &usize)| if is_uniform { state.clone() } else { format!("{count} {state}") };
-    let states = detail.states.iter().map(state).collect::<Vec<_>>().join(", ");
+    let states = detail.states.iter().map(state).join(", ");
     match &detail.waits_for {
         Some(hold) => format!("{states}; waiting for {hold}"),
         None => states,
@@ -50,13 +51,13 @@ fn wrapped(label: &str, text: &str) -> Vec<String> {
     textwrap::wrap(&printable(text), options).into_iter().map(|line| line.trim_end().to_owned()).collect()
 }
 
-/// `of` is how many waves the reading speaks for.
-fn reading_lines(reading: &Reading, of: usize) -> Vec<String> {
-    let share = if reading.count < of { format!("(in {} of {of}) ", reading.count) } else { String::new() };
-    wrapped(
-        &format!("  {:<15} {:08x}  ", printable(&reading.name), reading.value.0),
-        &format!("{share}{}", reading.text),
-    )
+/// `of` is how many waves the readings speak for.
+fn register_lines(readings: &[Reading], of: usize) -> Vec<String> {
+    let lines = |Reading { name, value, count, text, .. }: &Reading| {
+        let share = if *count < of { format!("(in {count} of {of}) ") } else { String::new() };
+        wrapped(&format!("  {:<15} {:08x}  ", printable(name), value.0), &format!("{share}{text}"))
+    };
+    readings.iter().flat_map(lines).collect()
 }
 
 /// `>` marks the PC, and `?` an instruction that is unchecked.
@@ -75,10 +76,7 @@ pub fn write_text(out: &mut impl Write, inspection: &Inspection) -> io::Result<(
         Some(wave) => wave_sections(wave, arch, inspection.waves),
         None => vec![(format!("{} ({arch}): no wave was recorded", inspection.device), vec![String::new()])],
     };
-    sections.push((
-        "status registers".into(),
-        inspection.status.iter().flat_map(|reading| reading_lines(reading, 1)).collect(),
-    ));
+    sections.push(("status registers".into(), register_lines(&inspection.status, 1)));
     for (index, (title, lines)) in sections.iter().filter(|(_, lines)| !lines.is_empty()).enumerate() {
         writeln!(out, "{}{}", if index == 0 { "" } else { "\n" }, printable(title))?;
         lines.iter().filter(|line| !line.is_empty()).try_for_each(|line| writeln!(out, "{}", printable(line)))?;
@@ -89,14 +87,14 @@ pub fn write_text(out: &mut impl Write, inspection: &Inspection) -> io::Result<(
 fn wave_sections(wave: &WholeWave, arch: &str, count: usize) -> Vec<(String, Vec<String>)> {
     let (detail, pc) = (&wave.detail, wave.pc.unwrap_or_default());
     let place = wave.pc.map(|pc| format!("{pc}  {}", wave.instruction.as_deref().unwrap_or_default()));
-    let passes = (wave.pcs.len() > 1).then(|| wave.pcs.iter().map(Address::to_string).collect::<Vec<_>>().join(" "));
+    let passes = (wave.pcs.len() > 1).then(|| wave.pcs.iter().join(" "));
     let facts = [("at", place), ("in", wave.function.clone()), ("passes", passes), ("state", Some(standing(detail)))];
     let facts = facts.into_iter().chain(detail.remarks.iter().map(|remark| ("note", Some(remark.clone()))));
     let facts =
         facts.filter_map(|(name, text)| Some(wrapped(&format!("  {name:<7}"), &text.filter(|text| !text.is_empty())?)));
     let mut sections = vec![
         (format!("{} ({arch}), one of {count}", wave.id), facts.flatten().collect()),
-        ("registers".into(), detail.registers.iter().flat_map(|reading| reading_lines(reading, 1)).collect()),
+        ("registers".into(), register_lines(&detail.registers, 1)),
         ("code".into(), code_lines(pc, &detail.code)),
     ];
     let bank = |(name, words): (&&str, &BTreeMap<u64, Address>)| ((*name).to_owned(), bank_lines(name, words));

@@ -1,23 +1,25 @@
 //! Starting, reloading and stopping.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use stallscope_protocol::http_client;
+use stallscope_report::counted;
+use strum::IntoEnumIterator;
 use tokio::runtime::Runtime;
 
 use crate::archive::Archive;
 use crate::backlog::Backlog;
 use crate::core::Core;
 use crate::counters::Counters;
-use crate::fleet::groups::counted;
 use crate::fleet::hosts::{HostState, Roster};
 use crate::index::Index;
 use crate::nats::{Bus, Topic};
 use crate::settings::Settings;
-use crate::sync::{Stop, locked};
+use crate::stop::Stop;
 use crate::time::Time;
 use crate::{Options, ServerError, explainer, follower, housekeeping, http, webhook};
 
@@ -49,7 +51,7 @@ impl Analyzer {
         let bus = settings.config.nats.url.as_ref().map(|urls| runtime.block_on(Bus::connect(urls, &settings.config)));
         let bus = bus.transpose().map_err(|error| ServerError::Nats(error.to_string()))?;
         let listener = runtime.block_on(async { http::listen(address) });
-        let listener = listener.map_err(|cause| ServerError::Listen { address: address.to_string(), cause })?;
+        let listener = listener.map_err(|cause| ServerError::Listen { address, cause })?;
         let hosts = index.hosts().map_err(ServerError::in_file(&options.dir))?;
         archive.restore_names(&index.host_names().map_err(ServerError::in_file(&options.dir))?);
         let core = Arc::new(Core {
@@ -67,7 +69,7 @@ impl Analyzer {
 
         let address = listener.local_addr()?;
         runtime.spawn(http::serve(listener, core.clone()));
-        Topic::ALL.into_iter().for_each(|topic| drop(runtime.spawn(follower::follow(core.clone(), topic))));
+        Topic::iter().for_each(|topic| drop(runtime.spawn(follower::follow(core.clone(), topic))));
         let mut analyzer = Self { options, address, core, threads: Vec::new(), runtime: Some(runtime) };
         analyzer.spawn("housekeeping", housekeeping::work)?;
         // Unlike the others, this thread ends in health.
@@ -98,7 +100,7 @@ impl Analyzer {
         if (&new.config.listen, &new.config.nats) != (&old.config.listen, &old.config.nats) {
             return Err(ServerError::Settings("a change of listen or of [nats] needs a restart".to_owned()));
         }
-        *locked(&self.core.settings) = Arc::new(new);
+        *self.core.settings.lock() = Arc::new(new);
         Ok(())
     }
 
@@ -112,13 +114,9 @@ impl Analyzer {
     /// One line on the fleet.
     pub fn summary(&self) -> String {
         let incidents = counted(self.core.index.count().unwrap_or(0) as usize, "incident");
-        let roster = locked(&self.core.roster);
-        let count = |state| roster.hosts().filter(|host| host.state == state).count();
-        format!(
-            "{} reporting, {} silent, {incidents}",
-            counted(count(HostState::Reporting), "host"),
-            count(HostState::Silent)
-        )
+        let roster = self.core.roster.lock();
+        let (reporting, silent) = (roster.count(HostState::Reporting), roster.count(HostState::Silent));
+        format!("{} reporting, {silent} silent, {incidents}", counted(reporting, "host"))
     }
 }
 

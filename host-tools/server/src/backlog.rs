@@ -1,14 +1,12 @@
 //! The incidents that wait to be explained.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::sync::locked;
+use parking_lot::{Condvar, Mutex};
 
 /// Half a capture may point at the wrong core, so it is explained only once no more of it comes.
 pub const QUIET: Duration = Duration::from_secs(2);
-pub const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 /// A host, and the name of one of its incidents' files.
 pub type IncidentFile = (String, String);
@@ -29,13 +27,9 @@ struct Queue {
 }
 
 impl Backlog {
-    pub fn add(&self, host: &str, file: String, is_urgent: bool) {
-        self.add_after((host.to_owned(), file), if is_urgent { Duration::ZERO } else { QUIET });
-    }
-
     /// What is due already stays due.
-    pub fn add_after(&self, file: IncidentFile, delay: Duration) {
-        let (now, mut queue) = (Instant::now(), locked(&self.queue));
+    pub fn add(&self, file: IncidentFile, delay: Duration) {
+        let (now, mut queue) = (Instant::now(), self.queue.lock());
         let due = queue.due.entry(file).or_insert(now + delay);
         if *due > now {
             *due = now + delay;
@@ -44,22 +38,22 @@ impl Backlog {
     }
 
     pub fn waiting(&self) -> usize {
-        locked(&self.queue).due.len()
+        self.queue.lock().due.len()
     }
 
     pub fn close(&self) {
-        locked(&self.queue).is_closed = true;
+        self.queue.lock().is_closed = true;
         self.changed.notify_all();
     }
 
     pub fn release(&self, file: &IncidentFile) {
-        locked(&self.queue).taken.remove(file);
+        self.queue.lock().taken.remove(file);
         self.changed.notify_all();
     }
 
     /// No other thread gets the same file until it is released.
     pub fn take(&self) -> Option<IncidentFile> {
-        let mut queue = locked(&self.queue);
+        let mut queue = self.queue.lock();
         while !queue.is_closed {
             let free = queue.due.iter().filter(|(file, _)| !queue.taken.contains(*file));
             let next = free
@@ -71,10 +65,8 @@ impl Backlog {
                     queue.taken.insert(file.clone());
                     return Some(file);
                 }
-                _ => {
-                    let wait = next.map_or(RETRY_AFTER, |next| next.1);
-                    queue = self.changed.wait_timeout(queue, wait).unwrap_or_else(PoisonError::into_inner).0;
-                }
+                Some((_, wait)) => _ = self.changed.wait_for(&mut queue, wait),
+                None => self.changed.wait(&mut queue),
             }
         }
         None

@@ -1,7 +1,9 @@
 //! The state that all of the analyzer's threads share.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use crate::archive::Archive;
 use crate::backlog::Backlog;
@@ -11,7 +13,7 @@ use crate::fleet::hosts::Roster;
 use crate::index::Index;
 use crate::nats::Bus;
 use crate::settings::Settings;
-use crate::sync::{Stop, locked};
+use crate::stop::Stop;
 
 pub struct Core {
     pub settings: Mutex<Arc<Settings>>,
@@ -29,11 +31,11 @@ pub struct Core {
 
 impl Core {
     pub fn settings(&self) -> Arc<Settings> {
-        locked(&self.settings).clone()
+        self.settings.lock().clone()
     }
 
     pub fn hang(&self, id: &str) -> rusqlite::Result<Option<Hang>> {
         let (members, settings) = (self.index.members(id)?, self.settings());
-        Ok(Hang::of(members, &locked(&self.roster), settings.config.join_within))
+        Ok(Hang::of(members, &self.roster.lock(), settings.config.join_within))
     }
 }

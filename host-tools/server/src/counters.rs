@@ -14,10 +14,6 @@ impl Counter {
         self.0.store(value, Relaxed);
     }
 
-    pub fn take(&self) -> u64 {
-        self.0.swap(0, Relaxed)
-    }
-
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }

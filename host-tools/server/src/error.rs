@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 /// Why the analyzer cannot start, or cannot take a new configuration.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ServerError {
     #[error("{}: {cause}", .path.display())]
     File { path: PathBuf, cause: String },
@@ -13,7 +12,7 @@ pub enum ServerError {
     #[error("{0} is not a loopback address, so it needs --token-file, --tls-cert and --tls-key")]
     Exposed(SocketAddr),
     #[error("cannot listen on {address}: {cause}")]
-    Listen { address: String, cause: io::Error },
+    Listen { address: SocketAddr, cause: io::Error },
     #[error("another analyzer is already using {}; give each its own --dir", .0.display())]
     DirectoryInUse(PathBuf),
     #[error("cannot use NATS: {0}")]

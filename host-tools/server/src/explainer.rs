@@ -7,23 +7,23 @@ use stallscope_model::FINGERPRINT_VERSION;
 use stallscope_protocol::uplink::FileKind;
 
 use crate::archive::names;
-use crate::backlog::{IncidentFile, QUIET, RETRY_AFTER};
+use crate::backlog::{IncidentFile, QUIET};
 use crate::core::Core;
 use crate::fleet::hangs;
 use crate::fleet::incident::Incident;
-use crate::sync::locked;
 use crate::time::{Time, millis};
 use crate::verdict::{self, Verdict};
 
 /// The agent gives up on a device's capture after 30 s, so after this the host has died.
 const CAPTURE_ENDS_WITHIN: Duration = Duration::from_secs(35);
+const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 /// Queues what the last process stored and did not live to explain.
 pub fn catch_up(core: &Core) -> rusqlite::Result<()> {
     let mut known = core.index.outline()?;
     for file in core.archive.list(FileKind::Incident) {
         if known.remove(&names::incident_id(&file.host, &file.name)).is_none_or(|(_, bytes)| bytes != file.bytes) {
-            core.backlog.add(&file.host, file.name, true);
+            core.backlog.add((file.host, file.name), Duration::ZERO);
         }
     }
     known.keys().try_for_each(|gone| core.index.remove(gone))
@@ -49,11 +49,11 @@ pub fn work(core: &Core) {
     while let Some(file) = core.backlog.take() {
         match explain_file(core, &file) {
             Ok(None) => {}
-            Ok(Some(delay)) => core.backlog.add_after(file.clone(), delay),
+            Ok(Some(delay)) => core.backlog.add(file.clone(), delay),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => {
                 log::error!("cannot explain {} of {:?}, and will try again: {error}", file.1, file.0);
-                core.backlog.add_after(file.clone(), RETRY_AFTER);
+                core.backlog.add(file.clone(), RETRY_AFTER);
             }
         }
         core.backlog.release(&file);
@@ -68,27 +68,11 @@ fn explain_file(core: &Core, (host, file): &IncidentFile) -> io::Result<Option<D
     if core.index.incident(&id).map_err(io::Error::other)?.is_some_and(|known| known.bytes == bytes) {
         return Ok(None);
     }
-    let recording = match verdict::read_bounded(&path) {
-        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Err(error.to_string()),
-        recording => Ok(recording?),
-    };
-    let verdict = match recording {
-        Err(why) => Some(Verdict::without_explanation(why)),
-        Ok(recording) => {
-            let explain = || {
-                core.counters.explained.add(1);
-                Verdict::of(host, &recording)
-            };
-            match &core.bus {
-                None => explain(),
-                Some(bus) => {
-                    let (verdict, is_borrowed) =
-                        bus.share(&format!("{id}.{}.{FINGERPRINT_VERSION}", recording.len()), explain);
-                    core.counters.borrowed.add(is_borrowed.into());
-                    verdict
-                }
-            }
+    let verdict = match verdict::read_bounded(&path) {
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+            Some(Verdict::without_explanation(error.to_string()))
         }
+        recording => explain_or_borrow(core, &id, host, &recording?),
     };
     let Some(verdict) = verdict else { return Ok(None) };
     let now = Time::now();
@@ -97,18 +81,27 @@ fn explain_file(core: &Core, (host, file): &IncidentFile) -> io::Result<Option<D
     }
     let incident =
         Incident { id, host: host.clone(), verdict, explained: now, file: file.clone(), bytes, ..Incident::default() };
-    core.index
-        .created()
-        .and_then(|created| record(core, incident, modified < created))
-        .map(|()| None)
-        .map_err(io::Error::other)
+    let created = core.index.created().map_err(io::Error::other)?;
+    record(core, incident, modified < created).map_err(io::Error::other)?;
+    Ok(None)
+}
+
+fn explain_or_borrow(core: &Core, id: &str, host: &str, recording: &[u8]) -> Option<Verdict> {
+    let explain = || {
+        core.counters.explained.add(1);
+        Verdict::of(host, recording)
+    };
+    let Some(bus) = &core.bus else { return explain() };
+    let (verdict, is_borrowed) = bus.share(&format!("{id}.{}.{FINGERPRINT_VERSION}", recording.len()), explain);
+    core.counters.borrowed.add(is_borrowed.into());
+    verdict
 }
 
 fn record(core: &Core, mut incident: Incident, is_old_news: bool) -> rusqlite::Result<()> {
-    let (settings, _filing) = (core.settings(), locked(&core.backlog.filing));
+    let (settings, _filing) = (core.settings(), core.backlog.filing.lock());
     let earlier = core.index.incident(&incident.id)?;
     let (pod, clock) =
-        locked(&core.roster).host(&incident.host).map(|host| (host.pod.clone(), host.clock)).unwrap_or_default();
+        core.roster.lock().host(&incident.host).map(|host| (host.pod.clone(), host.clock)).unwrap_or_default();
     // The clock as it was nearest to the incident is the one that counts.
     incident.clock = earlier.as_ref().and_then(|earlier| earlier.clock).or(clock);
     incident.pod = earlier.as_ref().and_then(|earlier| earlier.pod.clone()).or(pod);

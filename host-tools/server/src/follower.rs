@@ -14,7 +14,7 @@ use async_nats::jetstream::{self, stream};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{FutureExt, StreamExt};
-use stallscope_protocol::uplink::{Batch, FileId};
+use stallscope_protocol::uplink::{Batch, Envelope, FileId};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
@@ -23,7 +23,6 @@ use crate::nats::parts::Assembler;
 use crate::nats::position::ReadPosition;
 use crate::nats::{Bus, Error, HeardPulse, Topic, streams};
 use crate::store::store_frames;
-use crate::sync::locked;
 use crate::time::Time;
 
 const BATCH_MESSAGES: usize = 64;
@@ -41,24 +40,24 @@ pub async fn follow(core: Arc<Core>, topic: Topic) {
         };
         if last_error != error.to_string() {
             last_error = error.to_string();
-            log::warn!("the stream of {} is opened again: {error}", topic.name());
+            log::warn!("the stream of {topic} is opened again: {error}");
         }
         if topic == Topic::Pulses {
-            locked(&core.roster).restart_silence(Time::now());
+            core.roster.lock().restart_silence(Time::now());
         }
         sleep(RETRY_AFTER).await;
     }
 }
 
 async fn read(core: &Arc<Core>, bus: &Bus, topic: Topic) -> Result<std::convert::Infallible, Error> {
-    let stream = bus.jetstream.get_stream(format!("{}-{}", bus.name, topic.name())).await?;
+    let stream = bus.jetstream.get_stream(format!("{}-{topic}", bus.name)).await?;
     let stream::Info { config, state, .. } = stream.cached_info();
     // A position means nothing in a stream that was made again, or for an archive that was emptied.
     let note =
         format!("nats {} {} {}", config.name, config.description.as_deref().unwrap_or_default(), core.archive.id);
     let mut position = core.index.note(&note)?.as_deref().and_then(ReadPosition::parse).unwrap_or_default();
     if position.is_lost(&stream, state).await? {
-        log::error!("NATS has lost {} that it had acknowledged, so agents send theirs again", topic.name());
+        log::error!("NATS has lost {topic} that it had acknowledged, so agents send theirs again");
         streams::renew(&bus.jetstream, config).await?;
         return Err("it has lost its end".into());
     }
@@ -108,8 +107,7 @@ async fn read(core: &Arc<Core>, bus: &Bus, topic: Topic) -> Result<std::convert:
             if topic != Topic::Pulses && last > 0 && info.stream_sequence > last + 1 {
                 let missed = info.stream_sequence - last - 1;
                 log::error!(
-                    "NATS dropped {missed} messages of {} that this analyzer had not read; raise nats.size",
-                    topic.name()
+                    "NATS dropped {missed} messages of {topic} that this analyzer had not read; raise nats.size"
                 );
                 core.counters.missed_messages.add(missed);
             }
@@ -117,7 +115,7 @@ async fn read(core: &Arc<Core>, bus: &Bus, topic: Topic) -> Result<std::convert:
             position.last_published_ns = Some(info.published.unix_timestamp_nanos());
             if topic == Topic::Pulses {
                 if let Ok(HeardPulse { host, at, pulse }) = serde_json::from_slice(&message.payload) {
-                    locked(&core.roster).hear(&host, pulse, at);
+                    core.roster.lock().hear(&host, pulse, at);
                 }
             } else if let Some(label) =
                 message.headers.as_ref().and_then(|all| all.get(async_nats::header::NATS_MESSAGE_ID))
@@ -141,12 +139,10 @@ async fn store(core: &Arc<Core>, requests: &[Bytes]) -> Result<(), Error> {
     let mut files: HashMap<(String, FileId), Vec<u8>> = HashMap::new();
     for request in requests {
         match Batch::parse(request) {
-            Ok(Batch { envelope, frames }) => {
-                envelope
-                    .file
-                    .into_iter()
-                    .for_each(|file| files.entry((envelope.host.clone(), file)).or_default().extend(frames));
+            Ok(Batch { envelope: Envelope { host, file: Some(file), .. }, frames }) => {
+                files.entry((host, file)).or_default().extend(frames)
             }
+            Ok(_) => {}
             Err(error) => log::error!("a message in NATS is not an analyzer's, and is skipped: {error}"),
         }
     }

@@ -7,7 +7,6 @@ use stallscope_protocol::uplink::FileKind;
 use crate::archive::{StoredFile, names, retention};
 use crate::core::Core;
 use crate::explainer;
-use crate::sync::locked;
 use crate::time::Time;
 
 const ROUND: Duration = Duration::from_millis(250);
@@ -24,7 +23,7 @@ pub fn work(core: &Core) {
         let goes_on = core.stop.sleep(ROUND);
         let (settings, now) = (core.settings(), Time::now());
         let (silent_after, retention) = (settings.config.silent_after, &settings.config.retention);
-        let mut roster = locked(&core.roster);
+        let mut roster = core.roster.lock();
         // The analyzer was frozen, or its clock stepped.
         if u128::from(now.0.abs_diff(std::mem::replace(&mut last_round, now).0))
             > ROUND.max(silent_after / 2).as_millis() * 3 / 2
@@ -53,7 +52,7 @@ pub fn work(core: &Core) {
             core.counters.unswept_bytes.get() > retention.history_size.min(retention.incidents_size) / SWEEP_SHARE;
         if has_grown || swept.is_none_or(|swept| swept.elapsed() > SWEEP_PERIOD.min(retention.history_age)) {
             swept = Some(Instant::now());
-            sweep(core, None).unwrap_or_else(|error| log::error!("retention cannot use the index: {error}"));
+            apply_retention(core, None).unwrap_or_else(|error| log::error!("retention cannot use the index: {error}"));
         }
         core.counters.rounds.add(1);
     }
@@ -61,7 +60,7 @@ pub fn work(core: &Core) {
 
 fn repair_index(core: &Core) -> Result<(), Box<dyn std::error::Error>> {
     core.index.repair()?;
-    let hosts = Vec::from_iter(locked(&core.roster).hosts().cloned());
+    let hosts = Vec::from_iter(core.roster.lock().hosts().cloned());
     core.index.put_hosts(&hosts)?;
     Ok(explainer::catch_up(core)?)
 }
@@ -69,19 +68,19 @@ fn repair_index(core: &Core) -> Result<(), Box<dyn std::error::Error>> {
 /// On a full disk, what is arriving is worth more than the oldest history.
 pub fn make_room(core: &Core) {
     // A whole fleet is refused at once, and one round of removals serves it.
-    let Ok(mut last) = core.room_made.try_lock() else { return };
+    let Some(mut last) = core.room_made.try_lock() else { return };
     if last.is_some_and(|last| last.elapsed() < MAKE_ROOM_PERIOD) {
         return;
     }
     *last = Some(Instant::now());
     let held = retention::bytes_of(&core.archive.list(FileKind::History));
-    let _ = sweep(core, Some(held - held.div_ceil(8)));
+    let _ = apply_retention(core, Some(held - held.div_ceil(8)));
 }
 
-fn sweep(core: &Core, history_size: Option<u64>) -> rusqlite::Result<()> {
+fn apply_retention(core: &Core, history_size: Option<u64>) -> rusqlite::Result<()> {
     let (settings, now) = (core.settings(), Time::now());
     let keep = &settings.config.retention;
-    core.counters.unswept_bytes.take();
+    core.counters.unswept_bytes.set(0);
 
     let files = core.archive.list(FileKind::History);
     let held = retention::bytes_of(&files);
@@ -101,7 +100,7 @@ fn sweep(core: &Core, history_size: Option<u64>) -> rusqlite::Result<()> {
         core.index.remove(&id(file))?;
     }
 
-    let gone = locked(&core.roster).forget(keep.history_age, now);
+    let gone = core.roster.lock().forget(keep.history_age, now);
     gone.iter().try_for_each(|host| {
         core.archive.forget(host);
         core.index.remove_host(host)

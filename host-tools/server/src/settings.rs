@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::Deserialize;
+use smart_default::SmartDefault;
 use stallscope_protocol::http_client::{cryptography, is_web_url};
 use stallscope_protocol::uplink::parse_token;
 use stallscope_protocol::user_input::{self, duration, integer, size};
@@ -46,18 +47,22 @@ pub struct Options {
     pub config: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    #[default("127.0.0.1:7450")]
     pub listen: String,
     token_file: Option<PathBuf>,
     tls_cert: Option<PathBuf>,
     tls_key: Option<PathBuf>,
     #[serde(deserialize_with = "duration")]
+    #[default(Duration::from_secs(30))]
     pub silent_after: Duration,
     #[serde(deserialize_with = "duration")]
+    #[default(Duration::from_secs(10))]
     pub join_within: Duration,
     #[serde(deserialize_with = "duration")]
+    #[default(Duration::from_secs(3600))]
     pub blame_after: Duration,
     pub retention: Retention,
     pub limits: Limits,
@@ -65,99 +70,69 @@ pub struct Config {
     pub nats: Nats,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Retention {
     #[serde(deserialize_with = "size")]
+    #[default(20 << 30)]
     pub history_size: u64,
     #[serde(deserialize_with = "duration")]
+    #[default(DAY * 7)]
     pub history_age: Duration,
     #[serde(deserialize_with = "size")]
+    #[default(20 << 30)]
     pub incidents_size: u64,
     #[serde(deserialize_with = "duration")]
+    #[default(DAY * 365)]
     pub incidents_age: Duration,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     #[serde(deserialize_with = "integer")]
+    #[default(2048)]
     pub connections: usize,
     #[serde(deserialize_with = "integer")]
+    #[default(4096)]
     pub hosts: usize,
     /// How long a client may say or take nothing.
     #[serde(deserialize_with = "duration")]
+    #[default(Duration::from_secs(15))]
     pub idle: Duration,
     #[serde(deserialize_with = "duration")]
+    #[default(Duration::from_secs(300))]
     pub request: Duration,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Webhook {
     pub url: Option<String>,
     /// How long a hang waits for its other hosts, and to prove that it is not just slow.
     #[serde(deserialize_with = "duration")]
+    #[default(Duration::from_secs(5))]
     pub after: Duration,
     /// A hang that began longer ago than this is history when it arrives.
     #[serde(deserialize_with = "duration")]
+    #[default(DAY)]
     pub within: Duration,
     /// Where people reach this analyzer.
     pub link: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Nats {
     pub url: Option<String>,
+    #[default("stallscope")]
     pub name: String,
     pub replicas: Option<usize>,
     pub ca_file: Option<PathBuf>,
     /// Of each of the streams of history and of incidents.
     #[serde(deserialize_with = "size")]
+    #[default(2 << 30)]
     pub size: u64,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            listen: "127.0.0.1:7450".to_owned(),
-            token_file: None,
-            tls_cert: None,
-            tls_key: None,
-            silent_after: Duration::from_secs(30),
-            join_within: Duration::from_secs(10),
-            blame_after: Duration::from_secs(3600),
-            retention: Retention::default(),
-            limits: Limits::default(),
-            webhook: Webhook::default(),
-            nats: Nats::default(),
-        }
-    }
-}
-
-impl Default for Retention {
-    fn default() -> Self {
-        Self { history_size: 20 << 30, history_age: DAY * 7, incidents_size: 20 << 30, incidents_age: DAY * 365 }
-    }
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { connections: 2048, hosts: 4096, idle: Duration::from_secs(15), request: Duration::from_secs(300) }
-    }
-}
-
-impl Default for Webhook {
-    fn default() -> Self {
-        Self { url: None, after: Duration::from_secs(5), within: DAY, link: None }
-    }
-}
-
-impl Default for Nats {
-    fn default() -> Self {
-        Self { url: None, name: "stallscope".to_owned(), replicas: None, ca_file: None, size: 2 << 30 }
-    }
 }
 
 impl Config {

@@ -1,11 +1,13 @@
 //! Takes frames into the archive, whether an agent or NATS brought them.
 
 use std::io;
+use std::time::Duration;
 
 use stallscope_protocol::frame::{self, NO_DEVICE};
 use stallscope_protocol::uplink::{FileId, FileKind};
 
 use crate::archive::names;
+use crate::backlog::QUIET;
 use crate::core::Core;
 use crate::housekeeping;
 
@@ -28,7 +30,8 @@ pub fn store_frames(core: &Core, host: &str, file: &FileId, frames: &[u8]) -> io
     if file.kind == FileKind::Incident {
         // An incident's captures end with a mark about the host.
         let may_be_complete = frame::frames(frames).flatten().any(|frame| frame.header.device == NO_DEVICE);
-        core.backlog.add(host, names::file_name(file), may_be_complete);
+        core.backlog
+            .add((host.to_owned(), names::file_name(file)), if may_be_complete { Duration::ZERO } else { QUIET });
     }
     Ok(())
 }

@@ -7,14 +7,13 @@ use serde::Serialize;
 use stallscope_protocol::control::DeviceState;
 use stallscope_protocol::http_client;
 use stallscope_protocol::uplink::DevicePulse;
+use stallscope_report::{counted, printable};
 
 use crate::core::Core;
-use crate::fleet::groups::counted;
 use crate::fleet::hangs::Hang;
 use crate::fleet::hosts::{Host, HostState, is_in};
 use crate::index::Filter;
 use crate::settings::Webhook;
-use crate::sync::locked;
 use crate::time::Time;
 
 const ROUND: Duration = Duration::from_millis(250);
@@ -41,7 +40,7 @@ pub fn work(core: &Core) {
     let mut failures: HashMap<String, (Instant, Duration)> = HashMap::new();
     let mut untold = Vec::new();
     while core.stop.sleep(ROUND) {
-        tell_the_others(core, &mut untold);
+        publish_alerted(core, &mut untold);
         let due = core.index.alerts_due(Time::now()).unwrap_or_default();
         failures.retain(|hang, _| due.contains(hang));
         for hang in due {
@@ -58,13 +57,13 @@ pub fn work(core: &Core) {
                     failures.insert(hang, (Instant::now(), back_off));
                 }
             }
-            tell_the_others(core, &mut untold);
+            publish_alerted(core, &mut untold);
         }
     }
 }
 
 /// What NATS does not take now stays for the next round.
-fn tell_the_others(core: &Core, alerted: &mut Vec<String>) {
+fn publish_alerted(core: &Core, alerted: &mut Vec<String>) {
     while alerted.last().is_some_and(|incident| core.bus.as_ref().is_none_or(|bus| bus.set_alerted(incident).is_ok())) {
         alerted.pop();
     }
@@ -104,7 +103,7 @@ fn alert(core: &Core, id: &str) -> Result<Vec<String>, Box<dyn std::error::Error
 
 /// A wait that ended while its agent was stopped leaves no mark in its incident, so the hosts' pulses have the last word.
 fn is_confirmed(core: &Core, hang: &Hang) -> bool {
-    let roster = locked(&core.roster);
+    let roster = core.roster.lock();
     let has_stood = |host: &Host, after_ms: i64| {
         let is_overdue =
             |device: &DevicePulse| device.still_seconds.is_none_or(|seconds| seconds >= after_ms as u64 / 1000);
@@ -134,7 +133,7 @@ fn is_out_of_date(core: &Core, hang: &Hang, within: Duration) -> rusqlite::Resul
 /// A host of the pod that has died takes longer to be found silent than its peers take to report their wait for it.
 fn may_blame_a_survivor(core: &Core, hang: &Hang, silent_after: Duration) -> bool {
     let known = hang.incidents.iter().map(|incident| incident.explained).min().unwrap_or_default();
-    let roster = locked(&core.roster);
+    let roster = core.roster.lock();
     Time::now().since(known) < silent_after * 2
         && hang.missing.iter().any(|missing| roster.is_in_doubt(&missing.host, known))
 }
@@ -146,11 +145,7 @@ fn describe<'a>(hang: &'a Hang, webhook: &Webhook) -> Alert<'a> {
     Alert {
         event: "hang",
         // Chat services take these for links and mentions.
-        text: stallscope_report::printable(&text)
-            .replace('<', "‹")
-            .replace('>', "›")
-            .replace('@', "＠")
-            .replace("](", "] ("),
+        text: printable(&text).replace('<', "‹").replace('>', "›").replace('@', "＠").replace("](", "] ("),
         link: webhook.link.as_ref().map(|link| format!("{}/incidents/{}", link.trim_end_matches('/'), cause.id)),
         host: &cause.host,
         fingerprint: &cause.verdict.fingerprint,

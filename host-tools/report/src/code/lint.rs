@@ -2,7 +2,7 @@ use std::io::{self, Write};
 
 use stallscope_model::lint::{Finding, Report, Site};
 
-use crate::printable;
+use crate::{counted, printable};
 
 /// `checked_as` names the architecture and the rules.
 pub fn write_lint(report: &Report, checked_as: &str, out: &mut dyn Write) -> io::Result<()> {
@@ -20,10 +20,6 @@ pub fn write_lint(report: &Report, checked_as: &str, out: &mut dyn Write) -> io:
         writeln!(out, "unchecked, because the code that ran before is unknown: {}{more}", listed.join(" "))?;
     }
     report.notes.iter().try_for_each(|note| writeln!(out, "note: {}", printable(note)))
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn write_finding(finding: &Finding, out: &mut dyn Write) -> io::Result<()> {

@@ -84,7 +84,7 @@ impl<W: Write> CsvWriter<W> {
             let mut done = 0;
             for (cell, value) in cells.drain(..) {
                 row.extend_from_slice(&self.commas[std::mem::replace(&mut done, cell)..cell]);
-                push_decimal(&mut row, value);
+                row.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
             }
             row.extend_from_slice(&self.commas[done..]);
             row.push(b'\n');
@@ -93,19 +93,6 @@ impl<W: Write> CsvWriter<W> {
         }
         Ok(())
     }
-
-    pub fn finish(mut self) -> io::Result<()> {
-        self.out.flush()
-    }
-}
-
-fn push_decimal(row: &mut Vec<u8>, mut value: u64) {
-    let start = row.len();
-    while value > 0 || row.len() == start {
-        row.push(b'0' + (value % 10) as u8);
-        value /= 10;
-    }
-    row[start..].reverse();
 }
 
 /// Quoted as RFC 4180 has it. A spreadsheet would run a cell that starts like a formula.

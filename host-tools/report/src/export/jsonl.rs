@@ -69,8 +69,4 @@ impl<W: Write> JsonLinesWriter<W> {
         }
         Ok(())
     }
-
-    pub fn finish(mut self) -> io::Result<()> {
-        self.out.flush()
-    }
 }

@@ -10,6 +10,7 @@ mod perfetto;
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use smart_default::SmartDefault;
 use stallscope_analysis::history::Patterns;
 use stallscope_protocol::description::{Description, Register};
 use stallscope_protocol::reader::Contents;
@@ -56,16 +57,11 @@ impl RegisterFilter {
 }
 
 /// A name for each reading of a sweep. Only the columns that the last sweep lacked are named anew.
+#[derive(SmartDefault)]
 struct Names<T> {
     description_hash: u64,
     columns: Vec<u32>,
     names: Vec<T>,
-}
-
-impl<T> Default for Names<T> {
-    fn default() -> Self {
-        Self { description_hash: 0, columns: Vec::new(), names: Vec::new() }
-    }
 }
 
 impl<T> Names<T> {

@@ -4,9 +4,10 @@
 //! can be millions of rows, which keeps the footer of a long export small.
 
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::column::page::{CompressedPage, PageWriteSpec, PageWriter};
 use parquet::column::writer::{ColumnWriter, get_column_writer, get_typed_column_writer_mut};
@@ -38,19 +39,13 @@ const PAGE_ROWS: usize = 1 << 16;
 #[derive(Clone)]
 struct Pages(Arc<Mutex<TrackedWrite<Vec<u8>>>>);
 
-impl Pages {
-    fn lock(&self) -> MutexGuard<'_, TrackedWrite<Vec<u8>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl PageWriter for Pages {
     fn write_page(&mut self, page: CompressedPage) -> Result<PageWriteSpec> {
-        SerializedPageWriter::new(&mut self.lock()).write_page(page)
+        SerializedPageWriter::new(&mut self.0.lock()).write_page(page)
     }
 
     fn close(&mut self) -> Result<()> {
-        Ok(self.lock().flush()?)
+        Ok(self.0.lock().flush()?)
     }
 }
 
@@ -68,7 +63,7 @@ impl Group {
     }
 
     fn is_full(&self) -> bool {
-        let bytes = self.columns.iter().map(|(_, pages)| pages.lock().bytes_written());
+        let bytes = self.columns.iter().map(|(_, pages)| pages.0.lock().bytes_written());
         self.rows >= GROUP_ROWS || bytes.sum::<usize>() >= GROUP_BYTES
     }
 }
@@ -151,7 +146,7 @@ impl<W: Write> ParquetWriter<W> {
         let mut group = self.file.next_row_group()?;
         for (writer, pages) in columns {
             let closed = writer.close()?;
-            group.append_column(&Bytes::from(std::mem::take(pages.lock().inner_mut())), closed)?;
+            group.append_column(&Bytes::from(std::mem::take(pages.0.lock().inner_mut())), closed)?;
         }
         group.close()?;
         self.out.write_all(&std::mem::take(self.file.inner_mut()))

@@ -8,8 +8,9 @@ mod text;
 use stallscope_model::graph::Graph;
 
 pub use dot::write_dot;
+pub(crate) use layout::Spacing;
 pub use svg::write_svg;
-pub(crate) use svg::{escaped, write_narrow_svg};
+pub(crate) use svg::{FONTS, draw_svg, escaped};
 pub use text::write_text;
 
 /// What is unmet, and where a unit stands.

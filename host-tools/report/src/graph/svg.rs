@@ -10,7 +10,7 @@ use super::layout::{CHARACTER_WIDTH, LINE_HEIGHT, Layout, NodeBox, PADDING, Spac
 use super::{ALARM, PLAIN, Style, style_of, styles};
 use crate::printable;
 
-const FONTS: &str = "DejaVu Sans Mono, Menlo, Consolas, monospace";
+pub(crate) const FONTS: &str = "DejaVu Sans Mono, Menlo, Consolas, monospace";
 const MARGIN: i64 = 20;
 const LEGEND_HEIGHT: i64 = 56;
 
@@ -59,15 +59,11 @@ struct Picture<'a> {
 }
 
 pub fn write_svg(graph: &Graph, out: &mut dyn Write) -> io::Result<()> {
-    draw(graph, Spacing::ROOMY, out)
+    draw_svg(graph, Spacing::ROOMY, out).map(drop)
 }
 
-/// Narrow enough for a page.
-pub(crate) fn write_narrow_svg(graph: &Graph, out: &mut dyn Write) -> io::Result<()> {
-    draw(graph, if graph.lanes().len() > 2 { Spacing::TIGHT } else { Spacing::ROOMY }, out)
-}
-
-fn draw(graph: &Graph, spacing: Spacing, out: &mut dyn Write) -> io::Result<()> {
+/// Gives the picture's width and height.
+pub(crate) fn draw_svg(graph: &Graph, spacing: Spacing, out: &mut dyn Write) -> io::Result<(usize, usize)> {
     let mut links = graph.links();
     let layout = Layout::new(graph, &links, LEGEND_HEIGHT + graph.notes.len() as i64 * LINE_HEIGHT, spacing);
     let styles = styles(graph);
@@ -93,7 +89,8 @@ fn draw(graph: &Graph, spacing: Spacing, out: &mut dyn Write) -> io::Result<()> 
     links.iter().try_for_each(|&link| picture.edge(link))?;
     picture.nodes()?;
     picture.labels(&links)?;
-    writeln!(out, "</svg>")
+    writeln!(out, "</svg>")?;
+    Ok((width as usize, height as usize))
 }
 
 impl Picture<'_> {

@@ -122,13 +122,9 @@ impl Axis {
 
     /// Each lasts until the next, whichever job named it.
     fn phases(&self, events: &[Event]) -> Markup {
-        let phases: Vec<(u64, &Mark)> = events
-            .iter()
-            .filter(|event| event.mark.kind == Phase::MARK)
-            .map(|event| (event.at_ns, &event.mark))
-            .collect();
-        let ends = phases.iter().skip(1).map(|&(at_ns, _)| at_ns).chain([u64::MAX]);
-        let spans = phases.iter().zip(ends).map(|(&(at_ns, mark), end)| (self.percent(at_ns), self.percent(end), mark));
+        let phases = events.iter().filter(|event| event.mark.kind == Phase::MARK);
+        let ends = phases.clone().skip(1).map(|next| next.at_ns).chain([u64::MAX]);
+        let spans = phases.zip(ends).map(|(phase, end)| (self.percent(phase.at_ns), self.percent(end), &phase.mark));
         let spans: Vec<_> = spans.filter(|(start, end, mark)| start < end && !mark.label.is_empty()).collect();
         html! {
             @if !spans.is_empty() {

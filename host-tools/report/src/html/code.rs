@@ -7,7 +7,7 @@ use stallscope_model::detail::{Annotated, Detail, Listing};
 use stallscope_model::graph::Graph;
 
 use super::{id, text};
-use crate::graph::write_narrow_svg;
+use crate::graph::{Spacing, draw_svg};
 
 const MAX_NODES: usize = 150;
 const MAX_EDGES: usize = 600;
@@ -16,10 +16,11 @@ const MAX_REMARKS: usize = 16;
 const MAX_REGISTERS: usize = 40;
 
 pub(super) fn graph(annotated: &Annotated) -> Markup {
-    let graph = essence(&annotated.graph);
+    let graph = reduced(&annotated.graph);
+    let spacing = if graph.lanes().len() > 2 { Spacing::TIGHT } else { Spacing::ROOMY };
     let mut svg = Vec::new();
     html! {
-        @if !graph.edges.is_empty() && write_narrow_svg(&graph, &mut svg).is_ok() {
+        @if !graph.edges.is_empty() && draw_svg(&graph, spacing, &mut svg).is_ok() {
             section #graph {
                 h2 { "Dependency graph" }
                 p.quiet {
@@ -33,7 +34,7 @@ pub(super) fn graph(annotated: &Annotated) -> Markup {
 }
 
 /// Of several lanes, only their handshakes. Of too many of those, only what is unmet or current, and its neighbours.
-fn essence(whole: &Graph) -> Graph {
+fn reduced(whole: &Graph) -> Graph {
     let mut graph = Graph { notes: Vec::new(), ..whole.clone() };
     if graph.lanes().len() > 1 {
         let configures: HashSet<_> =

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use maud::{Markup, html};
 use stallscope_analysis::history::{Cell, CellState, DeviceView, Grid};
 
@@ -71,7 +72,7 @@ fn title(cell: &Cell) -> String {
         format!("{} {}{at}", unit.id.seen_from(&unit.id.location), unit.state.name())
     });
     let lines = [format!("{}: {}", cell.name, cell.state.name())].into_iter().chain(units);
-    lines.map(|line| text(&line).into_owned()).collect::<Vec<_>>().join("\n")
+    lines.map(|line| text(&line).into_owned()).join("\n")
 }
 
 pub(super) fn legend(devices: &[&DeviceView]) -> Markup {

@@ -112,7 +112,7 @@ fn body(view: &View, gaps: &[String]) -> Markup {
                     (device_table(shown))
                     (more(devices.len() - shown.len(), "devices"))
                     div.grids { @for device in distant { (grid::device(device, true)) } }
-                    @for device in close { (particulars(device)) }
+                    @for device in close { (properties_and_logs(device)) }
                 }
             }
             @if !view.events.is_empty() {
@@ -140,8 +140,7 @@ fn device_table(devices: &[&DeviceView]) -> Markup {
     }
 }
 
-/// Its properties, and the text that was recorded with it.
-fn particulars(device: &DeviceView) -> Markup {
+fn properties_and_logs(device: &DeviceView) -> Markup {
     let properties = device.timeline.description.properties.iter().filter(|(_, value)| !value.contains('\n'));
     let properties: Vec<_> = properties.take(32).collect();
     let lines: Vec<&str> = device.timeline.texts.iter().flat_map(|record| record.text.lines()).collect();

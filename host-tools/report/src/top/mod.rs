@@ -70,26 +70,21 @@ impl Focus {
     }
 
     pub fn apply(&mut self, step: Move, view: &View) {
-        let Some(index) = self.device(view) else { return };
+        let Some(mut index) = self.device(view) else { return };
         let (device, count) = (&view.devices[index], view.devices.len());
-        let index = match (step, self.zoom) {
-            (Move::NextDevice, _) => (index + 1) % count,
-            (Move::PreviousDevice, _) => (index + count - 1) % count,
-            (Move::Zoom, zoom) => {
-                self.zoom = zoom.xor(Some(0));
-                index
-            }
+        match (step, self.zoom) {
+            (Move::NextDevice, _) => index = (index + 1) % count,
+            (Move::PreviousDevice, _) => index = (index + count - 1) % count,
+            (Move::Zoom, zoom) => self.zoom = zoom.xor(Some(0)),
             (Move::Up | Move::Down, Some(line)) => {
                 let last = self.cell(device).map_or(0, |cell| detail::length(device, cell).saturating_sub(1));
                 self.zoom = Some(line.saturating_add_signed(if step == Move::Up { -1 } else { 1 }).min(last));
-                index
             }
             _ => {
                 self.cell = self.cell(device).map(|cell| grid::neighbour(device, cell, step).name.clone());
                 self.zoom = self.zoom.and(Some(0));
-                index
             }
-        };
+        }
         self.device = Some((view.devices[index].name.clone(), view.devices[index].host.clone()));
     }
 
@@ -158,11 +153,8 @@ impl Scene<'_> {
         let device = chosen.map(|index| &self.view.devices[index]);
         let cell = device.and_then(|device| focus.cell(device));
         if let Some(((device, cell), first)) = device.zip(cell).zip(focus.zoom) {
-            return put(
-                buffer,
-                area,
-                detail::lines(device, cell, self.period(device), area.width).into_iter().skip(first),
-            );
+            let lines = detail::lines(device, cell, self.period(device), area.width);
+            return put(buffer, area, lines.into_iter().skip(first));
         }
         let mut top = self.device_lines(chosen, area);
         top.extend(self.verdict(area));
@@ -264,7 +256,7 @@ impl Scene<'_> {
             let released = self.released(&device.name);
             let state = released.map_or(device.state.name(), |status| status.state.name());
             let mut line = start(chosen == Some(index), &device.name, &device.arch, state);
-            let still = device.still_seconds.filter(|&seconds| seconds >= 1.0 || state == "stalled");
+            let still = device.still_seconds.filter(|&seconds| seconds >= 1.0 || device.state == State::Stalled);
             match released.map(|status| status.detail.as_str()).or(device.detached) {
                 Some(why) => line.push_span(plain(why).dim()),
                 None => {

@@ -9,8 +9,10 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use itertools::Itertools;
+use parking_lot::Mutex;
 use ring::rand::{SecureRandom, SystemRandom};
 use stallscope_protocol::FILE_EXTENSION;
 use stallscope_protocol::lock::FileLock;
@@ -19,7 +21,6 @@ use stallscope_protocol::uplink::{FileId, FileKind};
 pub use self::replica::Appended;
 use self::replica::{Replica, sync_directory};
 use crate::ServerError;
-use crate::sync::locked;
 use crate::time::Time;
 
 /// In a host's directory: its name as it gave it.
@@ -73,14 +74,14 @@ impl Archive {
     /// Durable on return. A file that has reached `limit` takes no more.
     pub fn append(&self, host: &str, file: &FileId, frames: &[u8], limit: u64) -> io::Result<Appended> {
         let path = self.path(host, file.kind, &names::file_name(file));
-        let replicas = locked(&self.replicas).entry(host.to_owned()).or_default().clone();
-        let mut replicas = locked(&replicas);
+        let replicas = self.replicas.lock().entry(host.to_owned()).or_default().clone();
+        let mut replicas = replicas.lock();
         let known = replicas.iter().position(|replica| replica.path == path).and_then(|at| replicas.remove(at));
         let mut replica = match known.filter(Replica::is_intact) {
             Some(replica) => replica,
             None => self.prepare(host).and_then(|()| Replica::open(path))?,
         };
-        let appended = match replica.length() < limit {
+        let appended = match replica.length < limit {
             true => Ok(replica.append(frames)?),
             false => Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("a file may have {limit} bytes"))),
         };
@@ -137,23 +138,16 @@ impl Archive {
         let stored = |entry: fs::DirEntry| {
             let path = Some(entry.path()).filter(|path| path.extension().is_some_and(|end| end == FILE_EXTENSION))?;
             let (name, about) = (entry.file_name().into_string().ok()?, entry.metadata().ok()?);
-            Some(StoredFile {
-                host: host.to_owned(),
-                name,
-                path,
-                bytes: about.len(),
-                modified: about.modified().ok()?.into(),
-            })
+            let modified = about.modified().ok()?.into();
+            Some(StoredFile { host: host.to_owned(), name, path, bytes: about.len(), modified })
         };
         let entries = fs::read_dir(self.path(host, kind, "")).into_iter().flatten().flatten();
-        let mut files: Vec<StoredFile> = entries.filter_map(stored).collect();
-        files.sort_by(|a, b| a.name.cmp(&b.name));
-        files
+        entries.filter_map(stored).sorted_by(|a, b| a.name.cmp(&b.name)).collect()
     }
 
     /// Removes a host's directory if it holds no recording.
     pub fn forget(&self, host: &str) {
-        locked(&self.replicas).remove(host);
+        self.replicas.lock().remove(host);
         if [FileKind::Incident, FileKind::History].iter().all(|&kind| fs::remove_dir(self.path(host, kind, "")).is_ok())
         {
             let directory = self.root.join(names::host_directory(host));

@@ -5,19 +5,17 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
+use parking_lot::Mutex;
 use stallscope_protocol::frame::{self, Fault, Header, StreamId};
 use stallscope_protocol::uplink::frame_bytes;
-
-use crate::sync::locked;
 
 /// Files above this are read one at a time, since each is held whole.
 const LARGE_BYTES: u64 = 8 << 20;
 
 pub struct Replica {
     pub path: PathBuf,
-    length: u64,
+    pub length: u64,
     /// Runs of sequence numbers: first to last.
     held: HashMap<StreamId, BTreeMap<u64, u64>>,
 }
@@ -36,7 +34,7 @@ impl Replica {
         let mut file =
             OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o640).open(&path)?;
         static LARGE_FILES: Mutex<()> = Mutex::new(());
-        let _turn = (file.metadata()?.len() > LARGE_BYTES).then(|| locked(&LARGE_FILES));
+        let _turn = (file.metadata()?.len() > LARGE_BYTES).then(|| LARGE_FILES.lock());
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         let mut replica = Self { path, length: bytes.len() as u64, held: HashMap::new() };
@@ -63,10 +61,6 @@ impl Replica {
     /// False if retention or a person has removed or changed the file.
     pub fn is_intact(&self) -> bool {
         self.path.metadata().is_ok_and(|about| about.len() == self.length)
-    }
-
-    pub fn length(&self) -> u64 {
-        self.length
     }
 
     /// Durable on return. After an error this must be opened again.

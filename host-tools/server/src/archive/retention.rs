@@ -1,7 +1,9 @@
 //! Which files go when the archive is too large or too old.
 
-use std::collections::{BinaryHeap, HashMap, HashSet, VecDeque};
+use std::collections::{BinaryHeap, HashSet, VecDeque};
 use std::time::Duration;
+
+use itertools::Itertools;
 
 use super::StoredFile;
 use crate::time::Time;
@@ -13,9 +15,8 @@ const ARRIVING_WITHIN: Duration = Duration::from_secs(600);
 /// A file that may still be arriving stays, since the rest of it cannot be read without its start.
 pub fn surplus_history(files: Vec<StoredFile>, size: u64, age: Duration, now: Time) -> Vec<StoredFile> {
     let (mut surplus, kept, mut total) = by_age(files, age, now);
-    let mut hosts: HashMap<String, VecDeque<StoredFile>> = HashMap::new();
-    kept.into_iter().for_each(|file| hosts.entry(file.host.clone()).or_default().push_back(file));
-    let mut hosts: Vec<VecDeque<StoredFile>> = hosts.into_values().collect();
+    let by_host = kept.into_iter().into_group_map_by(|file| file.host.clone());
+    let mut hosts: Vec<VecDeque<StoredFile>> = by_host.into_values().map(VecDeque::from).collect();
     let mut largest: BinaryHeap<(u64, usize)> = hosts.iter().map(bytes_of).zip(0..).collect();
     while let Some((bytes, host)) = largest.pop().filter(|_| total > size) {
         // The agent sends its newest file as it grows, and one older file beside it.

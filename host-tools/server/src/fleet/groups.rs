@@ -3,11 +3,14 @@
 //! A wrong answer sends a good card back to its maker, so a card is blamed only beside others that worked as long, and
 //! never with certainty.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::Serialize;
 use stallscope_model::finding::{Confidence, Kind};
+use stallscope_report::counted;
 
 use super::hosts::Roster;
 use super::incident::Incident;
@@ -26,6 +29,16 @@ pub struct Follows {
     pub card: Option<String>,
     /// The counts behind it.
     pub evidence: String,
+}
+
+impl Follows {
+    fn code(confidence: Confidence, evidence: String) -> Self {
+        Self { what: "code", confidence: Some(confidence), card: None, evidence }
+    }
+
+    fn unclear(evidence: String) -> Self {
+        Self { what: "unclear", confidence: None, card: None, evidence }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -74,28 +87,22 @@ pub struct Tally<'a> {
 
 impl<'a> Tally<'a> {
     pub fn new(incidents: &'a [Incident], roster: &'a Roster, least_work: Duration) -> Self {
-        let mut tally = Self {
-            by_fingerprint: BTreeMap::new(),
-            by_card: BTreeMap::new(),
-            roster,
-            least_work,
-            busy: BTreeMap::new(),
-        };
+        let (mut by_fingerprint, mut by_card) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         for incident in incidents.iter().filter(|incident| incident.verdict.is_failure()) {
-            tally.by_fingerprint.entry(&incident.verdict.fingerprint).or_default().push(incident);
+            by_fingerprint.entry(incident.verdict.fingerprint.as_str()).or_default().push(incident);
             for card in &incident.verdict.cards {
-                tally.by_card.entry(&card.id).or_default().push((incident, card));
+                by_card.entry(card.id.as_str()).or_default().push((incident, card));
             }
         }
+        let mut busy = BTreeMap::new();
         for host in roster.hosts() {
-            for (device, busy) in
-                host.devices.iter().filter_map(|device| Some((device, host.busy_seconds.get(&device.name)?)))
-            {
-                let (count, seconds) = tally.busy.entry(&device.arch).or_default();
-                (*count, *seconds) = (*count + 1, *seconds + busy);
+            for device in &host.devices {
+                let Some(worked) = host.busy_seconds.get(&device.name) else { continue };
+                let (count, seconds) = busy.entry(device.arch.as_str()).or_insert((0, 0.0));
+                (*count, *seconds) = (*count + 1, *seconds + worked);
             }
         }
-        tally
+        Self { by_fingerprint, by_card, roster, least_work, busy }
     }
 
     /// The newest first.
@@ -118,9 +125,7 @@ impl<'a> Tally<'a> {
                 cards: cards.into_iter().map(|(card, hangs)| (card.to_owned(), hangs)).collect(),
             }
         };
-        let mut groups: Vec<Group> = self.by_fingerprint.iter().map(group).collect();
-        groups.sort_by_key(|group| std::cmp::Reverse(group.last_seen));
-        groups
+        self.by_fingerprint.iter().map(group).sorted_by_key(|group| Reverse(group.last_seen)).collect()
     }
 
     /// Those with most hangs first.
@@ -128,43 +133,29 @@ impl<'a> Tally<'a> {
         let shared = self.shared_fingerprints();
         let history = |(&id, failures): (&&str, &Vec<(&Incident, &Card)>)| {
             let ((newest, card), incidents) = (failures[0], failures.iter().map(|failure| failure.0));
-            let of = |fingerprint: &String| {
-                count_hangs(incidents.clone().filter(|other| other.verdict.fingerprint == *fingerprint))
-            };
-            let fingerprints: BTreeSet<&String> =
-                incidents.clone().map(|incident| &incident.verdict.fingerprint).collect();
+            let by_fingerprint = incidents.clone().into_group_map_by(|incident| incident.verdict.fingerprint.clone());
             let hangs = count_hangs(incidents.clone());
-            let follows = self.blame(id, &shared).unwrap_or_else(|| {
-                match incidents.clone().all(|incident| is_code(incident, &shared)) {
-                    true => follows(
-                        "code",
-                        Some(Confidence::Possible),
-                        "Each of its failures strikes other cards too.".to_owned(),
-                    ),
-                    false => {
-                        follows("unclear", None, format!("{} so far, which says too little.", counted(hangs, "hang")))
-                    }
+            let follows = match self.blame(id, &shared) {
+                Some(follows) => follows,
+                None if incidents.clone().all(|incident| is_code(incident, &shared)) => {
+                    Follows::code(Confidence::Possible, "Each of its failures strikes other cards too.".to_owned())
                 }
-            });
+                None => Follows::unclear(format!("{} so far, which says too little.", counted(hangs, "hang"))),
+            };
             CardHistory {
                 card: card.clone(),
                 host: newest.host.clone(),
                 hangs,
                 last_seen: newest.began,
                 hosts: incidents.clone().map(|incident| incident.host.clone()).collect(),
-                fingerprints: fingerprints
-                    .into_iter()
-                    .map(|fingerprint| (fingerprint.clone(), of(fingerprint)))
-                    .collect(),
+                fingerprints: by_fingerprint.into_iter().map(|(name, all)| (name, count_hangs(all))).collect(),
                 follows,
             }
         };
-        let mut cards: Vec<CardHistory> = self.by_card.iter().map(history).collect();
-        cards.sort_by_key(|card| std::cmp::Reverse((card.hangs, card.last_seen)));
-        cards
+        self.by_card.iter().map(history).sorted_by_key(|card| Reverse((card.hangs, card.last_seen))).collect()
     }
 
-    fn group_follows(&self, incidents: &[&Incident], cards: &BTreeMap<&str, usize>) -> Follows {
+    fn group_follows(&self, incidents: &[&Incident], cards: &HashMap<&str, usize>) -> Follows {
         let hangs = count_hangs(incidents.iter().copied());
         let counts = format!("{} on {}", counted(hangs, "hang"), counted(cards.len(), "card"));
         match dominant(cards) {
@@ -175,21 +166,20 @@ impl<'a> Tally<'a> {
                 } else {
                     "and other cards of its kind have not worked long enough to compare"
                 };
-                blamed.unwrap_or_else(|| follows("unclear", None, format!("{counts}, {why}.")))
+                blamed.unwrap_or_else(|| Follows::unclear(format!("{counts}, {why}.")))
             }
-            None if cards.is_empty() => follows(
-                "unclear",
-                None,
-                format!("{}, in which these hosts may only have waited for another.", counted(hangs, "hang")),
-            ),
+            None if cards.is_empty() => Follows::unclear(format!(
+                "{}, in which these hosts may only have waited for another.",
+                counted(hangs, "hang")
+            )),
             None if is_lost(incidents[0]) => {
-                follows("unclear", None, format!("{counts}. Compare their power, cooling and firmware."))
+                Follows::unclear(format!("{counts}. Compare their power, cooling and firmware."))
             }
-            None if hangs < 2 => follows("unclear", None, format!("{counts}, which says too little.")),
+            None if hangs < 2 => Follows::unclear(format!("{counts}, which says too little.")),
             None => {
                 let confidence =
                     if cards.len().min(hangs) >= ENOUGH_HANGS { Confidence::Likely } else { Confidence::Possible };
-                follows("code", Some(confidence), format!("{counts}, and no one card stands out."))
+                Follows::code(confidence, format!("{counts}, and no one card stands out."))
             }
         }
     }
@@ -213,7 +203,7 @@ impl<'a> Tally<'a> {
         };
         let own: Vec<&Incident> = failures.iter().map(|failure| failure.0).filter(is_own).collect();
         let hangs = count_hangs(own.iter().copied());
-        let ways = own.iter().map(|incident| &incident.verdict.fingerprint).collect::<BTreeSet<_>>().len();
+        let ways = own.iter().unique_by(|incident| &incident.verdict.fingerprint).count();
         let (newest, card) = failures[0];
         let seconds =
             self.roster.host(&newest.host).and_then(|host| host.busy_seconds.get(&card.device)).copied().unwrap_or(0.0);
@@ -232,12 +222,8 @@ impl<'a> Tally<'a> {
             if is_likely { "" } else { " Run the same job on another card to be sure." },
         );
         let confidence = if is_likely { Confidence::Likely } else { Confidence::Possible };
-        Some(Follows { card: Some(id.to_owned()), ..follows("card", Some(confidence), evidence) })
+        Some(Follows { what: "card", confidence: Some(confidence), card: Some(id.to_owned()), evidence })
     }
-}
-
-fn follows(what: &'static str, confidence: Option<Confidence>, evidence: String) -> Follows {
-    Follows { what, confidence, card: None, evidence }
 }
 
 /// Every card that drops off the bus has one fingerprint, whatever the cause.
@@ -249,24 +235,18 @@ fn is_code(incident: &Incident, shared: &BTreeSet<&str>) -> bool {
     !is_lost(incident) && shared.contains(incident.verdict.fingerprint.as_str())
 }
 
-fn count_hangs<'a>(incidents: impl Iterator<Item = &'a Incident>) -> usize {
-    incidents.map(|incident| &incident.hang).collect::<BTreeSet<_>>().len()
+fn count_hangs<'a>(incidents: impl IntoIterator<Item = &'a Incident>) -> usize {
+    incidents.into_iter().unique_by(|incident| &incident.hang).count()
 }
 
-fn hangs_by_card<'a>(incidents: &[&'a Incident]) -> BTreeMap<&'a str, usize> {
+fn hangs_by_card<'a>(incidents: &[&'a Incident]) -> HashMap<&'a str, usize> {
     let pairs =
         incidents.iter().flat_map(|incident| incident.verdict.cards.iter().map(|card| (&*card.id, &incident.hang)));
-    let mut counts = BTreeMap::new();
-    pairs.collect::<BTreeSet<_>>().into_iter().for_each(|(card, _)| *counts.entry(card).or_default() += 1);
-    counts
+    pairs.unique().counts_by(|(card, _)| card)
 }
 
 /// The card that has four in five of the hangs.
-fn dominant<'a>(cards: &BTreeMap<&'a str, usize>) -> Option<&'a str> {
+fn dominant<'a>(cards: &HashMap<&'a str, usize>) -> Option<&'a str> {
     let total: usize = cards.values().sum();
     cards.iter().find(|&(_, &hangs)| hangs * 5 >= total * 4).map(|(&card, _)| card)
-}
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

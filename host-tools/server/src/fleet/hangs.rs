@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::Serialize;
 use stallscope_model::device::State;
 use stallscope_model::finding::{Confidence, Kind};
@@ -38,12 +39,8 @@ fn are_related(a: &Incident, b: &Incident) -> bool {
 
 /// Takes the cards out of each incident whose host may only have waited for another, so that none is counted against.
 pub fn excuse_waiters(incidents: &mut [Incident], roster: &Roster, within: Duration) {
-    let mut members: HashMap<String, Vec<Incident>> = HashMap::new();
     // Oldest first, as a hang lists them.
-    incidents
-        .iter()
-        .rev()
-        .for_each(|incident| members.entry(incident.hang.clone()).or_default().push(incident.clone()));
+    let members = incidents.iter().rev().cloned().into_group_map_by(|incident| incident.hang.clone());
     let culprit = |(id, members)| Some((id, Hang::of(members, roster, within)?.culprit()?.to_owned()));
     let culprits: HashMap<String, String> = members.into_iter().filter_map(culprit).collect();
     for incident in incidents.iter_mut().filter(|incident| culprits.get(&incident.hang) != Some(&incident.host)) {
@@ -99,14 +96,11 @@ impl Hang {
         });
         let (action, advice) = advise(cause, died);
         let is_one_pod = incidents.iter().all(|incident| incident.pod.is_some());
+        let confidence = if is_one_pod { Confidence::Likely } else { Confidence::Possible };
         Some(Self {
             id: first.hang.clone(),
             began: first.began,
-            joined: (incidents.iter().any(|incident| incident.host != first.host)).then_some(if is_one_pod {
-                Confidence::Likely
-            } else {
-                Confidence::Possible
-            }),
+            joined: incidents.iter().any(|incident| incident.host != first.host).then_some(confidence),
             cause: cause.id.clone(),
             stopped_first: incidents.iter().all(|other| other.id == cause.id || is_later(other)),
             clock_error_ms,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stallscope_protocol::control::DeviceState;
 use stallscope_protocol::uplink::{DevicePulse, MAX_DEVICES, Pulse};
+use strum::{EnumIter, IntoStaticStr};
 
 use super::clock::Clock;
 use crate::time::Time;
@@ -14,8 +15,11 @@ const MAX_TEXT_CHARS: usize = 128;
 /// A longer gap between two pulses is not counted as work.
 const MAX_BUSY_STEP: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, EnumIter, IntoStaticStr,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum HostState {
     /// It fell silent while a device had work, which is how a host that hangs or dies looks.
     Silent,
@@ -25,19 +29,6 @@ pub enum HostState {
     Stopped,
     #[default]
     Reporting,
-}
-
-impl HostState {
-    pub const ALL: [Self; 4] = [Self::Silent, Self::Absent, Self::Stopped, Self::Reporting];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Silent => "silent",
-            Self::Absent => "absent",
-            Self::Stopped => "stopped",
-            Self::Reporting => "reporting",
-        }
-    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -104,6 +95,10 @@ impl Roster {
 
     pub fn host(&self, name: &str) -> Option<&Host> {
         self.hosts.get(name)
+    }
+
+    pub fn count(&self, state: HostState) -> usize {
+        self.hosts().filter(|host| host.state == state).count()
     }
 
     /// False for a new host when there are `limit` already.

@@ -1,22 +1,20 @@
 //! The JSON routes.
 
-use std::collections::HashSet;
-
 use axum::Json;
 use axum::extract::Path;
+use itertools::Itertools;
 use serde::Serialize;
 use stallscope_analysis::Replay;
 use stallscope_model::explanation::Explanation;
 use stallscope_protocol::uplink::FileKind;
 
-use super::{App, Parameters, Problem};
+use super::{Parameters, Problem};
 use crate::core::Core;
 use crate::fleet::groups::{CardHistory, Group, Tally};
 use crate::fleet::hangs::{Hang, excuse_waiters};
 use crate::fleet::hosts::Host;
 use crate::fleet::incident::Incident;
 use crate::index::Filter;
-use crate::sync::locked;
 use crate::verdict;
 
 const DEFAULT_LIMIT: u32 = 1000;
@@ -33,54 +31,42 @@ pub struct Explained {
     explanation: Option<Explanation>,
 }
 
-pub async fn incidents(app: App, Parameters(filter): Parameters<Filter>) -> Answer<Vec<Incident>> {
-    app.answer(move |core| Ok(Json(core.index.incidents(&limited(filter))?))).await
+pub fn incidents(core: &Core, Parameters(filter): Parameters<Filter>) -> Answer<Vec<Incident>> {
+    Ok(Json(core.index.incidents(&limited(filter))?))
 }
 
-pub async fn incident(app: App, Path(id): Path<String>) -> Answer<Explained> {
-    app.answer(move |core| {
-        let incident = find(core, &id)?;
-        let explanation = recording(core, &incident)?.map(|recording| {
-            let mut replay = Replay::default();
-            replay.add(&incident.file, &recording);
-            stallscope_analysis::explain(&replay)
-        });
-        Ok(Json(Explained { incident, explanation }))
-    })
-    .await
+pub fn incident(core: &Core, Path(id): Path<String>) -> Answer<Explained> {
+    let incident = find(core, &id)?;
+    let explanation = recording(core, &incident)?.map(|recording| {
+        let mut replay = Replay::default();
+        replay.add(&incident.file, &recording);
+        stallscope_analysis::explain(&replay)
+    });
+    Ok(Json(Explained { incident, explanation }))
 }
 
-pub async fn hangs(app: App, Parameters(filter): Parameters<Filter>) -> Answer<Vec<Hang>> {
-    app.answer(move |core| {
-        let (incidents, mut seen, mut hangs) = (core.index.incidents(&limited(filter))?, HashSet::new(), Vec::new());
-        for incident in incidents.iter().filter(|incident| incident.verdict.is_failure() && seen.insert(&incident.hang))
-        {
-            hangs.extend(core.hang(&incident.hang)?);
-        }
-        Ok(Json(hangs))
-    })
-    .await
+pub fn hangs(core: &Core, Parameters(filter): Parameters<Filter>) -> Answer<Vec<Hang>> {
+    let incidents = core.index.incidents(&limited(filter))?;
+    let ids = incidents.iter().filter(|incident| incident.verdict.is_failure()).map(|incident| &incident.hang).unique();
+    Ok(Json(ids.map(|id| core.hang(id)).flatten_ok().try_collect()?))
 }
 
 /// By its own id, or that of any of its incidents.
-pub async fn hang(app: App, Path(id): Path<String>) -> Answer<Hang> {
-    app.answer(move |core| {
-        let id = core.index.incident(&id)?.map_or(id, |incident| incident.hang);
-        core.hang(&id)?.map(Json).ok_or_else(|| Problem::missing("there is no such hang"))
-    })
-    .await
+pub fn hang(core: &Core, Path(id): Path<String>) -> Answer<Hang> {
+    let id = core.index.incident(&id)?.map_or(id, |incident| incident.hang);
+    core.hang(&id)?.map(Json).ok_or_else(|| Problem::missing("there is no such hang"))
 }
 
-pub async fn groups(app: App) -> Answer<Vec<Group>> {
-    app.answer(|core| tally(core, |tally| Json(tally.groups()))).await
+pub fn groups(core: &Core) -> Answer<Vec<Group>> {
+    tally(core, |tally| Json(tally.groups()))
 }
 
-pub async fn cards(app: App) -> Answer<Vec<CardHistory>> {
-    app.answer(|core| tally(core, |tally| Json(tally.cards()))).await
+pub fn cards(core: &Core) -> Answer<Vec<CardHistory>> {
+    tally(core, |tally| Json(tally.cards()))
 }
 
-pub async fn hosts(app: App) -> Answer<Vec<Host>> {
-    app.answer(|core| Ok(Json(locked(&core.roster).hosts().cloned().collect()))).await
+pub fn hosts(core: &Core) -> Answer<Vec<Host>> {
+    Ok(Json(core.roster.lock().hosts().cloned().collect()))
 }
 
 fn limited(filter: Filter) -> Filter {
@@ -100,7 +86,7 @@ pub fn recording(core: &Core, incident: &Incident) -> Result<Option<Vec<u8>>, Pr
 pub fn tally<T>(core: &Core, use_it: impl FnOnce(&Tally) -> T) -> Result<T, Problem> {
     let mut incidents = core.index.incidents(&Filter { limit: Some(TALLIED), ..Filter::default() })?;
     // A copy, so that ingest does not wait for the counting.
-    let roster = locked(&core.roster).clone();
+    let roster = core.roster.lock().clone();
     let config = &core.settings().config;
     excuse_waiters(&mut incidents, &roster, config.join_within);
     Ok(use_it(&Tally::new(&incidents, &roster, config.blame_after)))

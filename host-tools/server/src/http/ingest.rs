@@ -11,7 +11,6 @@ use tokio::sync::SemaphorePermit;
 
 use super::{App, Problem, Shared};
 use crate::store::store_frames;
-use crate::sync::locked;
 use crate::time::Time;
 
 pub async fn ingest(app: App, headers: HeaderMap, body: Body) -> Result<Json<Acknowledgement>, Problem> {
@@ -19,22 +18,18 @@ pub async fn ingest(app: App, headers: HeaderMap, body: Body) -> Result<Json<Ack
     let limits = &settings.config.limits;
     let declared = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
     if declared.is_some_and(|length| length > MAX_BODY_BYTES) {
-        return Err(too_large());
+        return Err(Problem::too_large(format!("a body may have {MAX_BODY_BYTES} bytes")));
     }
     if headers.get(header::CONTENT_TYPE).is_none_or(|kind| kind != CONTENT_TYPE) {
-        return Err(Problem::new(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            format!("the Content-Type must be {CONTENT_TYPE}"),
-        ));
+        let cause = format!("the Content-Type must be {CONTENT_TYPE}");
+        return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause));
     }
     let (body, _room) = receive(&app, body, limits.idle).await?;
     let mut batch = Batch::parse(&body)?;
     let (host, pulse) = (batch.envelope.host.clone(), batch.envelope.pulse.take());
-    if !locked(&core.roster).admit(&host, limits.hosts, heard) {
-        return Err(Problem::new(
-            StatusCode::FORBIDDEN,
-            format!("the analyzer has its limit of {} hosts", limits.hosts),
-        ));
+    if !core.roster.lock().admit(&host, limits.hosts, heard) {
+        let cause = format!("the analyzer has its limit of {} hosts", limits.hosts);
+        return Err(Problem::new(StatusCode::FORBIDDEN, cause));
     }
     let store = match &core.bus {
         Some(bus) => bus.store_id().map_err(Problem::busy)?,
@@ -50,15 +45,15 @@ pub async fn ingest(app: App, headers: HeaderMap, body: Body) -> Result<Json<Ack
             if file.is_some() { bus.publish_frames(&batch).await } else { Ok(()) }
         };
         published.await.map_err(|error| {
-            locked(&core.roster).restart_silence(Time::now());
+            core.roster.lock().restart_silence(Time::now());
             Problem::busy(format!("NATS has not taken it: {error}"))
         })?;
     } else {
-        pulse.into_iter().for_each(|pulse| locked(&core.roster).hear(&host, pulse, heard));
+        pulse.into_iter().for_each(|pulse| core.roster.lock().hear(&host, pulse, heard));
         let start = body.len() - batch.frames.len();
         let whole = match batch.envelope.part.filter(|_| file.is_some()) {
             Some(part) => {
-                let joined = locked(&app.parts).add(&host, part, batch.frames)?;
+                let joined = app.parts.lock().add(&host, part, batch.frames)?;
                 joined.map(|frames| check_frames(&frames).map(|()| (frames, 0))).transpose()?
             }
             None => Some((body, start)),
@@ -81,7 +76,7 @@ async fn receive(app: &Shared, body: Body, idle: Duration) -> Result<(Vec<u8>, O
         let part =
             part.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, format!("the body is cut off: {error}")))?;
         if bytes.len() + part.len() > MAX_BODY_BYTES {
-            return Err(too_large());
+            return Err(Problem::too_large(format!("a body may have {MAX_BODY_BYTES} bytes")));
         }
         let more = app.body_bytes.try_acquire_many(part.len() as u32);
         let more = more.map_err(|_| Problem::busy("the analyzer is receiving all that it has room for"))?;
@@ -92,8 +87,4 @@ async fn receive(app: &Shared, body: Body, idle: Duration) -> Result<(Vec<u8>, O
         bytes.extend_from_slice(&part);
     }
     Ok((bytes, room))
-}
-
-fn too_large() -> Problem {
-    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may have {MAX_BODY_BYTES} bytes"))
 }

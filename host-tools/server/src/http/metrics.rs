@@ -5,18 +5,13 @@ use std::collections::BTreeMap;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use stallscope_protocol::metrics::{CONTENT_TYPE, Page};
+use strum::IntoEnumIterator;
 
-use super::{App, Problem};
+use super::Problem;
 use crate::core::Core;
 use crate::fleet::hosts::HostState;
-use crate::sync::locked;
 
-pub async fn metrics(app: App) -> Result<Response, Problem> {
-    let text = app.answer(render).await?;
-    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response())
-}
-
-fn render(core: &Core) -> Result<String, Problem> {
+pub fn metrics(core: &Core) -> Result<Response, Problem> {
     let (mut page, counters) = (Page::default(), &core.counters);
     for (name, help, value) in [
         ("requests_total", "Requests of agents that were acknowledged", counters.batches.get()),
@@ -40,9 +35,8 @@ fn render(core: &Core) -> Result<String, Problem> {
     ] {
         page.single(&named(name), &format!("{help}."), value as f64);
     }
-    let roster = locked(&core.roster);
-    let in_state = |state: HostState| roster.hosts().filter(|host| host.state == state).count() as f64;
-    let counts = HostState::ALL.map(|state| (vec![("state", state.name())], in_state(state)));
+    let roster = core.roster.lock();
+    let counts = HostState::iter().map(|state| (vec![("state", state.into())], roster.count(state) as f64));
     page.family(&named("hosts"), "Hosts by state.", counts);
     let silent = roster.hosts().map(|host| (vec![("host", &*host.name)], (host.state == HostState::Silent).into()));
     page.family(&named("host_silent"), "1 for a host that fell silent while a device had work.", silent);
@@ -53,7 +47,7 @@ fn render(core: &Core) -> Result<String, Problem> {
         *devices.entry(vec![("state", &*device.state)]).or_default() += 1.0;
     }
     page.family(&named("devices"), "Devices of reporting hosts, by state.", devices);
-    Ok(page.text())
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page.text()).into_response())
 }
 
 fn named(name: &str) -> String {

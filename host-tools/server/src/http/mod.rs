@@ -10,13 +10,14 @@ mod parts;
 mod problem;
 mod recordings;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{FromRequestParts, Query};
-use axum::http::StatusCode;
-use axum::http::request;
+use axum::http::{StatusCode, request};
+use axum::response::IntoResponse;
 use axum::routing::{get, post};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use stallscope_protocol::uplink::INGEST_ROUTE;
 use tokio::sync::Semaphore;
@@ -40,16 +41,23 @@ struct Shared {
 }
 
 type App = axum::extract::State<Arc<Shared>>;
+type Route = axum::routing::MethodRouter<Arc<Shared>>;
 
-impl Shared {
-    /// Runs work that reads the disk or takes time.
-    async fn answer<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Core) -> Result<T, Problem> + Send + 'static,
-    ) -> Result<T, Problem> {
-        let (turn, core) = (self.questions.clone().acquire_owned().await, self.core.clone());
-        tokio::task::spawn_blocking(move || (work(&core), drop(turn)).0).await?
-    }
+/// A GET route whose handler reads the disk or takes time, and so runs on a thread of its own.
+fn query<A, T>(handler: impl Fn(&Core, A) -> Result<T, Problem> + Copy + Send + Sync + 'static) -> Route
+where
+    A: FromRequestParts<Arc<Shared>> + Send + 'static,
+    T: IntoResponse + Send + 'static,
+{
+    get(move |app: App, arguments: A| async move {
+        let turn = app.questions.clone().acquire_owned().await;
+        tokio::task::spawn_blocking(move || (handler(&app.core, arguments), drop(turn)).0).await?
+    })
+}
+
+/// The same for a handler that takes nothing from the request.
+fn view<T: IntoResponse + Send + 'static>(handler: fn(&Core) -> Result<T, Problem>) -> Route {
+    query(move |core, ()| handler(core))
 }
 
 /// A query string, refused in the same form as everything else.
@@ -81,22 +89,22 @@ fn router(core: Arc<Core>) -> Router {
     Router::new()
         .route(HEALTH_ROUTE, get(health))
         .route(INGEST_ROUTE, post(ingest::ingest))
-        .route("/api/incidents", get(api::incidents))
-        .route("/api/incidents/{id}", get(api::incident))
-        .route("/api/incidents/{id}/recording", get(recordings::incident))
-        .route("/api/history", get(recordings::history))
-        .route("/api/hangs", get(api::hangs))
-        .route("/api/hangs/{id}", get(api::hang))
-        .route("/api/groups", get(api::groups))
-        .route("/api/cards", get(api::cards))
-        .route("/api/hosts", get(api::hosts))
-        .route("/metrics", get(metrics::metrics))
-        .route("/", get(pages::fleet::fleet))
-        .route("/device", get(pages::fleet::device))
-        .route("/groups", get(pages::groups::groups))
-        .route("/cards", get(pages::groups::cards))
-        .route("/incidents", get(pages::incidents::list))
-        .route("/incidents/{id}", get(pages::incidents::one))
+        .route("/api/incidents", query(api::incidents))
+        .route("/api/incidents/{id}", query(api::incident))
+        .route("/api/incidents/{id}/recording", query(recordings::incident))
+        .route("/api/history", query(recordings::history))
+        .route("/api/hangs", query(api::hangs))
+        .route("/api/hangs/{id}", query(api::hang))
+        .route("/api/groups", view(api::groups))
+        .route("/api/cards", view(api::cards))
+        .route("/api/hosts", view(api::hosts))
+        .route("/metrics", view(metrics::metrics))
+        .route("/", view(pages::fleet::fleet))
+        .route("/device", query(pages::fleet::device))
+        .route("/groups", view(pages::groups::groups))
+        .route("/cards", view(pages::groups::cards))
+        .route("/incidents", query(pages::incidents::list))
+        .route("/incidents/{id}", query(pages::incidents::one))
         .fallback(async || Problem::missing("there is no such route"))
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")

@@ -32,10 +32,7 @@ impl Parts {
             _ => return Err(Problem::new(StatusCode::CONFLICT, "the parts before this one are missing")),
         };
         if frames.len() + bytes.len() > MAX_BODY_BYTES {
-            return Err(Problem::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("parts may have {MAX_BODY_BYTES} bytes in all"),
-            ));
+            return Err(Problem::too_large(format!("parts may have {MAX_BODY_BYTES} bytes in all")));
         }
         frames.extend_from_slice(bytes);
         if part.index + 1 == part.count {

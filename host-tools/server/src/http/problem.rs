@@ -22,6 +22,10 @@ impl Problem {
         Self::new(StatusCode::NOT_FOUND, cause)
     }
 
+    pub fn too_large(cause: impl ToString) -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, cause)
+    }
+
     pub fn busy(cause: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, cause)
     }
@@ -53,7 +57,7 @@ impl From<io::Error> for Problem {
 impl From<BatchError> for Problem {
     fn from(error: BatchError) -> Self {
         match error {
-            BatchError::Expands => Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),
+            BatchError::Expands => Self::too_large(error),
             _ => Self::new(StatusCode::BAD_REQUEST, error),
         }
     }

@@ -1,7 +1,6 @@
 //! Recordings to download, and the part of a history that a page shows.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,19 +8,23 @@ use axum::body::Body;
 use axum::extract::Path;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use stallscope_protocol::frame::{self, NO_DEVICE};
+use stallscope_protocol::reader::Reader;
 use stallscope_protocol::record::Record;
 use stallscope_protocol::uplink::{FileKind, frame_bytes};
 use stallscope_protocol::{FILE_EXTENSION, user_input};
+use tokio::fs::File;
+use tokio::io::AsyncReadExt;
+use tokio_util::io::ReaderStream;
 
-use super::{App, Parameters, Problem, api};
+use super::{Parameters, Problem, api};
 use crate::archive::StoredFile;
 use crate::core::Core;
 use crate::verdict;
 
-const READ_BYTES: u64 = 256 << 10;
+const READ_BYTES: usize = 256 << 10;
 /// How much a page looks through for a device, and how many of its frames it takes.
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
 const MAX_SHOWN_FRAMES: usize = 400;
@@ -39,48 +42,28 @@ fn ten_minutes() -> Duration {
     Duration::from_secs(600)
 }
 
-pub async fn incident(app: App, Path(id): Path<String>) -> Result<Response, Problem> {
-    app.answer(move |core| {
-        let incident = api::find(core, &id)?;
-        Ok(download(&incident.id, vec![core.archive.path(&incident.host, FileKind::Incident, &incident.file)]))
-    })
-    .await
+pub fn incident(core: &Core, Path(id): Path<String>) -> Result<Response, Problem> {
+    let incident = api::find(core, &id)?;
+    Ok(download(&incident.id, vec![core.archive.path(&incident.host, FileKind::Incident, &incident.file)]))
 }
 
 /// Whole files, one after another, which is a recording too.
-pub async fn history(app: App, Parameters(Span { host, last }): Parameters<Span>) -> Result<Response, Problem> {
-    app.answer(move |core| {
-        let files = core.archive.list_host(&host, FileKind::History);
-        let newest = files
-            .iter()
-            .map(|file| file.modified)
-            .max()
-            .ok_or_else(|| Problem::missing("that host has no history here"))?;
-        let recent = files.into_iter().filter(|file| newest.since(file.modified) <= last);
-        Ok(download("history", recent.map(|file| file.path).collect()))
-    })
-    .await
+pub fn history(core: &Core, Parameters(Span { host, last }): Parameters<Span>) -> Result<Response, Problem> {
+    let files = core.archive.list_host(&host, FileKind::History);
+    let newest = files.iter().map(|file| file.modified).max();
+    let newest = newest.ok_or_else(|| Problem::missing("that host has no history here"))?;
+    let recent = files.into_iter().filter(|file| newest.since(file.modified) <= last);
+    Ok(download("history", recent.map(|file| file.path).collect()))
 }
 
 fn download(name: &str, paths: Vec<PathBuf>) -> Response {
     // Retention may remove a file before its turn, and a file may grow while it is sent.
-    let open = |path: PathBuf| File::open(path).and_then(|file| Ok((file.metadata()?.len(), file))).ok();
-    let (mut files, mut current) = (paths.into_iter().filter_map(open).map(|(length, file)| file.take(length)), None);
-    let chunks = std::iter::from_fn(move || {
-        loop {
-            let (mut file, mut chunk) = (current.take().or_else(|| files.next())?, Vec::new());
-            match file.by_ref().take(READ_BYTES).read_to_end(&mut chunk) {
-                Ok(0) => {}
-                read => {
-                    current = Some(file);
-                    return Some(read.map(|_| chunk));
-                }
-            }
-        }
-    });
-    let body = stream::unfold(chunks, async |mut chunks| {
-        tokio::task::spawn_blocking(move || Some((chunks.next()?, chunks))).await.ok()?
-    });
+    let open = |path: PathBuf| async move {
+        let file = File::open(path).await.ok()?;
+        let length = file.metadata().await.ok()?.len();
+        Some(ReaderStream::with_capacity(file.take(length), READ_BYTES))
+    };
+    let body = stream::iter(paths).filter_map(open).flatten();
     let disposition = format!("attachment; filename=\"{name}.{FILE_EXTENSION}\"");
     let headers =
         [(header::CONTENT_TYPE, "application/octet-stream".to_owned()), (header::CONTENT_DISPOSITION, disposition)];
@@ -117,14 +100,8 @@ pub fn recent_history(core: &Core, host: &str, device: &str, span: Duration) -> 
             .filter(|frame| (is_ours(frame) || frame.header.device == NO_DEVICE) && frame.header.wall_ns >= from_ns);
         let wanted: Vec<_> = wanted.rev().take(MAX_SHOWN_FRAMES - shown).collect();
         shown += wanted.len();
-        recordings.push(
-            descriptions
-                .iter()
-                .chain(wanted.iter().rev())
-                .flat_map(|frame| frame_bytes(&file, frame))
-                .copied()
-                .collect(),
-        );
+        let kept = descriptions.iter().chain(wanted.iter().rev());
+        recordings.push(kept.flat_map(|frame| frame_bytes(&file, frame)).copied().collect());
         if shown == MAX_SHOWN_FRAMES || rest.first().is_some_and(|first| first.header.wall_ns < from_ns) {
             break;
         }
@@ -134,9 +111,5 @@ pub fn recent_history(core: &Core, host: &str, device: &str, span: Duration) -> 
 }
 
 fn describes(frame: &[u8], device: &str) -> bool {
-    let mut reader = stallscope_protocol::reader::Reader::default();
-    reader
-        .read(frame)
-        .flatten()
-        .any(|contents| contents.description.is_some_and(|description| description.name == device))
+    Reader::default().read(frame).flatten().filter_map(|contents| contents.description).any(|it| it.name == device)
 }

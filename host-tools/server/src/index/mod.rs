@@ -4,10 +4,10 @@ mod file;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use rusqlite::types::Type;
+use parking_lot::Mutex;
+use rusqlite::types::{ToSql, ToSqlOutput, Type};
 use rusqlite::{Connection, Params, Result, Row, params};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,6 @@ use stallscope_model::FINGERPRINT_VERSION;
 use crate::ServerError;
 use crate::fleet::hosts::Host;
 use crate::fleet::incident::Incident;
-use crate::sync::locked;
 use crate::time::Time;
 use crate::verdict::Verdict;
 
@@ -56,26 +55,26 @@ impl Index {
     }
 
     pub fn is_damaged(&self) -> bool {
-        locked(&self.health).damage_found.is_some()
+        self.health.lock().damage_found.is_some()
     }
 
     pub fn is_failing(&self) -> bool {
-        self.is_damaged() || locked(&self.health).last_failure.is_some_and(|at| at.elapsed() < FAILING_FOR)
+        self.is_damaged() || self.health.lock().last_failure.is_some_and(|at| at.elapsed() < FAILING_FOR)
     }
 
     /// Makes it again from the rows that can still be read.
     pub fn repair(&self) -> Result<(), file::Error> {
-        let mut connection = locked(&self.connection);
-        let found = locked(&self.health).damage_found.unwrap_or_else(Time::now);
+        let mut connection = self.connection.lock();
+        let found = self.health.lock().damage_found.unwrap_or_else(Time::now);
         file::rebuild(&self.path, &mut connection, Time(found.0 - FILED_WITHIN_MS))?;
-        *locked(&self.health) = Health::default();
+        *self.health.lock() = Health::default();
         Ok(())
     }
 
     fn using<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
-        let mut connection = locked(&self.connection);
+        let mut connection = self.connection.lock();
         work(&mut connection).inspect_err(|error| {
-            let mut health = locked(&self.health);
+            let mut health = self.health.lock();
             health.last_failure = Some(Instant::now());
             if file::is_damage(error) && health.damage_found.is_none() {
                 log::error!("{} is damaged, and is made again: {error}", self.path.display());
@@ -122,11 +121,7 @@ impl Index {
     }
 
     pub fn began_between(&self, from: Time, to: Time) -> Result<Vec<Incident>> {
-        self.rows(
-            "SELECT json FROM incidents WHERE began BETWEEN ? AND ? ORDER BY began, id",
-            [from.0, to.0],
-            from_json,
-        )
+        self.rows("SELECT json FROM incidents WHERE began BETWEEN ? AND ? ORDER BY began, id", [from, to], from_json)
     }
 
     /// In the order in which they stopped.
@@ -164,17 +159,7 @@ impl Index {
         self.execute(
             "INSERT INTO incidents VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT (id) DO UPDATE
              SET fingerprint = ?3, hang = ?4, began = ?5, bytes = ?6, alert_due = ?7, json = ?9",
-            params![
-                id,
-                host,
-                verdict.fingerprint,
-                hang,
-                began.0,
-                bytes,
-                alert_due.map(|due| due.0),
-                alerted,
-                to_json(incident)?
-            ],
+            params![id, host, verdict.fingerprint, hang, began, bytes, alert_due, alerted, to_json(incident)?],
         )
     }
 
@@ -186,7 +171,7 @@ impl Index {
     pub fn alerts_due(&self, now: Time) -> Result<Vec<String>> {
         let sql = "SELECT hang FROM incidents WHERE alert_due IS NOT NULL AND NOT alerted AND alert_due <= ?
                    GROUP BY hang ORDER BY min(alert_due)";
-        self.rows(sql, [now.0], |row| row.get(0))
+        self.rows(sql, [now], |row| row.get(0))
     }
 
     pub fn is_alerted(&self, hang: &str) -> Result<bool> {
@@ -225,6 +210,12 @@ impl Index {
 
     pub fn remove_host(&self, name: &str) -> Result<()> {
         self.execute("DELETE FROM hosts WHERE name = ?", [name])
+    }
+}
+
+impl ToSql for Time {
+    fn to_sql(&self) -> Result<ToSqlOutput<'_>> {
+        self.0.to_sql()
     }
 }
 

@@ -8,48 +8,39 @@ pub mod parts;
 pub mod position;
 pub mod streams;
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_nats::connection::State;
 use async_nats::jetstream::{self, kv};
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, HeaderMap, ServerAddr};
 use bytes::Bytes;
+use itertools::Itertools;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use stallscope_protocol::uplink::{Batch, Envelope, FileKind, Pulse};
 use tokio::runtime::Handle;
 
 use crate::archive::names;
 use crate::settings::Config;
-use crate::sync::locked;
 use crate::time::Time;
 
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(4);
+const NOT_THERE_YET: [ConnectErrorKind; 3] = [ConnectErrorKind::Io, ConnectErrorKind::TimedOut, ConnectErrorKind::Dns];
 const HEADER_ROOM: usize = 1024;
 const MAX_PART_BYTES: usize = 1 << 20;
 
 /// History has a stream of its own, so that it can neither delay incidents nor push them out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
+#[strum(serialize_all = "lowercase")]
 pub enum Topic {
     Incidents,
     History,
     /// Only each host's newest is kept.
     Pulses,
-}
-
-impl Topic {
-    pub const ALL: [Self; 3] = [Self::Incidents, Self::History, Self::Pulses];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Incidents => "incidents",
-            Self::History => "history",
-            Self::Pulses => "pulses",
-        }
-    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,17 +73,11 @@ impl Bus {
     /// A server that refuses is an error. One that is not there yet is waited for, in the background.
     pub async fn connect(urls: &str, config: &Config) -> Result<Self, Error> {
         let servers: Vec<ServerAddr> = urls.split(',').map(|url| url.trim().parse()).collect::<Result<_, _>>()?;
-        let addresses =
-            Vec::from_iter(servers.iter().map(|server| format!("{}:{}", server.host(), server.port()))).join(", ");
+        let addresses = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).join(", ");
         let client = match options(&servers, config)?.connect(&servers).await {
             Ok(client) if client.server_info().jetstream => client,
             Ok(_) => return Err("the server has no JetStream; start it with -js".into()),
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ConnectErrorKind::Io | ConnectErrorKind::TimedOut | ConnectErrorKind::Dns
-                ) =>
-            {
+            Err(error) if NOT_THERE_YET.contains(&error.kind()) => {
                 log::warn!("waiting for NATS at {addresses}, while agents keep their recordings: {error}");
                 options(&servers, config)?.retry_on_initial_connect().connect(&servers).await?
             }
@@ -100,15 +85,8 @@ impl Bus {
         };
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(ANSWER_WITHIN);
-        let (name, runtime) = (config.nats.name.clone(), Handle::current());
-        let bus = Self {
-            store: Mutex::new(Err(String::new())),
-            name,
-            client,
-            jetstream,
-            runtime,
-            lease_revision: AtomicU64::new(0),
-        };
+        let (name, store) = (config.nats.name.clone(), Mutex::new(Err(String::new())));
+        let bus = Self { store, name, client, jetstream, runtime: Handle::current(), lease_revision: 0.into() };
         // If this fails, the followers try again, and say why.
         let _ = bus.repair(config).await;
         Ok(bus)
@@ -117,7 +95,7 @@ impl Bus {
     /// Makes what the cluster lacks or has lost, or learns that another analyzer has.
     pub async fn repair(&self, config: &Config) -> Result<(), Error> {
         let opened = self.open_store(config).await.map(Arc::new).map_err(|error| error.to_string());
-        let mut store = locked(&self.store);
+        let mut store = self.store.lock();
         if opened.is_ok() || store.is_err() {
             store.clone_from(&opened);
         }
@@ -136,7 +114,7 @@ impl Bus {
     }
 
     fn store(&self) -> Result<Arc<Store>, Error> {
-        Ok(locked(&self.store).clone().map_err(|cause| format!("NATS is not ready: {cause}"))?)
+        Ok(self.store.lock().clone().map_err(|cause| format!("NATS is not ready: {cause}"))?)
     }
 
     pub fn store_id(&self) -> Result<String, Error> {
@@ -144,7 +122,7 @@ impl Bus {
     }
 
     fn subject(&self, topic: Topic, host: &str) -> String {
-        format!("{}.{}.{}", self.name, topic.name(), names::digest(&[host.as_bytes()], 32))
+        format!("{}.{topic}.{}", self.name, names::digest(&[host.as_bytes()], 32))
     }
 
     pub async fn publish_pulse(&self, host: &str, pulse: Pulse, at: Time) -> Result<(), Error> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use bytes::Bytes;
+use itertools::Itertools;
 use stallscope_protocol::uplink::Part;
 
 use crate::archive::names;
@@ -39,9 +40,8 @@ impl Assembler {
     /// Gives the request that this part completes. One whose sender died was never acknowledged, so it is sent again.
     pub fn add(&mut self, label: &str, part: Bytes, sequence: u64, published: Time) -> Option<Bytes> {
         self.0.retain(|_, unfinished| published.since(unfinished.last_published) < ABANDON_AFTER);
-        let mut fields = label.split('.');
-        let (digest, index, count): (_, usize, usize) =
-            (fields.next()?, fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        let (digest, index, count) = label.split('.').next_tuple()?;
+        let (index, count): (usize, usize) = (index.parse().ok()?, count.parse().ok()?);
         if count == 1 {
             return Some(part);
         }

@@ -2,6 +2,7 @@
 
 use async_nats::Client;
 use async_nats::jetstream::{Context, stream};
+use strum::IntoEnumIterator;
 
 use super::{Error, Topic, claims};
 use crate::archive::random_id;
@@ -35,10 +36,10 @@ pub async fn ensure(client: &Client, jetstream: &Context, config: &Config) -> Re
         jetstream.get_or_create_stream(wanted).await?;
     }
     let mut store_id = String::new();
-    for topic in Topic::ALL {
+    for topic in Topic::iter() {
         let wanted = stream::Config {
-            name: format!("{name}-{}", topic.name()),
-            subjects: vec![format!("{name}.{}.*", topic.name())],
+            name: format!("{name}-{topic}"),
+            subjects: vec![format!("{name}.{topic}.*")],
             description: Some(random_id()?),
             max_bytes: if topic == Topic::Pulses { -1 } else { config.nats.size as i64 },
             max_messages_per_subject: if topic == Topic::Pulses { 1 } else { -1 },

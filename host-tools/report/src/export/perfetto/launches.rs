@@ -9,9 +9,9 @@ use stallscope_protocol::tenstorrent::column;
 use super::folder;
 use super::trace::{Trace, Track};
 
-const MAX_WORKERS: usize = 4096;
+const MAX_LANES: usize = 4096;
 
-enum Sign {
+enum Indicator {
     /// The column that says so, and those that tell one launch from the next.
     Owed {
         column: usize,
@@ -25,45 +25,45 @@ enum Sign {
     },
 }
 
-struct Worker {
+struct Lane {
     instance: String,
     name: String,
-    sign: Sign,
+    indicator: Indicator,
     /// The track of its open slice, and that launch's run id and index.
     open: Option<(Track, [Option<u64>; 2])>,
 }
 
 #[derive(Default)]
-pub struct Launches(Vec<Worker>);
+pub struct Launches(Vec<Lane>);
 
 impl Launches {
     pub fn of(description: &Description) -> Self {
-        Self(description.instances().flat_map(|instance| workers(description, instance)).take(MAX_WORKERS).collect())
+        Self(description.instances().flat_map(|instance| lanes(description, instance)).take(MAX_LANES).collect())
     }
 
     pub fn observe(&mut self, trace: &mut Trace<impl Write>, device: Track, sweep: &Sweep, at_ns: u64) {
         let read = |column: usize| sweep.readings.value(column);
-        for worker in self.0.iter_mut().take_while(|_| !sweep.readings.is_empty()) {
-            let (owes, launch) = match worker.sign {
-                Sign::Owed { column, run_id, launch_index } => {
+        for lane in self.0.iter_mut().take_while(|_| !sweep.readings.is_empty()) {
+            let (owes, launch) = match lane.indicator {
+                Indicator::Owed { column, run_id, launch_index } => {
                     (read(column).map(|owed| owed != 0), [run_id, launch_index].map(|column| read(column?)))
                 }
-                Sign::Queue { produced, consumed, mask } => {
+                Indicator::Queue { produced, consumed, mask } => {
                     (read(produced).zip(read(consumed)).map(|(a, b)| a.wrapping_sub(b) & mask != 0), [None; 2])
                 }
             };
             match owes {
-                Some(false) => worker.close(trace, at_ns),
-                Some(true) if worker.open.is_none_or(|(_, open)| open != launch) => {
-                    let name = match (&worker.sign, launch) {
-                        (Sign::Queue { .. }, _) => "pending".to_owned(),
+                Some(false) => lane.close(trace, at_ns),
+                Some(true) if lane.open.is_none_or(|(_, open)| open != launch) => {
+                    let name = match (&lane.indicator, launch) {
+                        (Indicator::Queue { .. }, _) => "pending".to_owned(),
                         (_, [Some(run_id), _]) => format!("launch {run_id}"),
                         _ => "launch".to_owned(),
                     };
-                    let folder = folder(trace, device, &worker.instance);
-                    let track = trace.track(Some(folder), &worker.name);
+                    let folder = folder(trace, device, &lane.instance);
+                    let track = trace.track(Some(folder), &lane.name);
                     trace.begin(track, at_ns, &name, &[]);
-                    worker.open = Some((track, launch));
+                    lane.open = Some((track, launch));
                 }
                 _ => {}
             }
@@ -71,11 +71,11 @@ impl Launches {
     }
 
     pub fn close(&mut self, trace: &mut Trace<impl Write>, at_ns: u64) {
-        self.0.iter_mut().for_each(|worker| worker.close(trace, at_ns));
+        self.0.iter_mut().for_each(|lane| lane.close(trace, at_ns));
     }
 }
 
-impl Worker {
+impl Lane {
     fn close(&mut self, trace: &mut Trace<impl Write>, at_ns: u64) {
         if let Some((track, _)) = self.open.take() {
             trace.end(track, at_ns);
@@ -83,26 +83,26 @@ impl Worker {
     }
 }
 
-fn workers(description: &Description, instance: Instance) -> Vec<Worker> {
+fn lanes(description: &Description, instance: Instance) -> Vec<Lane> {
     let Instance { block, first_column, .. } = instance;
-    let worker = |part: &str, what: &str, sign| Worker {
+    let lane = |part: &str, what: &str, indicator| Lane {
         instance: instance.name.to_owned(),
         name: format!("{} {what}", description.path(instance.name, part)),
-        sign,
+        indicator,
         open: None,
     };
     let named = |name: &str| instance.column(name);
     let owed = block.registers.iter().position(|register| register.role == Role::Owed).map(|index| {
-        let sign = Sign::Owed {
+        let indicator = Indicator::Owed {
             column: first_column + index,
             run_id: named(column::RUN_ID),
             launch_index: named(column::LAUNCH_INDEX),
         };
-        worker("", "launches", sign)
+        lane("", "launches", indicator)
     });
     let queues = block.queues.iter().filter(|queue| queue.independent).map(|queue| {
         let [produced, consumed] = [queue.produced, queue.consumed].map(|index| first_column + index as usize);
-        worker(&queue.name, "work", Sign::Queue { produced, consumed, mask: block.queue_mask(queue) })
+        lane(&queue.name, "work", Indicator::Queue { produced, consumed, mask: block.queue_mask(queue) })
     });
     owed.into_iter().chain(queues).collect()
 }

@@ -16,7 +16,7 @@ use stallscope_protocol::frame::{Header, StreamId};
 use stallscope_protocol::phase::Phase;
 use stallscope_protocol::reader::Contents;
 use stallscope_protocol::record::Mark;
-use stallscope_protocol::sweep::{Reading, Sweep};
+use stallscope_protocol::sweep::Sweep;
 
 use self::launches::Launches;
 use self::trace::{Trace, Track};
@@ -33,7 +33,8 @@ pub struct PerfettoWriter<W> {
     counters: Names<Track>,
     /// The last phase of each job.
     phases: HashMap<Option<u64>, u64>,
-    values: usize,
+    /// How many readings have passed the filter.
+    pub values: usize,
 }
 
 /// What is remembered of a device's present attachment.
@@ -83,16 +84,11 @@ impl<W: Write> PerfettoWriter<W> {
             let Some(sweep) = self.filter.of(contents, sweep) else { continue };
             self.values += sweep.readings.len();
             let tracks = self.counters.of(contents, &sweep, |path, _| Track::counter(root, &path));
-            Counting { trace: &mut self.trace, description, root, sweep: &sweep, at_ns }.write(device, tracks);
+            SweepCounters { trace: &mut self.trace, description, root, sweep: &sweep, at_ns }.write(device, tracks);
             self.trace.drain()?;
         }
         events.for_each(|event| device.event(&mut self.trace, root, header, &event));
         self.trace.drain()
-    }
-
-    /// How many readings have passed the filter.
-    pub fn values(&self) -> usize {
-        self.values
     }
 
     /// Ends the trace with the findings of a replay of the same frames, each at the last sweep of its device.
@@ -118,11 +114,8 @@ impl<W: Write> PerfettoWriter<W> {
         let (at_ns, mark) = (event.at_ns, &event.mark);
         if let Some(phase) = Phase::from_mark(mark) {
             // An incident repeats the phases that were under way, on a clock that may be a little off.
-            if self
-                .phases
-                .get(&phase.job)
-                .is_some_and(|&last_ns| mark.time_ns <= last_ns && Some(at_ns) <= self.trace.end_ns)
-            {
+            let is_repeat = self.phases.get(&phase.job).is_some_and(|&last_ns| mark.time_ns <= last_ns);
+            if is_repeat && Some(at_ns) <= self.trace.end_ns {
                 return;
             }
             self.phases.insert(phase.job, mark.time_ns);
@@ -166,7 +159,7 @@ impl Device {
 }
 
 /// One sweep on its way to the counter tracks.
-struct Counting<'a, W> {
+struct SweepCounters<'a, W> {
     trace: &'a mut Trace<W>,
     description: &'a Description,
     root: Track,
@@ -174,7 +167,7 @@ struct Counting<'a, W> {
     at_ns: u64,
 }
 
-impl<W: Write> Counting<'_, W> {
+impl<W: Write> SweepCounters<'_, W> {
     fn write(mut self, device: &mut Device, tracks: &[Track]) {
         if self.at_ns < std::mem::replace(&mut device.counted_ns, self.at_ns) {
             device.last.clear();
@@ -182,11 +175,24 @@ impl<W: Write> Counting<'_, W> {
         let (mut failed, mut queues) = (0, BTreeSet::new());
         for (reading, &track) in self.sweep.readings.iter().zip(tracks) {
             let before = slot(&mut device.last, reading).replace(reading.value);
-            match reading.value {
-                _ if before == Some(reading.value) => {}
-                Some(value) => self.change(reading, track, value, before.flatten().is_none(), &mut queues),
-                None => failed += 1,
+            if before == Some(reading.value) {
+                continue;
             }
+            let Some(value) = reading.value else {
+                failed += 1;
+                continue;
+            };
+            let Some((instance, index)) = self.description.locate(reading.column as usize) else { continue };
+            if before.flatten().is_none() {
+                let folder = folder(self.trace, self.root, instance.name);
+                let path = self.description.path(instance.name, &instance.block.registers[index].name);
+                self.trace.declare_counter(track, folder, &path);
+            }
+            self.trace.count(track, self.at_ns, value);
+            // The queues that the register counts for, by their instance's first column and their index.
+            let all = instance.block.queues.iter().take(MAX_QUEUES).enumerate();
+            let counted = all.filter(|(_, queue)| [queue.produced, queue.consumed].contains(&(index as u32)));
+            queues.extend(counted.map(|(queue, _)| (instance.first_column, queue)));
         }
         for (first_column, queue) in queues {
             self.length(device, first_column, queue);
@@ -196,27 +202,6 @@ impl<W: Write> Counting<'_, W> {
             let marks = self.trace.track(Some(self.root), "marks");
             self.trace.instant(marks, self.at_ns, "reads failed", &[("registers", failed.to_string())]);
         }
-    }
-
-    /// Adds the queues that the register counts for, by their instance's first column and their index.
-    fn change(
-        &mut self,
-        reading: Reading,
-        track: Track,
-        value: u64,
-        is_new: bool,
-        queues: &mut BTreeSet<(usize, usize)>,
-    ) {
-        let Some((instance, index)) = self.description.locate(reading.column as usize) else { return };
-        if is_new {
-            let folder = folder(self.trace, self.root, instance.name);
-            let path = self.description.path(instance.name, &instance.block.registers[index].name);
-            self.trace.declare_counter(track, folder, &path);
-        }
-        self.trace.count(track, self.at_ns, value);
-        let all = instance.block.queues.iter().take(MAX_QUEUES).enumerate();
-        let counted = all.filter(|(_, queue)| [queue.produced, queue.consumed].contains(&(index as u32)));
-        queues.extend(counted.map(|(queue, _)| (instance.first_column, queue)));
     }
 
     fn length(&mut self, device: &mut Device, first_column: usize, queue: usize) -> Option<()> {

@@ -2,34 +2,32 @@
 
 use axum::extract::Path;
 use maud::{Markup, html};
+use stallscope_report::{counted, printable};
 
-use super::{Page, ago, badge, groups, link, page, text};
-use crate::fleet::groups::counted;
+use super::{Page, ago, badge, groups, link, page};
+use crate::core::Core;
 use crate::fleet::hangs::Hang;
 use crate::fleet::incident::Incident;
-use crate::http::{App, Parameters, api};
+use crate::http::{Parameters, api};
 use crate::index::Filter;
 
 const PAGE_ROWS: u32 = 100;
 
-pub async fn list(app: App, Parameters(filter): Parameters<Filter>) -> Page {
-    app.answer(move |core| {
-        let filter = Filter { limit: Some(PAGE_ROWS), ..filter };
-        let incidents = core.index.incidents(&filter)?;
-        let given = [("host", &filter.host), ("fingerprint", &filter.fingerprint), ("card", &filter.card)];
-        let given: Vec<(&str, &str)> =
-            given.into_iter().filter_map(|(key, value)| Some((key, value.as_deref()?))).collect();
-        let next = filter.offset.saturating_add(PAGE_ROWS).to_string();
-        let body = html! {
-            h1 { "Incidents" @for (key, value) in &given { " of " (key) " " (text(value)) } }
-            @if incidents.is_empty() { p { "There is none." } } @else { (table(&incidents)) }
-            @if incidents.len() == PAGE_ROWS as usize {
-                p { a href=(link("/incidents", &[&given[..], &[("offset", &next)]].concat())) { "Older" } }
-            }
-        };
-        page("Incidents", None, body)
-    })
-    .await
+pub fn list(core: &Core, Parameters(filter): Parameters<Filter>) -> Page {
+    let filter = Filter { limit: Some(PAGE_ROWS), ..filter };
+    let incidents = core.index.incidents(&filter)?;
+    let given = [("host", &filter.host), ("fingerprint", &filter.fingerprint), ("card", &filter.card)];
+    let given: Vec<(&str, &str)> =
+        given.into_iter().filter_map(|(key, value)| Some((key, value.as_deref()?))).collect();
+    let next = filter.offset.saturating_add(PAGE_ROWS).to_string();
+    let body = html! {
+        h1 { "Incidents" @for (key, value) in &given { " of " (key) " " (printable(value)) } }
+        @if incidents.is_empty() { p { "There is none." } } @else { (table(&incidents)) }
+        @if incidents.len() == PAGE_ROWS as usize {
+            p { a href=(link("/incidents", &[&given[..], &[("offset", &next)]].concat())) { "Older" } }
+        }
+    };
+    page("Incidents", None, body)
 }
 
 pub fn table(incidents: &[Incident]) -> Markup {
@@ -38,41 +36,38 @@ pub fn table(incidents: &[Incident]) -> Markup {
             tr { th { "Stopped" } th { "Host" } th { "State" } th { "Verdict" } th { "Fingerprint" } }
             @for incident in incidents { tr {
                 td { a.time href={ "/incidents/" (incident.id) } { (incident.began.short()) } }
-                td.who { (text(&incident.host)) }
+                td.who { (printable(&incident.host)) }
                 td { (badge(&incident.verdict.state)) }
-                td.wide { (text(&incident.verdict.summary)) @if !incident.verdict.complete { span.quiet { " The capture has no end." } } }
+                td.wide { (printable(&incident.verdict.summary)) @if !incident.verdict.complete { span.quiet { " The capture has no end." } } }
                 td { (groups::fingerprint(&incident.verdict.fingerprint)) }
             } }
         } }
     }
 }
 
-pub async fn one(app: App, Path(id): Path<String>) -> Page {
-    app.answer(move |core| {
-        let incident = api::find(core, &id)?;
-        let (recording, hang) = (api::recording(core, &incident)?, core.hang(&incident.hang)?);
-        let body = html! {
-            p.quiet {
-                "Incident on " a href=(link("/incidents", &[("host", &incident.host)])) { (text(&incident.host)) }
-                ", " (ago(incident.began)) " · others like it: " (groups::fingerprint(&incident.verdict.fingerprint))
-                " · " a href={ "/api/incidents/" (incident.id) "/recording" } { "Download" }
-                " · " a href={ "/api/incidents/" (incident.id) } { "JSON" }
-            }
-            @if let Some(hang) = hang.filter(|_| incident.verdict.is_failure()) { (whole_hang(&hang, &incident)) }
-            @match recording {
-                Some(recording) => (stallscope_report::html::report(&[&recording])),
-                None => p { (text(&incident.verdict.summary)) },
-            }
-        };
-        page(&format!("{} on {}", incident.verdict.state, incident.host), None, body)
-    })
-    .await
+pub fn one(core: &Core, Path(id): Path<String>) -> Page {
+    let incident = api::find(core, &id)?;
+    let (recording, hang) = (api::recording(core, &incident)?, core.hang(&incident.hang)?);
+    let body = html! {
+        p.quiet {
+            "Incident on " a href=(link("/incidents", &[("host", &incident.host)])) { (printable(&incident.host)) }
+            ", " (ago(incident.began)) " · others like it: " (groups::fingerprint(&incident.verdict.fingerprint))
+            " · " a href={ "/api/incidents/" (incident.id) "/recording" } { "Download" }
+            " · " a href={ "/api/incidents/" (incident.id) } { "JSON" }
+        }
+        @if let Some(hang) = hang.filter(|_| incident.verdict.is_failure()) { (whole_hang(&hang, &incident)) }
+        @match recording {
+            Some(recording) => (stallscope_report::html::report(&[&recording])),
+            None => p { (printable(&incident.verdict.summary)) },
+        }
+    };
+    page(&format!("{} on {}", incident.verdict.state, incident.host), None, body)
 }
 
 fn whole_hang(hang: &Hang, this: &Incident) -> Markup {
     html! {
         div.finding {
-            p { span.kind { (hang.action) } " " (text(&hang.advice)) }
+            p { span.kind { (hang.action) } " " (printable(&hang.advice)) }
             @if hang.incidents.len() > 1 || !hang.missing.is_empty() {
                 p.quiet {
                     (counted(hang.incidents.len(), "incident")) " in this hang"
@@ -85,19 +80,19 @@ fn whole_hang(hang: &Hang, this: &Incident) -> Markup {
                 div.scroll.tall { table.list {
                     @for incident in &hang.incidents { tr {
                         td.who {
-                            @if incident.id == this.id { b { (text(&incident.host)) } }
-                            @else { a href={ "/incidents/" (incident.id) } { (text(&incident.host)) } }
+                            @if incident.id == this.id { b { (printable(&incident.host)) } }
+                            @else { a href={ "/incidents/" (incident.id) } { (printable(&incident.host)) } }
                         }
                         td { (badge(&incident.verdict.state)) }
                         td.time {
                             (format!("+{:.3} s", incident.began.since(hang.began).as_secs_f64()))
                             @if incident.id == hang.cause && hang.stopped_first && hang.joined.is_some() { ", first" }
                         }
-                        td.wide { (text(&incident.verdict.summary)) }
+                        td.wide { (printable(&incident.verdict.summary)) }
                     } }
                     @for missing in &hang.missing { tr {
-                        td.who { (text(&missing.host)) }
-                        td { (badge(missing.state.name())) }
+                        td.who { (printable(&missing.host)) }
+                        td { (badge(missing.state.into())) }
                         td.time { "heard " (ago(missing.last_heard)) }
                         td.wide.quiet { "It is of the same pod, and sent no incident." }
                     } }

@@ -4,8 +4,6 @@ pub mod fleet;
 pub mod groups;
 pub mod incidents;
 
-use std::borrow::Cow;
-
 use axum::response::Html;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use stallscope_report::printable;
@@ -28,7 +26,7 @@ fn page(title: &str, refresh_seconds: Option<u32>, body: Markup) -> Page {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 @if let Some(seconds) = refresh_seconds { meta http-equiv="refresh" content=(seconds); }
                 link rel="icon" href="data:,";
-                title { (text(title)) " · Stallscope" }
+                title { (printable(title)) " · Stallscope" }
                 style { (PreEscaped(stallscope_report::html::STYLE)) (PreEscaped(STYLE)) }
             }
             body {
@@ -38,10 +36,6 @@ fn page(title: &str, refresh_seconds: Option<u32>, body: Markup) -> Page {
         }
     };
     Ok(Html(document.into_string()))
-}
-
-fn text(text: &str) -> Cow<'_, str> {
-    printable(text)
 }
 
 fn link(path: &str, parameters: &[(&str, &str)]) -> String {
@@ -54,7 +48,7 @@ fn state_class(state: &str) -> String {
 }
 
 fn badge(state: &str) -> Markup {
-    html! { span class=(state_class(state)) { (text(state)) } }
+    html! { span class=(state_class(state)) { (printable(state)) } }
 }
 
 fn ago(time: Time) -> Markup {
