@@ -28,6 +28,12 @@ pub fn directory_from_environment() -> Option<PathBuf> {
     std::env::var_os(DIRECTORY_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
+/// `None` if no agent gives it.
+pub fn status(directory: &Path) -> Option<Status> {
+    let Ok(Response::Status(status)) = stallscope_agent::ask(directory, &Request::Status) else { return None };
+    Some(status)
+}
+
 /// For a request that a job waits on: an agent that is stuck holds it up for a few seconds at most.
 pub fn ask_briefly(directory: &Path, request: Request) -> Result<Status> {
     let ((reply, answer), asked) = (mpsc::channel(), directory.to_owned());

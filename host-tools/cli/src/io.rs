@@ -15,13 +15,13 @@ use crate::archive;
 
 /// Of a pipe or a device, which may have no end, and of what a bundle unpacks to.
 pub const MAX_INPUT_BYTES: u64 = 1 << 30;
+/// Narrower than this, the verdict's labels leave its sentences no room.
+const MIN_COLUMNS: usize = 60;
 
 /// Wrong usage that the argument parser cannot see. It exits with status 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct UsageError(pub String);
-/// Narrower than this, the verdict's labels leave its sentences no room.
-const MIN_COLUMNS: usize = 60;
 
 /// Reads a whole file, or standard input for `-`. A bundle gives its recording.
 pub fn read_input(path: &Path) -> Result<Vec<u8>> {
@@ -51,7 +51,7 @@ pub fn open_input(path: &Path) -> Result<File> {
     copied(&*unpack(path, &bytes)?).with_context(cannot_read)
 }
 
-fn name_of(path: &Path) -> Cow<'_, str> {
+pub fn name_of(path: &Path) -> Cow<'_, str> {
     if path == Path::new("-") { "standard input".into() } else { path.to_string_lossy() }
 }
 
@@ -90,6 +90,8 @@ fn read_all(path: &Path) -> io::Result<Vec<u8>> {
 /// here they become escapes that mean the same in JSON.
 pub struct Terminal(StdoutLock<'static>);
 
+type Stdout = BufWriter<Terminal>;
+
 impl Write for Terminal {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if bytes.is_ascii() && !bytes.contains(&0x7F) {
@@ -115,7 +117,7 @@ impl Write for Terminal {
 }
 
 /// Prints text through a buffer. Unlike `println!`, it does not panic when the reader has gone.
-pub fn print(write: impl FnOnce(&mut BufWriter<Terminal>) -> io::Result<()>) -> Result<()> {
+pub fn print(write: impl FnOnce(&mut Stdout) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::with_capacity(1 << 16, Terminal(io::stdout().lock()));
     write(&mut out)?;
     Ok(out.flush()?)
@@ -123,8 +125,8 @@ pub fn print(write: impl FnOnce(&mut BufWriter<Terminal>) -> io::Result<()>) -> 
 
 /// A terminal's size, less a row for the prompt, and whether the user wants colour there.
 pub fn screen(stream: &(impl anstream::stream::RawStream + io::IsTerminal)) -> Screen {
-    let mut screen = Screen::default();
-    screen.colour = anstream::AutoStream::choice(stream) != anstream::ColorChoice::Never;
+    let colour = anstream::AutoStream::choice(stream) != anstream::ColorChoice::Never;
+    let mut screen = Screen { colour, ..Screen::default() };
     let size = io::IsTerminal::is_terminal(stream).then(ratatui::crossterm::terminal::window_size);
     if let Some(size) = size.and_then(Result::ok).filter(|size| size.columns > 0) {
         screen.columns = usize::from(size.columns).clamp(MIN_COLUMNS, screen.columns);
@@ -168,6 +170,11 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
         serde_json::to_writer_pretty(&mut *out, value)?;
         writeln!(out)
     })
+}
+
+/// Prints `value` as JSON, or else the text.
+pub fn print_as(json: bool, value: &impl Serialize, text: impl FnOnce(&mut Stdout) -> io::Result<()>) -> Result<()> {
+    if json { print_json(value) } else { print(text) }
 }
 
 /// True when the error is standard output's reader leaving, as `head` does.

@@ -30,7 +30,7 @@ struct Cli {
 fn main() -> ExitCode {
     stallscope_agent::survive_file_limit();
     match Cli::try_parse().unwrap_or_else(|error| refuse(&error)).command.run() {
-        Ok(outcome) => outcome.into(),
+        Ok(status) => status,
         Err(error) if io::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             io::warn(&format!("{error:#}"));

@@ -1,5 +1,3 @@
-use super::Outcome;
-
 /// Record this host's accelerators, and capture a hang when one happens
 ///
 /// The same as stallscope-agent. It needs no configuration, and runs until SIGTERM or SIGINT. SIGHUP makes it
@@ -11,7 +9,6 @@ pub struct Args {
     arguments: stallscope_agent::Arguments,
 }
 
-pub fn run(args: Args) -> anyhow::Result<Outcome> {
-    args.arguments.run()?;
-    Ok(Outcome::Done)
+pub fn run(args: Args) -> anyhow::Result<()> {
+    Ok(args.arguments.run()?)
 }

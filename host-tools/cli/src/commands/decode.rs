@@ -2,12 +2,12 @@ use std::io::Write;
 
 use anyhow::Result;
 use serde::{Serialize, Serializer};
-use stallscope_isa::registers::{FieldValue, Register, RegisterMap};
+use stallscope_isa::registers::{FieldValue, RegisterMap};
 use stallscope_isa::target::Target;
 use stallscope_model::Address;
 use stallscope_protocol::user_input::parse_integer;
 
-use super::{Outcome, UsageError};
+use super::UsageError;
 use crate::io;
 
 /// Split a register's value into its fields
@@ -59,33 +59,24 @@ fn meanings<S: Serializer>(fields: &[FieldValue], serializer: S) -> Result<S::Ok
     serializer.collect_map(fields.iter().filter_map(|field| Some((field.name, field.meaning.as_ref()?))))
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<()> {
     let map = RegisterMap::of(args.arch);
-    match args.register.as_ref().zip(args.value) {
-        Some((name, value)) => {
-            let register = map.find(name).map_err(|error| UsageError(error.to_string()))?;
-            print_fields(&args, register, value)?;
-        }
-        None if args.json => io::print_json(&serde_json::json!({ "registers": map.names().collect::<Vec<_>>() }))?,
-        None => io::print(|out| map.names().try_for_each(|name| writeln!(out, "{name}")))?,
-    }
-    Ok(Outcome::Done)
-}
-
-fn print_fields(args: &Args, register: &Register, value: u32) -> Result<()> {
+    let Some((name, value)) = args.register.as_ref().zip(args.value) else {
+        let json = serde_json::json!({ "registers": map.names().collect::<Vec<_>>() });
+        return io::print_as(args.json, &json, |out| map.names().try_for_each(|name| writeln!(out, "{name}")));
+    };
+    let register = map.find(name).map_err(|error| UsageError(error.to_string()))?;
     let (fields, unknown_bits) = (register.decode(value), register.unknown_bits(value));
-    if args.json {
-        return io::print_json(&Json {
-            arch: args.arch.to_string(),
-            register: register.name(),
-            value: Address(value.into()),
-            fields: &fields,
-            meanings: &fields,
-            unknown_bits: Address(unknown_bits.into()),
-        });
-    }
+    let json = Json {
+        arch: args.arch.to_string(),
+        register: register.name(),
+        value: Address(value.into()),
+        fields: &fields,
+        meanings: &fields,
+        unknown_bits: Address(unknown_bits.into()),
+    };
     let width = fields.iter().map(|field| field.name.len()).max().unwrap_or_default();
-    io::print(|out| {
+    io::print_as(args.json, &json, |out| {
         writeln!(out, "{} = {value:#010x} on {}", register.name(), args.arch)?;
         for field in &fields {
             let high = if field.width > 1 { format!("{}:", field.low_bit + field.width - 1) } else { String::new() };

@@ -1,9 +1,9 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use stallscope_analysis::compare;
 
-use super::{Outcome, UsageError};
+use super::UsageError;
 use crate::{io, recordings};
 
 /// Say what differs between two recordings
@@ -27,16 +27,14 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<()> {
     if [&args.a, &args.b].iter().all(|path| *path == Path::new("-")) {
-        return Err(UsageError("only one of the two can be standard input".to_owned()).into());
+        bail!(UsageError("only one of the two can be standard input".to_owned()));
     }
     let replay = |path| recordings::replay(std::slice::from_ref(path), None);
     let comparison = compare::diff(&replay(&args.a)?, &replay(&args.b)?);
     let (a, b) = (args.a.to_string_lossy(), args.b.to_string_lossy());
-    match args.json {
-        true => io::print_json(&comparison)?,
-        false => io::print(|out| stallscope_report::diff::write_text(out, &comparison, [&a, &b], args.verbose))?,
-    }
-    Ok(Outcome::Done)
+    io::print_as(args.json, &comparison, |out| {
+        stallscope_report::diff::write_text(out, &comparison, [&a, &b], args.verbose)
+    })
 }

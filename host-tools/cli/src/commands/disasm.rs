@@ -2,8 +2,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use stallscope_isa::amdgpu::BundleError;
-use stallscope_isa::amdgpu::{Class, Decoder};
+use stallscope_isa::amdgpu::{BundleError, Class, Decoder};
 use stallscope_isa::code_file::{CodeFile, Section};
 use stallscope_isa::hexagon::{self, Version};
 use stallscope_isa::target::{self, LoadError, Target};
@@ -11,7 +10,7 @@ use stallscope_isa::tensix::{self, Chip};
 use stallscope_model::program::{Line, Registers};
 use stallscope_report::code::{Effects, Listing};
 
-use super::{Outcome, UsageError};
+use super::UsageError;
 use crate::io;
 
 /// List the instructions of a code file
@@ -66,7 +65,7 @@ enum Disassembler {
     Hexagon(Version),
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<()> {
     let (target, code) = args.code.load()?;
     let disassembler = match target {
         Target::Amd(gpu) => Disassembler::Amd(Decoder::new(gpu)?),
@@ -80,8 +79,7 @@ pub fn run(args: Args) -> Result<Outcome> {
             list_section(&mut listing, &disassembler, section, args.registers)?;
         }
         listing.finish()
-    })?;
-    Ok(Outcome::Done)
+    })
 }
 
 fn list_section(

@@ -3,11 +3,12 @@ use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 use serde_json::{Value, json};
 use stallscope_agent::doctor::{self, FirstContact, Report};
 use stallscope_report::printable;
 
-use super::{Outcome, UsageError};
+use super::UsageError;
 use crate::io;
 
 /// Say for each device what can be read, what cannot, why, and the fix
@@ -41,14 +42,12 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<()> {
     if args.first_contact {
-        first_contact(&args)?;
-    } else {
-        let report = doctor::examine(&args.options)?;
-        if args.json { io::print_json(&report) } else { io::print(|out| write_report(out, &report)) }?;
+        return first_contact(&args);
     }
-    Ok(Outcome::Done)
+    let report = doctor::examine(&args.options)?;
+    io::print_as(args.json, &report, |out| write_report(out, &report))
 }
 
 fn write_report(out: &mut impl Write, report: &Report) -> std::io::Result<()> {
@@ -78,9 +77,7 @@ fn write_report(out: &mut impl Write, report: &Report) -> std::io::Result<()> {
 
 fn first_contact(args: &Args) -> Result<()> {
     if !args.yes && !std::io::stdin().is_terminal() {
-        return Err(
-            UsageError("each step asks before it starts: run this in a terminal, or pass --yes".to_owned()).into()
-        );
+        bail!(UsageError("each step asks before it starts: run this in a terminal, or pass --yes".to_owned()));
     }
     let mut contact = FirstContact::new(&args.options)?;
     let card = choose_card(&mut contact, args.card.as_deref())?;
@@ -95,11 +92,10 @@ fn first_contact(args: &Args) -> Result<()> {
             "" => {
                 // If the host dies in this step, this line says which it was.
                 append(&args.output, &json!({ "step": step.name, "starting": true }))?;
-                let outcome = contact.run(&card, step);
-                outcome.map_or_else(
-                    |error| json!({ "step": step.name, "error": error }),
-                    |found| json!({ "step": step.name, "result": found }),
-                )
+                match contact.run(&card, step) {
+                    Ok(found) => json!({ "step": step.name, "result": found }),
+                    Err(error) => json!({ "step": step.name, "error": error }),
+                }
             }
             _ => json!({ "step": step.name, "skipped": true }),
         };
@@ -119,20 +115,11 @@ fn first_contact(args: &Args) -> Result<()> {
 fn choose_card(contact: &mut FirstContact, wanted: Option<&str>) -> Result<String> {
     let mut cards = contact.cards();
     cards.retain(|(name, _)| wanted.is_none_or(|wanted| wanted == name));
-    ensure!(
-        !cards.is_empty(),
-        "no Tenstorrent card{} was found",
-        wanted.map(|name| format!(" named {name}")).unwrap_or_default()
-    );
-    let reasons: Vec<String> =
-        cards.iter().filter_map(|(name, why)| Some(format!("{name}: {}", why.as_ref()?))).collect();
+    let named = wanted.map(|name| format!(" named {name}")).unwrap_or_default();
+    ensure!(!cards.is_empty(), "no Tenstorrent card{named} was found");
+    let reasons = cards.iter().filter_map(|(name, why)| Some(format!("{name}: {}", why.as_ref()?))).join("; ");
     let free = cards.into_iter().find_map(|(name, why)| why.is_none().then_some(name));
-    free.with_context(|| {
-        format!(
-            "{}. Start a workload that runs for a few minutes, and `stallscope pause` any agent",
-            reasons.join("; ")
-        )
-    })
+    free.context(format!("{reasons}. Start a workload that runs for a few minutes, and `stallscope pause` any agent"))
 }
 
 /// The end of input is taken as quitting.

@@ -6,7 +6,6 @@ use stallscope_analysis::Replay;
 use stallscope_isa::target::{Target, TargetError};
 use stallscope_report::explanation::write_for;
 
-use super::Outcome;
 use crate::agent_link::AgentLink;
 use crate::{io, recordings};
 
@@ -46,7 +45,7 @@ pub fn known_arch(name: &str) -> Result<String, TargetError> {
     name.parse::<Target>().map(|_| name.to_owned())
 }
 
-pub fn run(mut args: Args) -> Result<Outcome> {
+pub fn run(mut args: Args) -> Result<()> {
     if args.files.is_empty() {
         args.files.push(recordings::newest_incident(&args.agent.directory())?);
     }
@@ -55,11 +54,9 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     print(&replay, &args.style)
 }
 
-pub fn print(replay: &Replay, style: &Style) -> Result<Outcome> {
+pub fn print(replay: &Replay, style: &Style) -> Result<()> {
     let explanation = &*ManuallyDrop::new(stallscope_analysis::explain(replay));
-    match style.json {
-        true => io::print_json(explanation)?,
-        false => io::print(|out| write_for(out, explanation, style.verbose, io::screen(&std::io::stdout())))?,
-    }
-    Ok(Outcome::Done)
+    io::print_as(style.json, explanation, |out| {
+        write_for(out, explanation, style.verbose, io::screen(&std::io::stdout()))
+    })
 }

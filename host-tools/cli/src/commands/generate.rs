@@ -5,7 +5,6 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::Outcome;
 use crate::io;
 
 /// Write man pages and shell completions
@@ -30,23 +29,22 @@ enum What {
     Completions { shell: Shell },
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<()> {
     let mut command = crate::Cli::command();
     match args.what {
         What::Man { directory } => {
             std::fs::create_dir_all(&directory).with_context(|| format!("cannot create {}", directory.display()))?;
             command = command.disable_help_subcommand(true);
             command.build();
-            write_pages(&command, &directory)?;
+            write_pages(&command, &directory)
         }
         What::Completions { shell } => {
             // The generator panics when it cannot write, so it writes to memory.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command, "stallscope", &mut script);
-            io::print(|out| std::io::Write::write_all(out, &script))?;
+            io::print(|out| std::io::Write::write_all(out, &script))
         }
     }
-    Ok(Outcome::Done)
 }
 
 fn write_pages(command: &clap::Command, directory: &Path) -> Result<()> {

@@ -1,12 +1,12 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde_json::json;
-use stallscope_analysis::{Replay, import};
+use stallscope_analysis::import;
 use stallscope_protocol::record::Text;
 
-use super::{Outcome, UsageError};
-use crate::io;
+use super::UsageError;
+use crate::{io, recordings};
 
 /// Store a foreign dump or log as a recording
 #[derive(clap::Args)]
@@ -25,30 +25,24 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<()> {
     if args.json && args.output == Path::new("-") {
-        return Err(UsageError("--json and -o - both want standard output".to_owned()).into());
+        bail!(UsageError("--json and -o - both want standard output".to_owned()));
     }
     io::check_distinct(&args.output, std::slice::from_ref(&args.file))?;
     let (bytes, name) = (io::read_input(&args.file)?, args.file.to_string_lossy());
     let recording = import::as_recording(&bytes, args.arch.as_deref()).with_context(|| name.to_string())?;
     io::write_output(&args.output, |out| Ok(out.write_all(&recording)?))?;
 
-    let mut replay = Replay::default();
-    replay.add(&name, &recording);
+    let replay = recordings::replay_of(&name, &recording);
     let texts = replay.timelines().iter().flat_map(|timeline| &timeline.texts);
-    let notes: Vec<String> = texts
-        .filter(|text| text.source == Text::IMPORT_NOTE)
-        .map(|text| text.text.clone())
-        .chain(replay.notes())
-        .collect();
-    if args.json {
-        let devices: Vec<&str> = replay.timelines().iter().map(|timeline| timeline.description.name.as_str()).collect();
-        io::print_json(
-            &json!({ "path": args.output.to_string_lossy(), "bytes": recording.len(), "devices": devices, "notes": notes }),
-        )?;
-    } else {
+    let own_notes = texts.filter(|text| text.source == Text::IMPORT_NOTE).map(|text| text.text.clone());
+    let notes: Vec<String> = own_notes.chain(replay.notes()).collect();
+    if !args.json {
         notes.iter().for_each(|note| io::warn(&format!("{name}: {note}")));
+        return Ok(());
     }
-    Ok(Outcome::Done)
+    let devices: Vec<&str> = replay.timelines().iter().map(|timeline| timeline.description.name.as_str()).collect();
+    let path = args.output.to_string_lossy();
+    io::print_json(&json!({ "path": path, "bytes": recording.len(), "devices": devices, "notes": notes }))
 }

@@ -1,3 +1,5 @@
+use std::process::ExitCode;
+
 use anyhow::{Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
@@ -7,8 +9,8 @@ use stallscope_isa::target::Target;
 use stallscope_model::lint::Report;
 use stallscope_report::code::write_lint;
 
+use super::UsageError;
 use super::disasm::CodeArgs;
-use super::{Outcome, UsageError};
 use crate::io;
 
 /// Raw code may have this many words of data, or an eighth.
@@ -48,7 +50,7 @@ struct Json<'a> {
     report: &'a Report,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<ExitCode> {
     let (target, code) = args.code.load()?;
     let report = match target {
         Target::Amd(gpu) => Checker::new(Decoder::new(gpu)?, args.profile).lint(&code),
@@ -63,11 +65,8 @@ pub fn run(args: Args) -> Result<Outcome> {
         );
     }
     let profile = matches!(target, Target::Amd(_)).then(|| args.profile.name());
-    if args.json {
-        io::print_json(&Json { arch: target.to_string(), profile, report: &report })?;
-    } else {
-        let checked_as = profile.map_or(target.to_string(), |profile| format!("{target}, {profile} profile"));
-        io::print(|out| write_lint(&report, &checked_as, out))?;
-    }
-    Ok(if report.findings.is_empty() { Outcome::Done } else { Outcome::Found })
+    let checked_as = profile.map_or(target.to_string(), |profile| format!("{target}, {profile} profile"));
+    let json = Json { arch: target.to_string(), profile, report: &report };
+    io::print_as(args.json, &json, |out| write_lint(&report, &checked_as, out))?;
+    Ok(super::check_status(!report.findings.is_empty()))
 }

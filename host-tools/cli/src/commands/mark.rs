@@ -1,11 +1,11 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use stallscope_protocol::control::Request;
 use stallscope_protocol::phase::Phase;
 
-use super::{Outcome, UsageError};
+use super::UsageError;
 use crate::agent_link::{AgentLink, ask_briefly};
 use crate::io;
 
@@ -37,12 +37,12 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<()> {
     let job = std::env::var(JOB_VARIABLE).ok().and_then(|id| id.parse().ok());
     let mut label: String = args.label.to_string_lossy().chars().take(MAX_LABEL_CHARACTERS).collect();
     if label.is_empty() && args.long {
         if job.is_none() {
-            return Err(UsageError("a long phase needs a name".to_owned()).into());
+            bail!(UsageError("a long phase needs a name".to_owned()));
         }
         label = "unnamed".to_owned();
     }
@@ -58,5 +58,5 @@ pub fn run(args: Args) -> Result<Outcome> {
     if args.json {
         io::print_json(&phase)?;
     }
-    Ok(Outcome::Done)
+    Ok(())
 }

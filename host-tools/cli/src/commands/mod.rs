@@ -26,24 +26,9 @@ use std::process::ExitCode;
 
 pub use crate::io::UsageError;
 
-/// How a command that ran to its end exits.
-#[derive(Clone, Copy)]
-pub enum Outcome {
-    Done,
-    /// A check found something.
-    Found,
-    /// That of a job which it ran.
-    Status(u8),
-}
-
-impl From<Outcome> for ExitCode {
-    fn from(outcome: Outcome) -> Self {
-        Self::from(match outcome {
-            Outcome::Done => 0,
-            Outcome::Found => 3,
-            Outcome::Status(status) => status,
-        })
-    }
+/// The exit status of a command that checks something.
+fn check_status(has_found: bool) -> ExitCode {
+    ExitCode::from(if has_found { 3 } else { 0 })
 }
 
 #[derive(clap::Subcommand)]
@@ -73,10 +58,10 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Demo(args) => demo::run(args),
-            Self::Run(args) => run::run(args),
+            Self::Run(args) => return run::run(args),
             Self::Mark(args) => mark::run(args),
             Self::Explain(args) => explain::run(args),
             Self::Top(args) => top::run(args),
@@ -85,17 +70,18 @@ impl Command {
             Self::Export(args) => export::run(args),
             Self::Show(args) => show::run(args),
             Self::Import(args) => import::run(args),
-            Self::Verify(args) => verify::run(args),
+            Self::Verify(args) => return verify::run(args),
             Self::Agent(args) => agent::run(args),
             Self::Requests(args) => requests::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Serve(args) => serve::run(args),
             Self::Trace(args) => trace::run(args),
             Self::Disasm(args) => disasm::run(args),
-            Self::Lint(args) => lint::run(args),
+            Self::Lint(args) => return lint::run(args),
             Self::Decode(args) => decode::run(args),
             Self::Sim(args) => sim::run(args),
             Self::Generate(args) => generate::run(args),
-        }
+        }?;
+        Ok(ExitCode::SUCCESS)
     }
 }

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail};
 use stallscope_protocol::control::{Request, Response};
+use stallscope_report::status;
 
-use super::Outcome;
 use crate::agent_link::AgentLink;
 use crate::io;
 
@@ -38,7 +38,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(command: Command) -> Result<Outcome> {
+pub fn run(command: Command) -> Result<()> {
     let (request, Args { agent, json }) = match command {
         Command::Status(args) => (Request::Status, args),
         Command::Capture(args) => (Request::Capture, args),
@@ -47,14 +47,12 @@ pub fn run(command: Command) -> Result<Outcome> {
     };
     match stallscope_agent::ask(&agent.directory(), &request)? {
         Response::Error(error) => bail!("{error}"),
-        Response::Status(status) if json => io::print_json(&status)?,
-        Response::Status(status) => io::print(|out| stallscope_report::status::write_text(out, &status))?,
+        Response::Status(status) => io::print_as(json, &status, |out| status::write_text(out, &status)),
         Response::Captured(captured) => {
             for device in &captured.unfinished {
                 io::warn(&format!("{device} did not answer in time, so the file has only its history"));
             }
-            if json { io::print_json(&captured) } else { io::print_line(&captured.path.to_string_lossy()) }?;
+            if json { io::print_json(&captured) } else { io::print_line(&captured.path.to_string_lossy()) }
         }
     }
-    Ok(Outcome::Done)
 }

@@ -9,7 +9,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use sd_notify::NotifyState;
 use stallscope_server::{Analyzer, Options, ServerError};
 
-use super::{Outcome, UsageError};
+use super::UsageError;
 
 const STATUS_PERIOD: Duration = Duration::from_secs(2);
 
@@ -27,7 +27,7 @@ pub struct Args {
     options: Options,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<()> {
     stallscope_agent::init_logging();
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     // Every host keeps a connection, and the usual soft limit is 1,024.
@@ -44,7 +44,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     notify(&[NotifyState::Ready]);
     supervise(&analyzer, &signals)?;
     notify(&[NotifyState::Stopping]);
-    Ok(Outcome::Done)
+    Ok(())
 }
 
 /// Keeps systemd informed until a signal says to stop.

@@ -3,7 +3,6 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use stallscope_analysis::amdgpu;
 
-use super::Outcome;
 use crate::agent_link::AgentLink;
 use crate::{io, recordings};
 
@@ -28,13 +27,9 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<()> {
     let file = args.file.map_or_else(|| recordings::newest_incident(&args.agent.directory()), Ok)?;
     let replay = recordings::replay(std::slice::from_ref(&file), args.arch.as_deref())?;
     let inspection = amdgpu::inspect(&replay, args.wave.as_deref()).with_context(|| file.display().to_string())?;
-    match args.json {
-        true => io::print_json(&inspection)?,
-        false => io::print(|out| stallscope_report::wave::write_text(out, &inspection))?,
-    }
-    Ok(Outcome::Done)
+    io::print_as(args.json, &inspection, |out| stallscope_report::wave::write_text(out, &inspection))
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use stallscope_report::printable;
 use stallscope_sim::{Error, Overrides, Scenario, Simulator};
 
-use super::{Outcome, UsageError};
+use super::UsageError;
 use crate::io;
 
 /// Run simulated Tenstorrent cards for an agent to watch
@@ -41,7 +41,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<()> {
     let Some(name) = &args.scenario else { return list(Scenario::builtins().collect(), args.json) };
     let scenario = match Scenario::named(name, &Overrides { chip: args.chip, layout: args.layout }) {
         Err(Error::Unknown(message)) => return Err(UsageError(message).into()),
@@ -67,34 +67,28 @@ pub fn run(args: Args) -> Result<Outcome> {
 
     let (seconds, launches) = (simulator.now().as_secs_f64(), simulator.launches_ended());
     let forbidden = simulator.forbidden_accesses();
-    if args.json {
-        io::print_json(&json!({
-            "scenario": scenario.name(),
-            "chip": scenario.chip(),
-            "layout": scenario.layout(),
-            "cards": scenario.cards(),
-            "sysroot": sysroot.to_string_lossy(),
-            "seconds": seconds,
-            "launches": launches,
-            "finished": simulator.finished(),
-            "forbidden_accesses": forbidden,
-        }))?;
-    } else {
-        let end = if simulator.finished() { "finished" } else { "was stopped" };
-        io::print(|out| writeln!(out, "The workload {end} after {seconds:.1} s. Launches ended: {launches}."))?;
-    }
+    let summary = json!({
+        "scenario": scenario.name(),
+        "chip": scenario.chip(),
+        "layout": scenario.layout(),
+        "cards": scenario.cards(),
+        "sysroot": sysroot.to_string_lossy(),
+        "seconds": seconds,
+        "launches": launches,
+        "finished": simulator.finished(),
+        "forbidden_accesses": forbidden,
+    });
+    let end = if simulator.finished() { "finished" } else { "was stopped" };
+    let text = format!("The workload {end} after {seconds:.1} s. Launches ended: {launches}.");
+    io::print_as(args.json, &summary, |out| writeln!(out, "{text}"))?;
     ensure!(forbidden == 0, "the host read addresses that would have wedged a real card ({forbidden} loads)");
-    Ok(Outcome::Done)
+    Ok(())
 }
 
-pub fn list(scenarios: Vec<(&str, String)>, json: bool) -> Result<Outcome> {
-    if json {
-        let entries = scenarios.iter().map(|(name, description)| json!({"name": name, "description": description}));
-        io::print_json(&json!({ "scenarios": entries.collect::<Vec<_>>() }))?;
-    } else {
-        io::print(|out| scenarios.iter().try_for_each(|(name, text)| writeln!(out, "{name:22} {text}")))?;
-    }
-    Ok(Outcome::Done)
+pub fn list(scenarios: Vec<(&str, String)>, json: bool) -> Result<()> {
+    let entries = scenarios.iter().map(|(name, description)| json!({"name": name, "description": description}));
+    let all = json!({ "scenarios": entries.collect::<Vec<_>>() });
+    io::print_as(json, &all, |out| scenarios.iter().try_for_each(|(name, text)| writeln!(out, "{name:22} {text}")))
 }
 
 fn stop_on_signal() -> Result<Arc<AtomicBool>> {

@@ -14,7 +14,7 @@ use stallscope_protocol::FILE_EXTENSION;
 use stallscope_report::graph::{write_dot, write_svg, write_text};
 use stallscope_report::occupancy;
 
-use super::{Outcome, UsageError};
+use super::UsageError;
 use crate::{io, recordings};
 
 /// Show which instructions wait for which, within a core and across cores
@@ -85,11 +85,7 @@ impl<'a> Input<'a> {
         }
         let bytes = io::read_input(path)?;
         match check_readable(&bytes) {
-            Ok(()) => {
-                let mut replay = Box::<Replay>::default();
-                replay.add(&path.to_string_lossy(), &bytes);
-                Ok(Self::Recording(path, replay))
-            }
+            Ok(()) => Ok(Self::Recording(path, recordings::replay_of(&path.to_string_lossy(), &bytes).into())),
             Err(error) if path.extension().is_some_and(|extension| extension == FILE_EXTENSION) => {
                 Err(error).with_context(|| path.display().to_string())
             }
@@ -103,7 +99,7 @@ fn parse_code(argument: &str) -> Result<(String, PathBuf), &'static str> {
     Ok((unit.to_ascii_lowercase(), path.into()))
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<()> {
     let file = args.file.as_deref().map(Input::read).transpose()?;
     let mut chart = None;
     let graph = match (file, args.arch) {
@@ -140,15 +136,12 @@ pub fn run(args: Args) -> Result<Outcome> {
         (Format::Dot, Some(chart)) => occupancy::write_dot(&graph, chart, out),
         (Format::Svg, Some(chart)) => occupancy::write_svg(&graph, chart, out),
     };
-    match args.output.as_deref().filter(|&path| path != Path::new("-")) {
-        Some(path) => {
-            let mut bytes = Vec::new();
-            write(&mut bytes)?;
-            std::fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
-        }
-        None => io::print(|out| write(out))?,
-    }
-    Ok(Outcome::Done)
+    let Some(path) = args.output.as_deref().filter(|&path| path != Path::new("-")) else {
+        return io::print(|out| write(out));
+    };
+    let mut bytes = Vec::new();
+    write(&mut bytes)?;
+    std::fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn trace_capture(replay: &Replay, args: &Args) -> Result<Graph> {

@@ -1,7 +1,8 @@
 use std::path::PathBuf;
+use std::process::ExitCode;
 
-use super::Outcome;
-use crate::{io, recordings};
+use crate::io;
+use crate::recordings::{Dumps, Selection, Source};
 
 /// Check every frame of a recording, or of the recordings under a directory
 ///
@@ -15,11 +16,8 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<Outcome> {
-    let integrity = recordings::read(&args.path, &recordings::files_at(&args.path)?, |_| Ok(()))?;
-    match args.json {
-        true => io::print_json(&integrity)?,
-        false => io::print(|out| stallscope_report::integrity::write_text(out, &integrity))?,
-    }
-    Ok(if integrity.damaged_frames == 0 { Outcome::Done } else { Outcome::Found })
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let integrity = Source::open(&args.path, Dumps::Refused)?.read(&Selection::all(), |_| Ok(()))?;
+    io::print_as(args.json, &integrity, |out| stallscope_report::integrity::write_text(out, &integrity))?;
+    Ok(super::check_status(integrity.damaged_frames > 0))
 }

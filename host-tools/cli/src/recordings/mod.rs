@@ -8,12 +8,9 @@ mod steady;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use stallscope_analysis::integrity::Integrity;
 use stallscope_analysis::{Replay, import};
-use stallscope_protocol::FILE_EXTENSION;
 use stallscope_protocol::control::INCIDENT_DIRECTORY;
-use stallscope_protocol::frame;
-use stallscope_protocol::reader::Contents;
+use stallscope_protocol::{FILE_EXTENSION, frame};
 
 pub use self::source::{Dumps, Reading, Selection, Source};
 pub use self::steady::SteadyClock;
@@ -53,45 +50,39 @@ pub fn newest_incident(directory: &Path) -> Result<PathBuf> {
     })
 }
 
-/// Gives each file's name and bytes. In a directory, retention may remove a file between the listing and the read.
-fn each_file(path: &Path, files: &[PathBuf], mut visit: impl FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
-    for file in files {
-        let name = if file == Path::new("-") { "standard input".into() } else { file.to_string_lossy() };
-        match io::read_input(file) {
-            Err(_) if path.is_dir() && file.symlink_metadata().is_err() => {}
-            bytes => visit(&name, &bytes?)?,
-        }
-    }
-    Ok(())
+/// Like [`files_at`], but an agent's directory stands for its newest incident.
+pub fn incident_or_files_at(path: &Path) -> Result<Vec<PathBuf>> {
+    if path.join(INCIDENT_DIRECTORY).is_dir() { Ok(vec![newest_incident(path)?]) } else { files_at(path) }
 }
 
-/// Gives every readable frame of `files`, which [`files_at`] found at `path`. A file that was named must be a
-/// recording; in a directory, one that is not counts as damage.
-pub fn read(path: &Path, files: &[PathBuf], mut visit: impl FnMut(&Contents) -> Result<()>) -> Result<Integrity> {
-    let source = if path.is_dir() { Source::listed(files) } else { Source::open(path, Dumps::Refused)? };
-    source.read(&Selection::all(), |contents| visit(&contents))
-}
-
-/// Recordings and foreign dumps alike. An agent's directory stands for its newest incident.
+/// Recordings and foreign dumps alike.
 pub fn replay(paths: &[PathBuf], arch: Option<&str>) -> Result<Replay> {
     let mut replay = Replay::default();
     for path in paths {
-        let files = if path.join(INCIDENT_DIRECTORY).is_dir() { vec![newest_incident(path)?] } else { files_at(path)? };
-        each_file(path, &files, |name, bytes| {
-            if arch.is_some() && frame::is_recording(bytes) {
+        for file in incident_or_files_at(path)? {
+            let (name, bytes) = match io::read_input(&file) {
+                // Retention may remove a file between the listing and the read.
+                Err(_) if path.is_dir() && file.symlink_metadata().is_err() => continue,
+                bytes => (io::name_of(&file), bytes?),
+            };
+            if arch.is_some() && frame::is_recording(&bytes) {
                 io::warn(&format!("{name}: --arch does not apply to a recording; import the dump again with it"));
             }
-            let recording = if path.is_dir() {
-                bytes.into()
-            } else {
-                import::as_recording(bytes, arch).with_context(|| name.to_owned())?
-            };
-            replay.add(name, &recording);
-            Ok(())
-        })?;
+            match path.is_dir() {
+                true => replay.add(&name, &bytes),
+                false => replay.add(&name, &import::as_recording(&bytes, arch).with_context(|| name.to_string())?),
+            }
+        }
     }
     check_devices_read(&replay, &replay.integrity().gaps())?;
     Ok(replay)
+}
+
+/// Of one recording that is in memory.
+pub fn replay_of(name: &str, recording: &[u8]) -> Replay {
+    let mut replay = Replay::default();
+    replay.add(name, recording);
+    replay
 }
 
 /// Fails when a replay has no device, and gives the `gaps` as the reason.

@@ -1,9 +1,8 @@
 //! The frames of a file of any size, a piece at a time.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use stallscope_protocol::frame::{self, Damage, Frame, HEADER_BYTES, MAX_RAW_BYTES};
 
@@ -12,18 +11,11 @@ const PIECE_BYTES: usize = 1 << 20;
 const MAX_PIECE_BYTES: usize = MAX_RAW_BYTES + (2 << 20);
 
 /// Fills `buffer` from `range`, or from as much of it as the file still has.
-pub fn read_range(file: &File, range: Range<u64>, buffer: &mut Vec<u8>) -> io::Result<()> {
-    buffer.resize((range.end - range.start) as usize, 0);
-    let mut filled = 0;
-    while filled < buffer.len() {
-        match file.read_at(&mut buffer[filled..], range.start + filled as u64) {
-            Ok(0) => buffer.truncate(filled),
-            Ok(count) => filled += count,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
+pub fn read_range(mut file: &File, range: Range<u64>, buffer: &mut Vec<u8>) -> io::Result<()> {
+    buffer.clear();
+    buffer.reserve((range.end - range.start) as usize);
+    file.seek(SeekFrom::Start(range.start))?;
+    file.take(range.end - range.start).read_to_end(buffer).map(drop)
 }
 
 pub struct Scan<'a> {
@@ -61,11 +53,9 @@ impl<'a> Scan<'a> {
                     // The next piece starts with it. If it fills this one, a header may begin in its last bytes.
                     let used = if items.is_empty() { damage.length.min(wanted - HEADER_BYTES) } else { damage.offset };
                     self.range.start = start + used as u64;
-                    items.extend(items.is_empty().then_some(Err(Damage {
-                        offset: start as usize,
-                        length: used,
-                        ..damage
-                    })));
+                    if items.is_empty() {
+                        items.push(Err(Damage { offset: start as usize, length: used, ..damage }));
+                    }
                     break;
                 }
                 Err(damage) => items.push(Err(Damage { offset: start as usize + damage.offset, ..damage })),

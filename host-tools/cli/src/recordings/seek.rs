@@ -14,7 +14,7 @@ use stallscope_protocol::record::Record;
 use super::SteadyClock;
 use super::scan::read_range;
 
-/// Between two signposts. It is also the size of a segment of the history.
+/// Between two seek points. It is also the size of a segment of the history.
 const STRIDE_BYTES: u64 = 4 << 20;
 const WINDOW_BYTES: Range<u64> = 8 << 10..64 << 10;
 /// An incident may copy a device's lead-up, by default 70 s of it, after newer frames of another.
@@ -22,34 +22,34 @@ const SLACK_NS: u64 = 120_000_000_000;
 const SWEEPS_KIND: u32 = 2;
 
 #[derive(Clone, Copy)]
-struct Signpost {
+struct SeekPoint {
     offset: u64,
     /// Of the first frame from here on, or at the end of the file the last. Descriptions keep their first time.
     header: Option<Header>,
 }
 
 /// The first is at the start of the file, the last at its end, and the others at frames.
-pub struct Signposts(Vec<Signpost>);
+pub struct SeekIndex(Vec<SeekPoint>);
 
-impl Signposts {
+impl SeekIndex {
     pub fn of(file: &File, length: u64) -> io::Result<Self> {
         let is_dated = |header: &Header| !header.holds(Record::DESCRIPTION_KIND);
         let first = find(file, 0..length.min(STRIDE_BYTES), Direction::Forward, is_dated)?;
         // An incident opens with its mark, and the earlier sweeps of its lead-up follow.
         let first_sweeps = find(file, 0..length.min(STRIDE_BYTES), Direction::Forward, |it| it.holds(SWEEPS_KIND))?;
         let earliest = first.into_iter().chain(first_sweeps).map(|(_, header)| header).min_by_key(|it| it.start_ns);
-        let mut posts = vec![Signpost { offset: 0, header: earliest }];
+        let mut points = vec![SeekPoint { offset: 0, header: earliest }];
         for start in (1..length / STRIDE_BYTES).map(|stride| stride * STRIDE_BYTES) {
             let found = find(file, start..start + STRIDE_BYTES, Direction::Forward, is_dated)?;
-            posts.extend(found.map(|(offset, header)| Signpost { offset, header: Some(header) }));
+            points.extend(found.map(|(offset, header)| SeekPoint { offset, header: Some(header) }));
         }
         let last = find(file, length.saturating_sub(STRIDE_BYTES)..length, Direction::Backward, is_dated)?;
-        posts.push(Signpost { offset: length, header: last.map(|(_, header)| header) });
-        Ok(Self(posts))
+        points.push(SeekPoint { offset: length, header: last.map(|(_, header)| header) });
+        Ok(Self(points))
     }
 
     pub fn headers(&self) -> impl Iterator<Item = Header> {
-        self.0.iter().filter_map(|post| post.header)
+        self.0.iter().filter_map(|point| point.header)
     }
 
     /// The time that the file covers, as far as they show it.
@@ -59,10 +59,10 @@ impl Signposts {
 
     /// When the last sweep of the file ended.
     pub fn last_sweep_ns(&self, file: &File, clock: &SteadyClock) -> io::Result<Option<u64>> {
-        let (length, has_sweeps) = (self.0.last().map_or(0, |post| post.offset), |it: &Header| it.holds(SWEEPS_KIND));
+        let (length, has_sweeps) = (self.0.last().map_or(0, |point| point.offset), |it: &Header| it.holds(SWEEPS_KIND));
         let last = find(file, 0..length, Direction::Backward, has_sweeps)?.map(|(_, header)| header);
-        let posted = self.headers().filter(has_sweeps);
-        Ok(posted.chain(last).map(|header| Period::of(&clock.date(&header)).to_ns).max())
+        let indexed = self.headers().filter(has_sweeps);
+        Ok(indexed.chain(last).map(|header| Period::of(&clock.date(&header)).to_ns).max())
     }
 
     /// The parts of the file that may hold something of a period.

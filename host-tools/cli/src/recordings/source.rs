@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use stallscope_analysis::history::{Patterns, Period};
 use stallscope_analysis::import;
 use stallscope_analysis::integrity::{Integrity, check_readable};
@@ -17,7 +18,7 @@ use stallscope_protocol::record::Record;
 
 use super::SteadyClock;
 use super::scan::{Scan, read_range};
-use super::seek::{Signposts, wall_ranges};
+use super::seek::{SeekIndex, wall_ranges};
 
 /// Enough to know a sound recording by.
 const HEAD_BYTES: u64 = 64 << 10;
@@ -67,7 +68,7 @@ struct Part {
     file: Option<File>,
     /// As it was at first, so that two passes over a growing file see the same.
     length: u64,
-    signposts: OnceCell<Signposts>,
+    index: OnceCell<SeekIndex>,
 }
 
 impl Part {
@@ -85,18 +86,18 @@ impl Part {
         format!("cannot read {}", self.name)
     }
 
-    fn signposts(&self) -> Result<Option<&Signposts>> {
-        if self.signposts.get().is_none() {
-            let found = self.with_file(|file| Signposts::of(file, self.length).with_context(|| self.cannot_read()))?;
-            return Ok(found.map(|found| self.signposts.get_or_init(|| found)));
+    fn index(&self) -> Result<Option<&SeekIndex>> {
+        if self.index.get().is_none() {
+            let found = self.with_file(|file| SeekIndex::of(file, self.length).with_context(|| self.cannot_read()))?;
+            return Ok(found.map(|found| self.index.get_or_init(|| found)));
         }
-        Ok(self.signposts.get())
+        Ok(self.index.get())
     }
 
     fn ranges(&self, selection: &Selection) -> Result<Vec<Range<u64>>> {
         let ranges = match (selection.period, selection.wall_period) {
             (Period::ALWAYS, Period::ALWAYS) => Some(std::iter::once(0..self.length).collect()),
-            (period, Period::ALWAYS) => self.signposts()?.map(|signposts| signposts.ranges(period, &selection.clock)),
+            (period, Period::ALWAYS) => self.index()?.map(|index| index.ranges(period, &selection.clock)),
             (_, period) => {
                 self.with_file(|file| wall_ranges(file, self.length, period).with_context(|| self.cannot_read()))?
             }
@@ -113,7 +114,7 @@ impl Source {
         if path.is_dir() {
             return Ok(Self::listed(&super::files_at(path)?));
         }
-        let name = if path == Path::new("-") { "standard input".into() } else { path.to_string_lossy().into_owned() };
+        let name = crate::io::name_of(path).into_owned();
         let cannot_read = || format!("cannot read {name}");
         let mut file = crate::io::open_input(path)?;
         let mut bytes = Vec::new();
@@ -130,7 +131,7 @@ impl Source {
             }
         }
         let length = file.metadata().with_context(cannot_read)?.len();
-        Ok(Self(vec![Part { name, path: path.to_owned(), file: Some(file), length, signposts: OnceCell::new() }]))
+        Ok(Self(vec![Part { name, path: path.to_owned(), file: Some(file), length, index: OnceCell::new() }]))
     }
 
     /// The files of a directory. One that is no recording counts as damage.
@@ -140,7 +141,7 @@ impl Source {
             path: path.clone(),
             file: None,
             length: path.metadata().map_or(0, |about| about.len()),
-            signposts: OnceCell::new(),
+            index: OnceCell::new(),
         };
         Self(files.iter().map(part).collect())
     }
@@ -155,7 +156,7 @@ impl Source {
     pub fn clock(&self) -> Result<SteadyClock> {
         let mut headers = Vec::new();
         for part in &self.0 {
-            headers.extend(part.signposts()?.into_iter().flat_map(Signposts::headers).map(|it| (&*part.path, it)));
+            headers.extend(part.index()?.into_iter().flat_map(SeekIndex::headers).map(|it| (&*part.path, it)));
         }
         Ok(SteadyClock::of(&headers))
     }
@@ -164,14 +165,14 @@ impl Source {
     pub fn period(&self, clock: &SteadyClock) -> Result<Option<Period>> {
         let mut dated = Vec::new();
         for part in &self.0 {
-            dated.extend(part.signposts()?.and_then(|signposts| Some((signposts.period(clock)?, signposts, part))));
+            dated.extend(part.index()?.and_then(|index| Some((index.period(clock)?, index, part))));
         }
         dated.sort_by_key(|(period, ..)| std::cmp::Reverse(period.to_ns));
         let mut last_sweep_ns = None;
-        for (period, signposts, part) in &dated {
+        for (period, index, part) in &dated {
             if last_sweep_ns < Some(period.to_ns) {
                 let found =
-                    part.with_file(|file| signposts.last_sweep_ns(file, clock).with_context(|| part.cannot_read()))?;
+                    part.with_file(|file| index.last_sweep_ns(file, clock).with_context(|| part.cannot_read()))?;
                 last_sweep_ns = last_sweep_ns.max(found.flatten());
             }
         }
@@ -230,8 +231,7 @@ impl Reading {
 
     /// Fails when there were devices, and the selection names none of them.
     pub fn check_devices(&self, selection: &Selection) -> Result<()> {
-        let (wanted, known) =
-            (selection.devices.0.join(" or "), Vec::from_iter(self.devices.iter().cloned()).join(", "));
+        let (wanted, known) = (selection.devices.0.join(" or "), self.devices.iter().join(", "));
         ensure!(self.has_chosen || known.is_empty(), "no device is called {wanted}; the recording has {known}");
         Ok(())
     }

@@ -72,7 +72,7 @@ impl Manifest {
         }
     }
 
-    pub fn take_stock(&mut self, original: &[u8], packed: &[u8]) {
+    pub fn count_contents(&mut self, original: &[u8], packed: &[u8]) {
         self.contents = count_records(packed);
         for (kind, count) in count_records(original) {
             // Redaction joins the pieces of a log, which loses none of it.

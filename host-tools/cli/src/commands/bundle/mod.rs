@@ -4,14 +4,14 @@ mod manifest;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
-use stallscope_analysis::{Replay, import, redact};
-use stallscope_protocol::control::INCIDENT_DIRECTORY;
+use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
+use stallscope_analysis::{import, redact};
 use stallscope_protocol::{frame, user_data};
 use stallscope_report::explanation;
 
 use self::manifest::Manifest;
-use super::{Outcome, UsageError};
+use super::UsageError;
 use crate::agent_link::AgentLink;
 use crate::{archive, io, recordings};
 
@@ -50,21 +50,24 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<()> {
     let is_piped = args.output.as_deref() == Some(Path::new("-"));
     if is_piped && args.json {
-        return Err(UsageError("--json and -o - both want standard output".to_owned()).into());
+        bail!(UsageError("--json and -o - both want standard output".to_owned()));
     }
-    let files = inputs(&args)?;
+    let files: Vec<PathBuf> = match args.files.is_empty() {
+        true => vec![recordings::newest_incident(&args.agent.directory())?],
+        false => args.files.iter().map(|path| recordings::incident_or_files_at(path)).flatten_ok().try_collect()?,
+    };
     let original = join(&files)?;
-    let (recording, damaged) = sound_frames(&original, args.user_data)?;
-    let facts = host::describe(&args.sysroot, &replay_of(&recording), args.redact);
+    let (recording, damaged) = valid_frames(&original, args.user_data)?;
+    let facts = host::describe(&args.sysroot, &recordings::replay_of(archive::RECORDING, &recording), args.redact);
     let recording = if args.redact { redact::redact(&recording).context("cannot redact")? } else { recording };
-    let replay = replay_of(&recording);
+    let replay = recordings::replay_of(archive::RECORDING, &recording);
     ensure!(!replay.timelines().is_empty(), "no device's records can be read");
     let verdict = stallscope_analysis::explain(&replay);
     let mut manifest = Manifest::new(&replay, &verdict, facts, damaged);
-    manifest.take_stock(&original, &recording);
+    manifest.count_contents(&original, &recording);
 
     if !args.list {
         let output = args.output.unwrap_or_else(|| format!("stallscope-{}.tar.gz", verdict.fingerprint).into());
@@ -83,26 +86,11 @@ pub fn run(args: Args) -> Result<Outcome> {
         io::write_output(&output, |out| Ok(out.write_all(&packed)?))?;
         (manifest.path, manifest.bytes) = (Some(output.to_string_lossy().into_owned()), Some(packed.len()));
     }
-    match args.json {
-        true => io::print_json(&manifest)?,
-        false if is_piped => drop(manifest.write_text(&mut std::io::stderr())),
-        false => io::print(|out| manifest.write_text(out))?,
+    if is_piped {
+        let _ = manifest.write_text(&mut std::io::stderr());
+        return Ok(());
     }
-    Ok(Outcome::Done)
-}
-
-fn inputs(args: &Args) -> Result<Vec<PathBuf>> {
-    if args.files.is_empty() {
-        return Ok(vec![recordings::newest_incident(&args.agent.directory())?]);
-    }
-    let mut files = Vec::new();
-    for path in &args.files {
-        match path.join(INCIDENT_DIRECTORY).is_dir() {
-            true => files.push(recordings::newest_incident(path)?),
-            false => files.extend(recordings::files_at(path)?),
-        }
-    }
-    Ok(files)
+    io::print_as(args.json, &manifest, |out| manifest.write_text(out))
 }
 
 fn join(files: &[PathBuf]) -> Result<Vec<u8>> {
@@ -116,7 +104,7 @@ fn join(files: &[PathBuf]) -> Result<Vec<u8>> {
 }
 
 /// Also counts the damaged places. They are left out, since nothing can tell what they hold.
-fn sound_frames(recording: &[u8], with_user_data: bool) -> Result<(Vec<u8>, usize)> {
+fn valid_frames(recording: &[u8], with_user_data: bool) -> Result<(Vec<u8>, usize)> {
     let (mut kept, mut damaged) = (Vec::new(), 0);
     for frame in frame::frames(recording) {
         let Ok(frame) = frame else {
@@ -128,10 +116,4 @@ fn sound_frames(recording: &[u8], with_user_data: bool) -> Result<(Vec<u8>, usiz
         kept.extend_from_slice(replaced.as_deref().unwrap_or(&recording[frame.offset..end]));
     }
     Ok((kept, damaged))
-}
-
-fn replay_of(recording: &[u8]) -> Replay {
-    let mut replay = Replay::default();
-    replay.add(archive::RECORDING, recording);
-    replay
 }

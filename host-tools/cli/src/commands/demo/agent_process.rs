@@ -46,10 +46,7 @@ impl AgentProcess {
         if let Some(status) = self.child.try_wait()? {
             bail!("the agent ended ({status}): {}", std::fs::read_to_string(&self.log).unwrap_or_default().trim());
         }
-        Ok(match stallscope_agent::ask(&self.directory, &Request::Status) {
-            Ok(Response::Status(status)) if status.pid == self.child.id() => Some(status),
-            _ => None,
-        })
+        Ok(crate::agent_link::status(&self.directory).filter(|status| status.pid == self.child.id()))
     }
 
     /// The incident that the agent takes by itself, or one that is asked for once `give_up` says so.

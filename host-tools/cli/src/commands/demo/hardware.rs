@@ -1,38 +1,16 @@
-//! Every vendor's simulated hardware, behind one trait.
+//! Every vendor's simulated hardware, behind one function.
 
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use stallscope_protocol::user_input::nearest;
 use stallscope_sim::{Error, Overrides, Scenario, Simulator, amdgpu, hexagon};
 
 use crate::commands::UsageError;
 
-pub trait Hardware {
-    /// Moves on by `time`. False once its workload has ended.
-    fn step(&mut self, time: Duration) -> Result<bool>;
-}
-
-impl Hardware for Simulator {
-    fn step(&mut self, time: Duration) -> Result<bool> {
-        Simulator::step(self, time)?;
-        ensure!(self.forbidden_accesses() == 0, "the agent read an address that would have wedged a real card");
-        Ok(!self.finished())
-    }
-}
-
-impl Hardware for amdgpu::Gpu {
-    fn step(&mut self, time: Duration) -> Result<bool> {
-        Ok(self.advance(time).map(|()| true)?)
-    }
-}
-
-impl Hardware for hexagon::Board {
-    fn step(&mut self, time: Duration) -> Result<bool> {
-        Ok(self.advance(time).map(|()| true)?)
-    }
-}
+/// Moves the hardware on by a time. False once its workload has ended.
+pub type Step = Box<dyn FnMut(Duration) -> Result<bool>>;
 
 /// Each built-in scenario's name and description.
 pub fn scenarios() -> Vec<(&'static str, String)> {
@@ -41,24 +19,29 @@ pub fn scenarios() -> Vec<(&'static str, String)> {
 }
 
 /// Builds it under `sysroot`, and says what it is.
-pub fn start(scenario: &Path, sysroot: &Path) -> Result<(Box<dyn Hardware>, String)> {
+pub fn start(scenario: &Path, sysroot: &Path) -> Result<(Step, String)> {
     let is_wanted = |(name, _): &(&str, &str)| Path::new(name) == scenario;
     if let Some((name, text)) = amdgpu::scenarios().find(is_wanted) {
-        return Ok((Box::new(amdgpu::start(name, sysroot)?), format!("an AMD GPU: {text}")));
+        let mut gpu = amdgpu::start(name, sysroot)?;
+        return Ok((Box::new(move |time| Ok(gpu.advance(time).map(|()| true)?)), format!("an AMD GPU: {text}")));
     }
     if let Some((name, text)) = hexagon::scenarios().find(is_wanted) {
-        return Ok((Box::new(hexagon::start(name, sysroot)?), format!("a Hexagon DSP: {text}")));
+        let mut board = hexagon::start(name, sysroot)?;
+        return Ok((Box::new(move |time| Ok(board.advance(time).map(|()| true)?)), format!("a Hexagon DSP: {text}")));
     }
-    match Scenario::named(scenario, &Overrides::default()) {
-        Ok(found) => {
-            Ok((Box::new(Simulator::new(&found, sysroot)?), format!("a {}: {}", found.chip(), found.description())))
-        }
+    let found = match Scenario::named(scenario, &Overrides::default()) {
         Err(Error::Unknown(_)) => {
             let wrong = scenario.to_string_lossy();
             let names = nearest(&wrong, scenarios().into_iter().map(|(name, _)| name), 3).join(", ");
-            Err(UsageError(format!("{wrong:?} is neither a file nor a built-in scenario; the nearest are {names}"))
-                .into())
+            bail!(UsageError(format!("{wrong:?} is neither a file nor a built-in scenario; the nearest are {names}")));
         }
-        Err(error) => Err(error.into()),
-    }
+        found => found?,
+    };
+    let mut simulator = Simulator::new(&found, sysroot)?;
+    let step = move |time| {
+        simulator.step(time)?;
+        ensure!(simulator.forbidden_accesses() == 0, "the agent read an address that would have wedged a real card");
+        Ok(!simulator.finished())
+    };
+    Ok((Box::new(step), format!("a {}: {}", found.chip(), found.description())))
 }

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use self::agent_process::AgentProcess;
-use super::Outcome;
 use super::explain::{self, Style};
 use crate::{io, recordings};
 
@@ -35,14 +34,14 @@ pub struct Args {
     style: Style,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<()> {
     if args.list {
         return super::sim::list(hardware::scenarios(), args.style.json);
     }
     let scratch = tempfile::tempdir().context("cannot make a temporary directory")?;
     let sysroot = scratch.path().join("sysroot");
     let directory = args.dir.unwrap_or_else(|| scratch.path().join("recordings"));
-    let (mut hardware, what) = hardware::start(&args.scenario, &sysroot)?;
+    let (mut step, what) = hardware::start(&args.scenario, &sysroot)?;
     io::warn(&format!("simulating {what}"));
     let mut agent = AgentProcess::start(scratch.path(), &directory, &sysroot, STALL_AFTER)?;
     io::warn(&format!("the agent is recording, and captures after {} s without progress", STALL_AFTER.as_secs()));
@@ -55,7 +54,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         while !watcher.is_finished() {
             std::thread::sleep((simulated + STEP).saturating_sub(began.elapsed()));
             simulated += STEP;
-            let goes_on = hardware.step(STEP);
+            let goes_on = step(STEP);
             if simulated > PATIENCE || !matches!(goes_on, Ok(true)) {
                 let _ = ended.send(());
             }

@@ -41,8 +41,7 @@ impl Filters {
         let has_duration = [self.since, self.until].iter().any(|time| matches!(time, Some(Time::BeforeEnd(_))));
         let clock = if has_duration { source.clock()? } else { SteadyClock::default() };
         let end_ns = if has_duration { source.period(&clock)?.map_or(0, |period| period.to_ns) } else { 0 };
-        let [since, until] = [self.since, self.until].map(|time| time.map(|time| time.resolve(end_ns)));
-        if since.zip(until).is_some_and(|(since, until)| since > until) {
+        if self.since.zip(self.until).is_some_and(|(since, until)| since.resolve(end_ns) > until.resolve(end_ns)) {
             bail!(UsageError("--since is later than --until; a duration counts back from the last sweep".to_owned()));
         }
         let mut selection = Selection { devices: Patterns(self.device.clone()), clock, ..Selection::all() };
@@ -91,8 +90,6 @@ impl Time {
 
 /// One without an offset is in UTC.
 fn timestamp(text: &str) -> Option<SystemTime> {
-    OffsetDateTime::parse(text, &Rfc3339)
-        .ok()
-        .map(SystemTime::from)
-        .or_else(|| humantime::parse_rfc3339_weak(text).ok())
+    let with_offset = OffsetDateTime::parse(text, &Rfc3339).map(SystemTime::from);
+    with_offset.or_else(|_| humantime::parse_rfc3339_weak(text)).ok()
 }

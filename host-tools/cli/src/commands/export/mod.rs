@@ -1,10 +1,11 @@
 mod filters;
-mod pass;
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use stallscope_analysis::history::History;
 use stallscope_analysis::integrity::Integrity;
 use stallscope_analysis::{Replay, hexagon};
@@ -17,13 +18,14 @@ use stallscope_report::html;
 
 use self::filters::Filters;
 pub(super) use self::filters::Time;
-use self::pass::Passes;
-use super::{Outcome, UsageError};
+use super::UsageError;
 use crate::io;
-use crate::recordings::{self, Dumps, Source};
+use crate::recordings::{self, Dumps, Reading, Selection, Source};
 
 /// A trace of more than this has no findings, which take memory for every register of every device.
 const MAX_EXPLAINED_BYTES: u64 = 64 << 20;
+/// Work that is over sooner shows no progress bar.
+const PATIENCE: Duration = Duration::from_millis(500);
 
 /// Write a recording as a page to read, as a trace, or as a table
 ///
@@ -67,7 +69,7 @@ enum Format {
     Core,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<()> {
     let is_to_stdout = args.output == Path::new("-");
     let by_extension = || clap::ValueEnum::from_str(args.output.extension()?.to_str()?, true).ok();
     let Some(format) = args.format.or_else(by_extension) else {
@@ -76,45 +78,42 @@ pub fn run(args: Args) -> Result<Outcome> {
     if args.json && is_to_stdout {
         bail!(UsageError("--json needs standard output for itself: name a file with -o".to_owned()));
     }
-    if is_to_stdout && matches!(format, Format::Perfetto | Format::Parquet | Format::Core) {
-        refuse_terminal()?;
+    let is_to_terminal = is_to_stdout && std::io::stdout().is_terminal();
+    if is_to_terminal && matches!(format, Format::Perfetto | Format::Parquet | Format::Core) {
+        bail!(UsageError("this format is binary: name a file with -o, or use a pipe".to_owned()));
     }
     io::check_distinct(&args.output, &recordings::files_at(&args.path)?)?;
-    let is_one_story = matches!(format, Format::Html | Format::Core);
-    let path = if is_one_story { story_at(&args.path, &args.filters) } else { args.path.clone() };
-    let source = Source::open(&path, if is_one_story { Dumps::Imported } else { Dumps::Refused })?;
+    let is_one_incident = matches!(format, Format::Html | Format::Core);
+    let path = if is_one_incident { incident_or_history(&args.path, &args.filters) } else { args.path.clone() };
+    let source = Source::open(&path, if is_one_incident { Dumps::Imported } else { Dumps::Refused })?;
     let selection = args.filters.selection(&source)?;
-    let is_explained = source.bytes(&selection)? <= MAX_EXPLAINED_BYTES;
-    let passes = Passes::new(&source, &selection, if format == Format::Csv { 2 } else { 1 }, is_to_stdout)?;
-    let mut export = Export { passes, filters: &args.filters, values: 0 };
+    let (bytes, passes) = (source.bytes(&selection)?, if format == Format::Csv { 2 } else { 1 });
+    let bar = ProgressBar::with_draw_target(Some(passes * bytes), ProgressDrawTarget::hidden())
+        .with_style(ProgressStyle::with_template("exporting {wide_bar} {percent:>3}%, {eta} left")?)
+        .with_finish(ProgressFinish::AndClear);
+    let mut export = Export { source, selection, filters: &args.filters, bar, may_draw: !is_to_terminal, values: 0 };
     let integrity = match format {
         Format::Html => export.html(&path, &args.output),
         Format::Core => export.core(&args.output),
         Format::Csv => export.csv(&args.output),
         Format::Jsonl => streamed(&args.output, |out| export.jsonl(out)),
         Format::Parquet => streamed(&args.output, |out| export.parquet(out)),
-        Format::Perfetto => streamed(&args.output, |out| export.perfetto(out, is_explained)),
+        Format::Perfetto => streamed(&args.output, |out| export.perfetto(out, bytes <= MAX_EXPLAINED_BYTES)),
     }?;
     let is_empty = export.values == 0;
     drop(export);
     integrity.gaps().iter().for_each(|gap| io::warn(gap));
-    if is_empty && !is_one_story {
+    if is_empty && !is_one_incident {
         io::warn("no register values were exported: the recording has none, or the filters leave none");
     }
     if args.json {
         io::print_json(&integrity)?;
     }
-    Ok(Outcome::Done)
-}
-
-fn refuse_terminal() -> Result<()> {
-    let is_terminal = std::io::IsTerminal::is_terminal(&std::io::stdout());
-    ensure!(!is_terminal, UsageError("this format is binary: name a file with -o, or use a pipe".to_owned()));
     Ok(())
 }
 
 /// An agent's directory stands for its newest incident, as for `explain`. With a time, or no incident, its history.
-fn story_at(path: &Path, filters: &Filters) -> PathBuf {
+fn incident_or_history(path: &Path, filters: &Filters) -> PathBuf {
     if !path.join(INCIDENT_DIRECTORY).is_dir() {
         return path.to_owned();
     }
@@ -136,21 +135,41 @@ fn streamed(output: &Path, write: impl FnOnce(&mut dyn Write) -> Result<Integrit
 }
 
 struct Export<'a> {
-    passes: Passes<'a>,
+    source: Source,
+    selection: Selection,
     filters: &'a Filters,
+    bar: ProgressBar,
+    /// The bar keeps off a terminal that the export itself goes to.
+    may_draw: bool,
     /// How many readings passed the filters.
     values: usize,
 }
 
 impl Export<'_> {
+    /// Goes through the chosen frames.
+    fn pass(&mut self, mut visit: impl FnMut(Contents) -> std::io::Result<()>) -> Result<Integrity> {
+        let advance = |bytes| {
+            if self.bar.elapsed() > PATIENCE && std::mem::take(&mut self.may_draw) {
+                self.bar.set_draw_target(ProgressDrawTarget::stderr());
+            }
+            self.bar.inc(bytes);
+        };
+        let mut reading = Reading::default();
+        reading.read(&self.source, &self.selection, advance, |contents| Ok(visit(contents)?))?;
+        reading.check_devices(&self.selection)?;
+        Ok(reading.integrity)
+    }
+
     /// One pass, with the chosen registers only.
     fn each(&mut self, mut write: impl FnMut(&Contents) -> std::io::Result<()>) -> Result<Integrity> {
-        let mut registers = RegisterFilter::new(self.filters.registers());
-        self.passes.run(|mut contents| {
+        let (mut registers, mut values) = (RegisterFilter::new(self.filters.registers()), 0);
+        let integrity = self.pass(|mut contents| {
             registers.trim(&mut contents);
-            self.values += contents.sweeps.iter().map(|sweep| sweep.readings.len()).sum::<usize>();
-            Ok(write(&contents)?)
-        })
+            values += contents.sweeps.iter().map(|sweep| sweep.readings.len()).sum::<usize>();
+            write(&contents)
+        });
+        self.values += values;
+        integrity
     }
 
     fn csv(&mut self, output: &Path) -> Result<Integrity> {
@@ -161,15 +180,13 @@ impl Export<'_> {
         })?;
         streamed(output, |out| {
             let mut writer = CsvWriter::new(out, &columns)?;
-            let integrity = self.each(|contents| writer.write(contents))?;
-            Ok(writer.finish().map(|()| integrity)?)
+            self.each(|contents| writer.write(contents))
         })
     }
 
     fn jsonl(&mut self, out: &mut dyn Write) -> Result<Integrity> {
         let mut writer = JsonLinesWriter::new(out);
-        let integrity = self.each(|contents| writer.write(contents))?;
-        Ok(writer.finish().map(|()| integrity)?)
+        self.each(|contents| writer.write(contents))
     }
 
     fn parquet(&mut self, out: &mut dyn Write) -> Result<Integrity> {
@@ -180,20 +197,20 @@ impl Export<'_> {
 
     fn perfetto(&mut self, out: &mut dyn Write, is_explained: bool) -> Result<Integrity> {
         let (mut writer, mut replay) = (PerfettoWriter::new(out, self.filters.registers()), Replay::default());
-        let integrity = self.passes.run(|contents| {
+        let integrity = self.pass(|contents| {
             writer.write(&contents)?;
             if is_explained {
                 replay.add_frame(contents);
             }
             Ok(())
         })?;
-        self.values = writer.values();
+        self.values = writer.values;
         Ok(writer.finish(&replay).map(|()| integrity)?)
     }
 
     fn html(&mut self, path: &Path, output: &Path) -> Result<Integrity> {
         let mut history = History::charting(self.filters.registers());
-        let integrity = self.passes.run(|contents| {
+        let integrity = self.pass(|contents| {
             history.add_frame(contents);
             Ok(())
         })?;
@@ -208,7 +225,7 @@ impl Export<'_> {
 
     fn core(&mut self, output: &Path) -> Result<Integrity> {
         let mut replay = Replay::default();
-        let integrity = self.passes.run(|contents| {
+        let integrity = self.pass(|contents| {
             replay.add_frame(contents);
             Ok(())
         })?;

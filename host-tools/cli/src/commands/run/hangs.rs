@@ -18,8 +18,8 @@ use stallscope_protocol::record::Mark;
 use stallscope_protocol::stall::Activity;
 use stallscope_protocol::{FILE_EXTENSION, hexagon};
 
-use super::processes::Holdings;
-use crate::io;
+use super::processes::{DeviceUsers, entries};
+use crate::{io, recordings};
 
 /// While the agent cannot write, an incident that has not grown for this long has all that it will get.
 const CUT_OFF_AFTER: Duration = Duration::from_secs(3);
@@ -78,7 +78,7 @@ impl Hang {
         })
     }
 
-    pub fn is_grave(&self) -> bool {
+    pub fn is_failure(&self) -> bool {
         self.state >= State::Stalled
     }
 
@@ -89,7 +89,7 @@ impl Hang {
     }
 
     /// Jobs share a GPU, so a queue that stands still is its own process's hang and nobody else's.
-    pub fn concerns(&self, job: &Holdings) -> bool {
+    pub fn concerns(&self, job: &DeviceUsers) -> bool {
         let has_still_queue = self.queue_owners.iter().any(|&(_, is_still)| is_still);
         let mut owners = self.queue_owners.iter().filter(|&&(_, is_still)| is_still == has_still_queue);
         let owns_a_queue = owners.any(|(pid, _)| job.pids.contains(pid));
@@ -109,6 +109,7 @@ fn queue_owners(timeline: &Timeline) -> Vec<(u32, bool)> {
     owners.collect()
 }
 
+#[derive(Default)]
 pub struct Incidents {
     directory: PathBuf,
     job: u64,
@@ -127,16 +128,7 @@ pub struct Incidents {
 impl Incidents {
     pub fn from_now(agent_directory: &Path, job: u64) -> Self {
         let directory = agent_directory.join(INCIDENT_DIRECTORY);
-        let (ignored, began_ns) = (list(&directory).collect(), now_ns());
-        Self {
-            ignored,
-            directory,
-            job,
-            began_ns,
-            earlier_until_ns: BTreeMap::new(),
-            newer: BTreeMap::new(),
-            may_be_cut_off: false,
-        }
+        Self { ignored: list(&directory).collect(), began_ns: now_ns(), directory, job, ..Self::default() }
     }
 
     /// Takes in what only the agent's status tells.
@@ -176,8 +168,7 @@ impl Incidents {
                     continue;
                 }
             };
-            let mut replay = Replay::default();
-            replay.add(&path.to_string_lossy(), &bytes);
+            let replay = recordings::replay_of(&path.to_string_lossy(), &bytes);
             (*size, *is_complete) =
                 (bytes.len() as u64, is_whole(&replay) || (is_cut_off && bytes.len() as u64 == *size));
             *read_at = Some(Instant::now());
@@ -200,9 +191,8 @@ fn now_ns() -> u64 {
     clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |now| Duration::from(now).as_nanos() as u64)
 }
 
-fn list(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let paths = directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    paths.filter(|path| path.extension().is_some_and(|extension| extension == FILE_EXTENSION))
+fn list(directory: &Path) -> impl Iterator<Item = PathBuf> {
+    entries(directory).filter(|path| path.extension().is_some_and(|extension| extension == FILE_EXTENSION))
 }
 
 fn is_whole(replay: &Replay) -> bool {

@@ -15,7 +15,7 @@ use nix::sys::signal::{SigHandler, SigSet, kill, killpg, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
-use super::processes::Family;
+use super::processes::ProcessTree;
 use crate::io;
 
 const PASSED_ON: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
@@ -104,16 +104,16 @@ impl Job {
     }
 
     /// Ends the job's group, and any process of the job that has left it, since that may be the one with the device.
-    pub fn end(&self, family: &Family, grace: Duration) {
+    pub fn end(&self, tree: &ProcessTree, grace: Duration) {
         let send =
-            |signal| family.members().iter().for_each(|process| _ = kill(Pid::from_raw(process.pid as i32), signal));
+            |signal| tree.members().iter().for_each(|process| _ = kill(Pid::from_raw(process.pid as i32), signal));
         let has_gone = |patience: Duration, again: Option<Signal>| {
             let began = Instant::now();
-            while !family.members().is_empty() && began.elapsed() < patience {
+            while !tree.members().is_empty() && began.elapsed() < patience {
                 again.into_iter().for_each(send);
                 std::thread::sleep(EXIT_POLL);
             }
-            family.members().is_empty()
+            tree.members().is_empty()
         };
         [SIGTERM, SIGCONT].into_iter().for_each(send);
         let is_over = has_gone(grace, None);
@@ -131,7 +131,8 @@ impl Job {
 pub struct Signals {
     source: SignalFd,
     received: SigSet,
-    continued: Option<Instant>,
+    /// When this process was last woken from a stop, as by `fg`.
+    pub continued: Option<Instant>,
 }
 
 impl Signals {
@@ -150,11 +151,6 @@ impl Signals {
     pub fn obey_pending(&self) {
         let set = SigSet::from_iter(PASSED_ON);
         let _ = set.thread_unblock().and_then(|()| set.thread_block());
-    }
-
-    /// When this process was last woken from a stop, as by `fg`.
-    pub fn continued(&self) -> Option<Instant> {
-        self.continued
     }
 
     /// Each signal, and whether the kernel sent it.
@@ -191,7 +187,7 @@ impl Signals {
     }
 
     /// A shell stops a script on Ctrl-C only if its command died of the signal. SIGQUIT would dump a useless core.
-    pub fn die_too(&self, number: i32) {
+    pub fn reraise(&self, number: i32) {
         let ours = Signal::try_from(number).ok().filter(|&signal| self.received.contains(signal) && signal != SIGQUIT);
         if let Some(signal) = ours {
             let _ = raise(signal).and_then(|()| SigSet::from(signal).thread_unblock());

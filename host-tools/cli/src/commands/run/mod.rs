@@ -10,17 +10,18 @@ mod watcher;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 
 use self::job::{Ending, Job, Signals};
-use self::processes::Family;
+use self::processes::ProcessTree;
 use self::recorder::Recorder;
 use self::summary::Summary;
 use self::watcher::{Identity, Watch};
-use super::{Outcome, mark};
+use super::mark;
 use crate::agent_link::DIRECTORY_VARIABLE;
 use crate::io;
 
@@ -64,24 +65,24 @@ fn parse_time(text: &str) -> Result<Duration, humantime::DurationError> {
     seconds.map_or_else(|| humantime::parse_duration(text), Ok)
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<ExitCode> {
     if args.is_recorder {
-        return recorder::serve(&args.options);
+        return recorder::serve(&args.options).map(|()| ExitCode::SUCCESS);
     }
     let mut signals = Signals::take_over()?;
-    let family = Arc::new(Family::adopt_orphans());
-    let (recorder, identity) = (Recorder::connect(&args.options, family.clone()), Identity::new());
+    let tree = Arc::new(ProcessTree::adopt_orphans());
+    let (recorder, identity) = (Recorder::connect(&args.options, tree.clone()), Identity::new());
     let mut environment = vec![
-        (DIRECTORY_VARIABLE, recorder.directory().into()),
+        (DIRECTORY_VARIABLE, recorder.directory.clone().into()),
         (mark::JOB_VARIABLE, OsString::from(identity.id.to_string())),
     ];
     environment.extend(identity.phase_file().map(|file| (mark::PHASE_FILE_VARIABLE, file.into())));
-    let watch = Watch::start(recorder, identity, family.clone(), args.kill);
+    let watch = Watch::start(recorder, identity, tree.clone(), args.kill);
     signals.obey_pending();
 
     let (started, began) = (SystemTime::now(), Instant::now());
     let ending = match Job::start(&args.command, &environment, args.kill) {
-        Ok(job) => tend(&job, &mut signals, &watch, &family, &args),
+        Ok(job) => supervise(&job, &mut signals, &watch, &tree, &args),
         Err(error) => {
             io::warn(&format!("cannot run {}: {}", args.command[0].display(), error.desc()));
             Ending::NotStarted(error)
@@ -92,20 +93,20 @@ pub fn run(args: Args) -> Result<Outcome> {
     Summary { command: &args.command, started, seconds, ending, hangs: &hangs }
         .report(args.junit.as_deref(), args.json);
     if let Ending::Signalled(number) = ending {
-        signals.die_too(number);
+        signals.reraise(number);
     }
-    Ok(Outcome::Status(ending.status()))
+    Ok(ending.status().into())
 }
 
-fn tend(job: &Job, signals: &mut Signals, watch: &Watch, family: &Family, args: &Args) -> Ending {
+fn supervise(job: &Job, signals: &mut Signals, watch: &Watch, tree: &ProcessTree, args: &Args) -> Ending {
     loop {
         signals.pass_on(job, args.kill.then_some(LOOK_PERIOD));
         if let Some(ending) = job.reap() {
             return ending;
         }
-        if let Some(device) = watch.fatal_hang(signals.continued()) {
+        if let Some(device) = watch.fatal_hang(signals.continued) {
             io::warn(&format!("{device} is hung, so the job is being ended"));
-            job.end(family, args.kill_after);
+            job.end(tree, args.kill_after);
             return Ending::Killed;
         }
     }

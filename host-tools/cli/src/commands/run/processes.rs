@@ -1,12 +1,13 @@
 //! Which processes are the job's, and which devices they hold.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
+use itertools::Itertools;
 use nix::sys::stat::{major, minor};
+use parking_lot::Mutex;
 
 #[derive(Clone, Copy)]
 pub struct Process {
@@ -35,40 +36,38 @@ impl Process {
     }
 }
 
-fn entries(directory: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+pub fn entries(directory: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-fn name_of(path: &Path) -> &str {
+pub fn name_of(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
 /// The descendants of this process, but for those that are not the job's.
-pub struct Family {
-    strangers: Mutex<BTreeSet<u32>>,
+pub struct ProcessTree {
+    excluded: Mutex<BTreeSet<u32>>,
 }
 
-impl Family {
-    /// From here on, a process of the job that outlives its parent stays in the family.
+impl ProcessTree {
+    /// From here on, a process of the job that outlives its parent stays in the tree.
     pub fn adopt_orphans() -> Self {
         let _ = nix::sys::prctl::set_child_subreaper(true);
-        let family = Self { strangers: Mutex::default() };
+        let tree = Self { excluded: Mutex::default() };
         // A shell that ends with `exec` leaves its own children here.
-        family.members().iter().for_each(|process| family.disown(process.pid));
-        family
+        tree.members().iter().for_each(|process| tree.exclude(process.pid));
+        tree
     }
 
-    pub fn disown(&self, pid: u32) {
-        self.strangers.lock().unwrap_or_else(PoisonError::into_inner).insert(pid);
+    pub fn exclude(&self, pid: u32) {
+        self.excluded.lock().insert(pid);
     }
 
     pub fn members(&self) -> Vec<Process> {
-        let mut children: HashMap<u32, Vec<Process>> = HashMap::new();
         let all: Vec<_> = entries("/proc").filter_map(|path| Process::read(name_of(&path).parse().ok()?)).collect();
-        let strangers = self.strangers.lock().unwrap_or_else(PoisonError::into_inner);
-        for process in all.into_iter().filter(|process| !strangers.contains(&process.pid)) {
-            children.entry(process.parent).or_default().push(process);
-        }
+        let excluded = self.excluded.lock();
+        let included = all.into_iter().filter(|process| !excluded.contains(&process.pid));
+        let mut children = included.into_group_map_by(|process| process.parent);
         let (mut members, mut parents) = (Vec::new(), vec![std::process::id()]);
         while let Some(parent) = parents.pop() {
             let found = children.remove(&parent).unwrap_or_default();
@@ -81,12 +80,12 @@ impl Family {
 
 /// Some processes, and the devices that they hold, by the agent's names for them.
 #[derive(Default)]
-pub struct Holdings {
+pub struct DeviceUsers {
     pub pids: BTreeSet<u32>,
     pub devices: BTreeSet<String>,
 }
 
-impl Holdings {
+impl DeviceUsers {
     pub fn of(processes: &[Process], sysroot: &Path) -> Self {
         let pids: BTreeSet<u32> = processes.iter().map(|process| process.pid).collect();
         let open = pids.iter().flat_map(|pid| entries(format!("/proc/{pid}/fd")));

@@ -13,16 +13,15 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 use stallscope_agent::{AgentError, ClientError, Options};
 use stallscope_protocol::control::{DeviceState, DeviceStatus, HISTORY_DIRECTORY, INCIDENT_DIRECTORY, Request, Status};
 
-use super::processes::Family;
+use super::processes::{ProcessTree, entries, name_of};
 use crate::agent_link::{ask_briefly, directory_from_environment};
-use crate::commands::Outcome;
 use crate::io;
 
 pub const FLAG: &str = "be-the-recorder";
@@ -36,11 +35,10 @@ const MAX_STARTS: u32 = 3;
 const UNIT_VARIABLES: [&str; 4] = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM"];
 
 /// Is the agent, until no `run` needs it.
-pub fn serve(options: &Options) -> Result<Outcome> {
+pub fn serve(options: &Options) -> Result<()> {
     // It may outlast the job, whose caller's locks and pipes must end with that.
-    let names = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten().map(|entry| entry.file_name());
-    let inherited: Vec<RawFd> = names.filter_map(|name| name.to_str()?.parse().ok()).filter(|&fd| fd > 2).collect();
-    inherited.into_iter().for_each(|fd| _ = nix::unistd::close(fd));
+    let inherited: Vec<RawFd> = entries("/proc/self/fd").filter_map(|path| name_of(&path).parse().ok()).collect();
+    inherited.into_iter().filter(|&fd| fd > 2).for_each(|fd| _ = nix::unistd::close(fd));
     let lease = File::open(options.directory().join(LEASE_FILE)).context("only `run` starts this agent")?;
     SigSet::all().thread_block()?;
     std::thread::Builder::new().spawn(move || {
@@ -51,15 +49,15 @@ pub fn serve(options: &Options) -> Result<Outcome> {
     SigSet::empty().thread_set_mask()?;
     match stallscope_agent::run(options) {
         // Another `run` was quicker, and its agent serves both.
-        Ok(()) | Err(AgentError::DirectoryInUse(_)) => Ok(Outcome::Done),
+        Ok(()) | Err(AgentError::DirectoryInUse(_)) => Ok(()),
         Err(error) => Err(error.into()),
     }
 }
 
 pub struct Recorder {
-    options: Options,
-    directory: PathBuf,
-    family: Arc<Family>,
+    pub options: Options,
+    pub directory: PathBuf,
+    tree: Arc<ProcessTree>,
     lease: Option<File>,
     /// While the agent is this process's child.
     own: Option<Child>,
@@ -72,20 +70,16 @@ pub struct Recorder {
     is_missed: bool,
 }
 
-fn wait_until(mut is_done: impl FnMut() -> bool) -> bool {
+fn wait_until(patience: Duration, mut is_done: impl FnMut() -> bool) {
     let began = Instant::now();
-    while !is_done() {
-        if began.elapsed() > PATIENCE {
-            return false;
-        }
+    while !is_done() && began.elapsed() <= patience {
         std::thread::sleep(POLL);
     }
-    true
 }
 
 impl Recorder {
     /// Never fails: if nothing can record, it says so and stands in for an agent that is away.
-    pub fn connect(options: &Options, family: Arc<Family>) -> Self {
+    pub fn connect(options: &Options, tree: Arc<ProcessTree>) -> Self {
         let answers = |directory: &PathBuf| ask_briefly(directory, Request::Status).is_ok();
         let directory = options.dir.clone().or_else(directory_from_environment);
         let directory = directory.or_else(|| Some(stallscope_agent::default_directory()).filter(answers));
@@ -94,7 +88,7 @@ impl Recorder {
         let mut recorder = Self {
             options: options.clone(),
             directory,
-            family,
+            tree,
             lease: None,
             own: None,
             is_of_a_run: false,
@@ -106,14 +100,6 @@ impl Recorder {
             recorder.miss(&error);
         }
         recorder
-    }
-
-    pub fn directory(&self) -> &Path {
-        &self.directory
-    }
-
-    pub fn sysroot(&self) -> &Path {
-        &self.options.sysroot
     }
 
     pub fn ask(&self, request: Request) -> Result<Status> {
@@ -131,7 +117,7 @@ impl Recorder {
             io::warn("the recorder has died, and is started again");
             answer = self.start();
         }
-        if self.awaits_sysroot && self.sysroot().is_dir() {
+        if self.awaits_sysroot && self.options.sysroot.is_dir() {
             self.awaits_sysroot = false;
             answer = answer.or_else(|_| self.start());
         }
@@ -149,41 +135,34 @@ impl Recorder {
 
     fn join_or_start(&mut self) -> Result<()> {
         let leased = self.take_lease();
-        let answer = self.ask(Request::Status);
-        let words = answer
-            .as_ref()
-            .ok()
-            .and_then(|status| std::fs::read_to_string(format!("/proc/{}/cmdline", status.pid)).ok());
-        self.is_of_a_run = words.is_some_and(|words| words.contains(FLAG));
-        match answer {
-            Ok(_) if self.options.config.is_some() => {
-                io::warn(&format!("the agent in {} is used, with its own configuration", self.directory.display()));
-            }
-            Ok(_) => {}
-            Err(error) => {
-                if let Some(full) =
-                    leased.as_ref().err().map(|it| it.kind()).or_else(|| self.try_writing().err().map(|it| it.kind()))
-                    && matches!(full, ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
-                    && let Ok(memory) = stallscope_agent::directory_in_memory()
-                    && !self.directory.starts_with(&memory)
-                {
-                    let full = std::mem::replace(&mut self.directory, memory.join("run"));
-                    io::warn(&format!(
-                        "{} has no room, so the job is recorded in {}",
-                        full.display(),
-                        self.directory.display()
-                    ));
-                    return self.join_or_start();
+        let error = match self.ask(Request::Status) {
+            Ok(status) => {
+                let words = std::fs::read_to_string(format!("/proc/{}/cmdline", status.pid));
+                self.is_of_a_run = words.is_ok_and(|words| words.contains(FLAG));
+                if self.options.config.is_some() {
+                    io::warn(&format!("the agent in {} is used, with its own configuration", self.directory.display()));
                 }
-                leased
-                    .with_context(|| format!("cannot use {}; --dir names another place", self.directory.display()))?;
-                ensure!(matches!(error.downcast_ref(), Some(ClientError::NotRunning(_))), error);
-                self.awaits_sysroot = !self.sysroot().exists();
-                ensure!(!self.awaits_sysroot, "{} does not exist yet", self.sysroot().display());
-                self.start()?;
-                self.await_first_look();
+                return Ok(());
             }
+            Err(error) => error,
+        };
+        let failure = leased.as_ref().err().map(|it| it.kind()).or_else(|| Some(self.try_writing().err()?.kind()));
+        if matches!(failure, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+            && let Ok(memory) = stallscope_agent::directory_in_memory()
+            && !self.directory.starts_with(&memory)
+        {
+            let spare = memory.join("run");
+            let (full, instead) = (self.directory.display(), spare.display());
+            io::warn(&format!("{full} has no room, so the job is recorded in {instead}"));
+            self.directory = spare;
+            return self.join_or_start();
         }
+        leased.with_context(|| format!("cannot use {}; --dir names another place", self.directory.display()))?;
+        ensure!(matches!(error.downcast_ref(), Some(ClientError::NotRunning(_))), error);
+        self.awaits_sysroot = !self.options.sysroot.exists();
+        ensure!(!self.awaits_sysroot, "{} does not exist yet", self.options.sysroot.display());
+        self.start()?;
+        self.await_first_look();
         Ok(())
     }
 
@@ -201,19 +180,15 @@ impl Recorder {
         let is_unseen = |device: &DeviceStatus| {
             device.sweeps == 0 && device.state == DeviceState::Waiting && device.detail.is_empty()
         };
-        let began = Instant::now();
-        while began.elapsed() < FIRST_LOOK_PATIENCE
-            && self.ask(Request::Status).is_ok_and(|status| status.devices.iter().any(is_unseen))
-        {
-            std::thread::sleep(POLL);
-        }
+        let has_unseen = || self.ask(Request::Status).is_ok_and(|status| status.devices.iter().any(is_unseen));
+        wait_until(FIRST_LOOK_PATIENCE, || !has_unseen());
     }
 
     fn take_lease(&mut self) -> std::io::Result<()> {
         let path = self.directory.join(LEASE_FILE);
         DirBuilder::new().recursive(true).mode(0o750).create(&self.directory)?;
         let lease = File::open(&path).or_else(|_| File::options().append(true).create(true).open(&path))?;
-        wait_until(|| !matches!(lease.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)));
+        wait_until(PATIENCE, || !matches!(lease.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)));
         lease.try_lock_shared()?;
         self.lease = Some(lease);
         Ok(())
@@ -224,17 +199,21 @@ impl Recorder {
         let log = memfd_create("stallscope-agent", MFdFlags::MFD_CLOEXEC).context("cannot make the agent's log")?;
         let mut log = File::from(log);
         let mut command = Command::new(std::env::current_exe().context("cannot find this program's own file")?);
-        command.args(["run", &format!("--{FLAG}"), "--dir"]).arg(&self.directory).arg("--sysroot").arg(self.sysroot());
+        command
+            .args(["run", &format!("--{FLAG}"), "--dir"])
+            .arg(&self.directory)
+            .arg("--sysroot")
+            .arg(&self.options.sysroot);
         command.args(self.options.config.iter().flat_map(|file| [Path::new("--config"), file]));
         UNIT_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
         // In a group of its own it outlasts Ctrl-C, which is when a last capture matters.
         command.env("STALLSCOPE_LOG", "off").process_group(0);
         let child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.try_clone()?).spawn();
         let mut child = child.context("cannot start the agent")?;
-        self.family.disown(child.id());
+        self.tree.exclude(child.id());
 
         let (mut status, mut complaint) = (None, String::new());
-        wait_until(|| {
+        wait_until(PATIENCE, || {
             status = self.ask(Request::Status).ok();
             let complains = has_ended(&mut child)
                 && log.rewind().and_then(|()| log.read_to_string(&mut complaint)).is_ok_and(|length| length > 0);
@@ -243,17 +222,14 @@ impl Recorder {
         ensure!(complaint.is_empty(), "{}", complaint.trim().trim_start_matches("stallscope: "));
         let is_own = status.as_ref().is_none_or(|status| status.pid == child.id());
         (self.own, self.is_of_a_run) = (is_own.then_some(child), true);
-        match status {
-            Some(status) => Ok(status),
-            None => bail!("the agent does not answer yet"),
-        }
+        status.context("the agent does not answer yet")
     }
 
     /// If this was the last job of an agent that `run` started, waits until that has written everything.
     pub fn release(mut self) {
         let is_last = self.lease.take().is_some_and(|lease| lease.try_lock().is_ok());
         if let Some(own) = self.own.as_mut().filter(|_| is_last) {
-            wait_until(|| has_ended(own));
+            wait_until(PATIENCE, || has_ended(own));
         }
     }
 }

@@ -20,13 +20,13 @@ use crate::io;
 pub fn announce(hang: &Hang, may_kill: bool) {
     let (device, incident) = (&hang.device, hang.incident.display());
     match (hang.is_the_jobs, hang.state) {
-        (true, _) if hang.is_grave() => {
+        (true, _) if hang.is_failure() => {
             let mut page = b"\n".to_vec();
             let _ = write_for(&mut page, &hang.explanation, false, io::screen(&std::io::stderr()));
             let _ = std::io::stderr().write_all(&page);
             io::warn(&format!("the capture is {incident}"));
         }
-        (false, _) if hang.is_grave() => {
+        (false, _) if hang.is_failure() => {
             io::warn(&format!("{}. This job does not hold {device}. The capture is {incident}", headline(hang)));
         }
         (false, _) => {}
@@ -61,37 +61,28 @@ pub fn warn_of_old_trouble(status: &Status, before: Option<&Status>, known: &[Ha
     }
 }
 
-/// Silence must not pass for a job that was watched.
-#[derive(Default)]
-pub struct BlindSpots {
-    told: BTreeSet<String>,
+/// Silence must not pass for a job that was watched. This is told at once, since a job that hangs unseen never ends.
+pub fn warn_of_unobserved(status: &Status, told: &mut BTreeSet<String>) {
+    for device in status.devices.iter().filter(|device| device.state == DeviceState::NotObserved) {
+        if told.insert(device.name.clone()) {
+            io::warn(&format!("{} is not observed, so a hang there goes unseen: {}", device.name, device.detail));
+        }
+    }
 }
 
-impl BlindSpots {
-    /// As soon as it is known, since a job that hangs unseen never ends.
-    pub fn warn(&mut self, status: &Status) {
-        for device in status.devices.iter().filter(|device| device.state == DeviceState::NotObserved) {
-            if self.told.insert(device.name.clone()) {
-                io::warn(&format!("{} is not observed, so a hang there goes unseen: {}", device.name, device.detail));
-            }
+/// At the end: of what may have been mended while the job ran, and was not.
+pub fn warn_of_unrecorded(status: &Status) {
+    if status.devices.is_empty() {
+        io::warn("no device was found, so nothing was recorded; `stallscope doctor` says why");
+    }
+    for device in status.devices.iter().filter(|device| device.sweeps == 0) {
+        let is_missed = matches!(device.state, DeviceState::Failed | DeviceState::Paused | DeviceState::NotObserved);
+        if is_missed || device.has_other_owner {
+            let why = if device.detail.is_empty() { device.state.name() } else { &device.detail };
+            io::warn(&format!("{} was not recorded: {why}", device.name));
         }
     }
-
-    /// Of what may have been mended while the job ran, and was not.
-    pub fn warn_at_the_end(&self, status: &Status) {
-        if status.devices.is_empty() {
-            io::warn("no device was found, so nothing was recorded; `stallscope doctor` says why");
-        }
-        for device in status.devices.iter().filter(|device| device.sweeps == 0) {
-            let is_missed =
-                matches!(device.state, DeviceState::Failed | DeviceState::Paused | DeviceState::NotObserved);
-            if is_missed || device.has_other_owner {
-                let why = if device.detail.is_empty() { device.state.name() } else { &device.detail };
-                io::warn(&format!("{} was not recorded: {why}", device.name));
-            }
-        }
-        status.storage_error.iter().for_each(|error| io::warn(&format!("the recording is not whole: {error}")));
-    }
+    status.storage_error.iter().for_each(|error| io::warn(&format!("the recording is not whole: {error}")));
 }
 
 fn headline(hang: &Hang) -> String {
@@ -144,7 +135,7 @@ impl Summary<'_> {
 
     /// A job that succeeded has passed, whatever its devices went through.
     fn case(&self) -> Case {
-        let blamed = self.hangs.iter().rfind(|hang| hang.is_grave()).filter(|_| self.ending.status() != 0);
+        let blamed = self.hangs.iter().rfind(|hang| hang.is_failure()).filter(|_| self.ending.status() != 0);
         let mut properties = vec![("status", self.ending.status().to_string())];
         if let Some(hang) = blamed {
             properties.push(("state", hang.state.name().to_owned()));

@@ -1,11 +1,13 @@
 //! The thread that follows the agent while a job runs, tells of each hang, and says when one should end the job.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
+use parking_lot::Mutex;
 use stallscope_model::device::{Outlook, State};
 use stallscope_protocol::control::{DeviceState, DeviceStatus, Request, Status};
 use stallscope_protocol::hexagon;
@@ -14,15 +16,15 @@ use stallscope_protocol::tenstorrent::Chip;
 use tempfile::TempDir;
 
 use super::hangs::{Hang, Incidents, WINDOW};
-use super::processes::{Family, Holdings};
+use super::processes::{DeviceUsers, ProcessTree};
 use super::recorder::Recorder;
-use super::summary::{self, BlindSpots};
+use super::summary;
 use crate::io;
 
 const POLL: Duration = Duration::from_millis(200);
 const LAST_POLL: Duration = Duration::from_millis(25);
 /// Between two looks at the job's processes lies this many times what one look took.
-const SURVEY_SPACING: u32 = 100;
+const SCAN_SPACING: u32 = 100;
 /// How long the agent may take to notice a fault that the job died of, or that the job has left its card.
 const FAULT_DELAY: Duration = Duration::from_millis(300);
 const LEAVING_PATIENCE: Duration = Duration::from_secs(2);
@@ -59,40 +61,31 @@ struct Findings {
     fatal: Option<(Hang, Instant)>,
 }
 
-#[derive(Clone, Default)]
-struct Shared(Arc<Mutex<Findings>>);
-
-impl Shared {
-    fn get(&self) -> MutexGuard<'_, Findings> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 /// The main thread's end.
 pub struct Watch {
-    shared: Shared,
+    shared: Arc<Mutex<Findings>>,
     /// Carries whether the job failed.
     job_ended: Sender<bool>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Watch {
-    pub fn start(recorder: Recorder, identity: Identity, family: Arc<Family>, may_kill: bool) -> Self {
-        let (shared, (job_ended, ending)) = (Shared::default(), mpsc::channel());
+    pub fn start(recorder: Recorder, identity: Identity, tree: Arc<ProcessTree>, may_kill: bool) -> Self {
+        let (shared, (job_ended, ending)) = (Arc::<Mutex<Findings>>::default(), mpsc::channel());
         let watcher = Watcher {
-            incidents: Incidents::from_now(recorder.directory(), identity.id),
+            incidents: Incidents::from_now(&recorder.directory, identity.id),
             shared: shared.clone(),
             status: None,
             hangs: Vec::new(),
-            held: Holdings::default(),
-            survey_due: Instant::now(),
+            held: DeviceUsers::default(),
+            scan_due: Instant::now(),
             unexcused: None,
             is_excused: false,
-            blind_spots: BlindSpots::default(),
+            unobserved: BTreeSet::new(),
             excuse: String::new(),
             recorder,
             identity,
-            family,
+            tree,
             may_kill,
         };
         let thread = thread::Builder::new().name("watcher".to_owned()).spawn(move || watcher.run(&ending));
@@ -102,7 +95,7 @@ impl Watch {
 
     /// Its device. A job that was stopped until `continued` first gets the time to feed the device again.
     pub fn fatal_hang(&self, continued: Option<Instant>) -> Option<String> {
-        let findings = self.shared.get();
+        let findings = self.shared.lock();
         let (hang, seen) = findings.fatal.as_ref()?;
         continued.is_none_or(|at| seen.saturating_duration_since(at) >= hang.patience).then(|| hang.device.clone())
     }
@@ -116,29 +109,30 @@ impl Watch {
                 break;
             }
         }
-        self.shared.get().hangs.iter().filter(|hang| hang.is_the_jobs).cloned().collect()
+        self.shared.lock().hangs.iter().filter(|hang| hang.is_the_jobs).cloned().collect()
     }
 }
 
 struct Watcher {
     recorder: Recorder,
     identity: Identity,
-    family: Arc<Family>,
+    tree: Arc<ProcessTree>,
     may_kill: bool,
-    shared: Shared,
+    shared: Arc<Mutex<Findings>>,
     /// The last that an agent gave.
     status: Option<Status>,
     incidents: Incidents,
     hangs: Vec<Hang>,
     /// Everything that the job has been seen to hold, since it may be gone by the time of the verdict.
-    held: Holdings,
-    survey_due: Instant,
+    held: DeviceUsers,
+    scan_due: Instant,
     /// Since when the job has had no reason to leave a device standing, if it ever had one.
     unexcused: Option<Instant>,
     is_excused: bool,
     /// The last such reason that the user was given.
     excuse: String,
-    blind_spots: BlindSpots,
+    /// The devices that the user was told are not observed.
+    unobserved: BTreeSet<String>,
 }
 
 fn is_sampled(device: &DeviceStatus) -> bool {
@@ -149,14 +143,14 @@ impl Watcher {
     fn run(mut self, ending: &Receiver<bool>) {
         let has_failed = loop {
             let fatal = self.poll().and_then(|status| self.fatal_hang(&status));
-            self.shared.get().fatal = fatal.map(|hang| (hang, Instant::now()));
+            self.shared.lock().fatal = fatal.map(|hang| (hang, Instant::now()));
             match ending.recv_timeout(POLL) {
                 Err(RecvTimeoutError::Timeout) => {}
                 ended => break ended.unwrap_or(true),
             }
         };
         self.take_last_look(has_failed);
-        self.status.iter().for_each(|status| self.blind_spots.warn_at_the_end(status));
+        self.status.iter().for_each(summary::warn_of_unrecorded);
         self.recorder.release();
     }
 
@@ -164,7 +158,7 @@ impl Watcher {
         let status = self.recorder.status()?;
         let before = self.status.replace(status.clone());
         summary::warn_of_old_trouble(&status, before.as_ref(), &self.hangs);
-        self.blind_spots.warn(&status);
+        summary::warn_of_unobserved(&status, &mut self.unobserved);
         self.incidents.follow(&status);
         self.note_gaps(&status, before.as_ref());
         if before.as_ref().is_none_or(|before| before.pid != status.pid) {
@@ -174,10 +168,10 @@ impl Watcher {
             self.incidents.look_for_more();
         }
         let is_unclaimed = |device: &DeviceStatus| is_sampled(device) && !self.held.devices.contains(&device.name);
-        if Instant::now() >= self.survey_due
+        if Instant::now() >= self.scan_due
             && status.devices.iter().any(|device| device.arch != WINDOW && is_unclaimed(device))
         {
-            self.survey();
+            self.scan_processes();
         }
         self.read_incidents();
         Some(status)
@@ -192,17 +186,17 @@ impl Watcher {
         }
     }
 
-    fn survey(&mut self) {
+    fn scan_processes(&mut self) {
         let began = Instant::now();
-        let Holdings { pids, devices } = Holdings::of(&self.family.members(), self.recorder.sysroot());
+        let DeviceUsers { pids, devices } = DeviceUsers::of(&self.tree.members(), &self.recorder.options.sysroot);
         self.held.pids.extend(pids);
         self.held.devices.extend(devices);
-        self.survey_due = Instant::now() + began.elapsed() * SURVEY_SPACING;
+        self.scan_due = Instant::now() + began.elapsed() * SCAN_SPACING;
     }
 
     fn read_incidents(&mut self) {
         for mut hang in self.incidents.read_changes() {
-            self.survey();
+            self.scan_processes();
             let is_same = |known: &Hang| {
                 known.device == hang.device && (known.incident == hang.incident || known.onset_ns == hang.onset_ns)
             };
@@ -222,7 +216,7 @@ impl Watcher {
                 Some(index) => self.hangs[index] = hang,
                 None => self.hangs.push(hang),
             }
-            self.shared.get().hangs.clone_from(&self.hangs);
+            self.shared.lock().hangs.clone_from(&self.hangs);
         }
     }
 
@@ -234,11 +228,11 @@ impl Watcher {
         let phases = status.phases.iter().filter(|phase| phase.job.is_none_or(|job| job == self.identity.id));
         let long = self.identity.phase().into_iter().chain(phases.cloned()).find(|phase| phase.long);
         let mut excuse = long.map(|phase| format!("the phase \"{}\" is marked long", phase.label));
-        let standing = self.hangs.iter().filter(|hang| is_due(hang, status) && stands(hang, status));
+        let standing = self.hangs.iter().filter(|hang| is_due(hang, status));
         let (standing, mut fatal): (Vec<&Hang>, _) = (standing.collect(), None);
         if !standing.is_empty() {
-            let members = self.family.members();
-            let now = Holdings::of(&members, self.recorder.sysroot());
+            let members = self.tree.members();
+            let now = DeviceUsers::of(&members, &self.recorder.options.sysroot);
             fatal = standing.into_iter().find(|hang| hang.concerns(&now)).cloned();
             let is_stopped = members.iter().any(|process| process.is_stopped());
             excuse = excuse.or(is_stopped.then(|| "one of its processes is stopped".to_owned()));
@@ -269,14 +263,9 @@ impl Watcher {
                 status.devices.iter().filter(is_card).any(|card| is_sampled(card) && card.still_seconds.is_some());
             let may_fault =
                 has_failed && status.devices.iter().any(|device| device.arch != WINDOW && is_sampled(device));
-            let patience = if is_leaving {
-                LEAVING_PATIENCE
-            } else if may_fault {
-                FAULT_DELAY
-            } else {
-                Duration::ZERO
-            };
-            if ended.elapsed() >= patience {
+            let elapsed = ended.elapsed();
+            let must_wait = (is_leaving && elapsed < LEAVING_PATIENCE) || (may_fault && elapsed < FAULT_DELAY);
+            if !must_wait {
                 // The answer also says that the recorder has dealt with everything that came before.
                 let _ = self.recorder.ask(Request::Mark(Phase { job: Some(self.identity.id), ..Phase::default() }));
                 break;
@@ -291,23 +280,18 @@ impl Watcher {
     }
 }
 
-/// One that may resolve itself gets much longer.
+/// Whether what the incident shows is still so, and has lasted long enough. One that may resolve itself gets much longer.
 fn is_due(hang: &Hang, status: &Status) -> bool {
     let now = status.devices.iter().find(|device| device.name == hang.device);
-    match hang.outlook {
+    let has_lasted = match hang.outlook {
         Some(Outlook::Stuck) => true,
         Some(Outlook::MayResolve) => now.and_then(|device| device.still_seconds) >= Some(hang.patience.as_secs_f64()),
         None => false,
-    }
-}
-
-/// Whether what the incident shows is still so.
-fn stands(hang: &Hang, status: &Status) -> bool {
-    let now = status.devices.iter().find(|device| device.name == hang.device);
-    !hang.is_over
-        && match hang.state {
-            State::Unreadable => !now.is_some_and(is_sampled),
-            State::Crashed if hang.arch == hexagon::ARCH => true,
-            _ => now.is_some_and(|device| device.state == DeviceState::Standstill),
-        }
+    };
+    let is_still_so = match hang.state {
+        State::Unreadable => !now.is_some_and(is_sampled),
+        State::Crashed if hang.arch == hexagon::ARCH => true,
+        _ => now.is_some_and(|device| device.state == DeviceState::Standstill),
+    };
+    has_lasted && is_still_so && !hang.is_over
 }

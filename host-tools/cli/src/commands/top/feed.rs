@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::SigSet;
 use stallscope_analysis::history::{History, Period, View};
-use stallscope_protocol::control::{HISTORY_DIRECTORY, Request, Response, Status};
+use stallscope_protocol::control::{HISTORY_DIRECTORY, Status};
 use stallscope_protocol::reader::Contents;
 use stallscope_protocol::stall::Activity;
 use stallscope_report::top::{SPAN_NS, Scene, Subject};
 
+use crate::agent_link;
 use crate::commands::export::Time;
 use crate::recordings::{self, Dumps, Reading, Selection, Source, SteadyClock};
 
@@ -32,7 +33,7 @@ pub enum Seek {
 }
 
 enum Origin {
-    Live(Box<Reading>, Inquiry),
+    Live(Box<Reading>, StatusPoller),
     Recording(Source),
 }
 
@@ -49,18 +50,11 @@ pub struct Feed {
 }
 
 impl Feed {
-    fn new(path: &Path, origin: Origin, subject: Subject) -> Self {
-        let name = path.display().to_string();
-        Self {
-            path: path.to_owned(),
-            name,
-            origin,
-            subject,
-            clock: SteadyClock::default(),
-            history: History::rolling(SPAN_NS),
-            gaps: Vec::new(),
-            loaded: Instant::now(),
-        }
+    fn open(path: &Path, origin: Origin, subject: Subject, clock: SteadyClock) -> Result<Self> {
+        let (name, history, loaded) = (path.display().to_string(), History::rolling(SPAN_NS), Instant::now());
+        let mut feed = Self { path: path.to_owned(), name, origin, subject, clock, history, gaps: Vec::new(), loaded };
+        feed.load()?;
+        Ok(feed)
     }
 
     pub fn live(directory: &Path) -> Result<Self> {
@@ -69,9 +63,8 @@ impl Feed {
             "no agent has recorded in {}; start `stallscope agent`, or name a recording or the agent's --dir",
             directory.display()
         );
-        let mut feed = Self::new(directory, Origin::Live(Box::default(), Inquiry::default()), Subject::Live(None));
-        feed.load()?;
-        Ok(feed)
+        let origin = Origin::Live(Box::default(), StatusPoller::default());
+        Self::open(directory, origin, Subject::Live(None), SteadyClock::default())
     }
 
     pub fn recording(path: &Path, at: Option<Time>) -> Result<Self> {
@@ -86,8 +79,7 @@ impl Feed {
         };
         let at_ns = at_ns.clamp(period.from_ns, period.to_ns);
         let subject = Subject::Recording { period, at_ns, is_playing: false };
-        let mut feed = Self { clock, ..Self::new(path, Origin::Recording(source), subject) };
-        feed.load()?;
+        let feed = Self::open(path, Origin::Recording(source), subject, clock)?;
         if at.is_none() {
             recordings::check_devices_read(feed.history.replay(), &feed.gaps).with_context(|| feed.name.clone())?;
         }
@@ -195,9 +187,9 @@ impl Feed {
         };
         self.gaps = match &mut self.origin {
             Origin::Recording(source) => source.read(&selection, add)?.gaps(),
-            Origin::Live(reading, inquiry) => {
+            Origin::Live(reading, poller) => {
                 reading.read(&segments(&self.path)?, &selection, |_| {}, add)?;
-                self.subject = Subject::Live(inquiry.status(&self.path));
+                self.subject = Subject::Live(poller.status(&self.path));
                 reading.integrity.gaps()
             }
         };
@@ -207,9 +199,9 @@ impl Feed {
 
 /// Asks on a thread of its own, so that an agent that has stopped answering cannot hold up the keys.
 #[derive(Default)]
-struct Inquiry(Option<Receiver<Option<Box<Status>>>>);
+struct StatusPoller(Option<Receiver<Option<Box<Status>>>>);
 
-impl Inquiry {
+impl StatusPoller {
     fn status(&mut self, directory: &Path) -> Option<Box<Status>> {
         let patience = if self.0.is_some() { Duration::ZERO } else { AGENT_PATIENCE };
         let answers = self.0.take().unwrap_or_else(|| {
@@ -217,10 +209,7 @@ impl Inquiry {
             std::thread::spawn(move || {
                 // Signals are for the thread that restores the terminal.
                 let _ = SigSet::all().thread_block();
-                answer.send(match stallscope_agent::ask(&directory, &Request::Status) {
-                    Ok(Response::Status(status)) => Some(Box::new(status)),
-                    _ => None,
-                })
+                answer.send(agent_link::status(&directory).map(Box::new))
             });
             answers
         });

@@ -6,13 +6,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
-use stallscope_analysis::history::View;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use stallscope_report::top::{self, Focus, Move};
 
 use self::feed::{Feed, Seek};
 use self::terminal::Terminal;
-use super::Outcome;
 use super::export::Time;
 use crate::agent_link::AgentLink;
 use crate::io;
@@ -51,101 +49,74 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args) -> Result<()> {
     let feed = match (&args.path, args.at) {
         (None, None) => Feed::live(&args.agent.directory())?,
         (path, at) => Feed::recording(&path.clone().unwrap_or_else(|| args.agent.directory()), at)?,
     };
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
     if args.json {
-        io::print_json(&feed.scene(&feed.view()).summary())?;
+        io::print_json(&feed.scene(&feed.view()).summary())
     } else if args.once || is_dumb || !std::io::stdout().is_terminal() {
-        io::print(|out| out.write_all(feed.scene(&feed.view()).text(TEXT_COLUMNS).as_bytes()))?;
+        io::print(|out| out.write_all(feed.scene(&feed.view()).text(TEXT_COLUMNS).as_bytes()))
     } else {
-        watch(feed)?;
+        watch(feed)
     }
-    Ok(Outcome::Done)
 }
 
 fn watch(mut feed: Feed) -> Result<()> {
-    let mut screen = Screen {
-        terminal: Terminal::take()?,
-        focus: Focus::default(),
-        has_colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
-    };
+    let (mut terminal, mut focus) = (Terminal::take()?, Focus::default());
     loop {
         let began = Instant::now();
-        let Some(seeks) = screen.show(&feed, &feed.view())? else { return Ok(()) };
+        let Some(seeks) = show(&mut terminal, &mut focus, &feed)? else { return Ok(()) };
         feed.advance(&seeks, began.elapsed())?;
     }
 }
 
-struct Screen {
-    terminal: Terminal,
-    focus: Focus,
-    has_colour: bool,
-}
-
-impl Screen {
-    /// Draws, and follows the keys until it is time for another view. `None` to quit.
-    fn show(&mut self, feed: &Feed, view: &View) -> Result<Option<Vec<Seek>>> {
-        let (due, mut seeks) = (Instant::now() + REFRESH, Vec::new());
-        loop {
-            if seeks.is_empty() {
-                self.terminal.draw(|buffer| {
-                    feed.scene(view).draw(&self.focus, buffer);
-                    if !self.has_colour {
-                        top::remove_colour(buffer);
-                    }
-                })?;
-            }
-            // The keys that have piled up behind a slow step become one step.
-            let patience = match () {
-                () if !seeks.is_empty() => Duration::ZERO,
-                () if feed.is_moving() => due.saturating_duration_since(Instant::now()),
-                () => Duration::from_secs(3600),
-            };
-            if !event::poll(patience)? {
-                return Ok(Some(seeks));
-            }
-            let Event::Key(key) = event::read()? else { continue };
-            match self.action(key) {
-                Some(Action::Quit) => return Ok(None),
-                Some(Action::Suspend) => self.terminal.suspend()?,
-                Some(Action::Move(step)) => self.focus.apply(step, view),
-                Some(Action::Seek(seek)) => seeks.push(seek),
-                None => {}
-            }
+/// Draws, and follows the keys until it is time for another view. `None` to quit.
+fn show(terminal: &mut Terminal, focus: &mut Focus, feed: &Feed) -> Result<Option<Vec<Seek>>> {
+    let view = &feed.view();
+    let (due, mut seeks) = (Instant::now() + REFRESH, Vec::new());
+    loop {
+        if seeks.is_empty() {
+            terminal.draw(|buffer| {
+                feed.scene(view).draw(focus, buffer);
+                if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
+                    top::remove_colour(buffer);
+                }
+            })?;
+        }
+        // The keys that have piled up behind a slow step become one step.
+        let patience = match () {
+            () if !seeks.is_empty() => Duration::ZERO,
+            () if feed.is_moving() => due.saturating_duration_since(Instant::now()),
+            () => Duration::from_secs(3600),
+        };
+        if !event::poll(patience)? {
+            return Ok(Some(seeks));
+        }
+        let Event::Key(key) = event::read()? else { continue };
+        let with_control = key.modifiers.contains(KeyModifiers::CONTROL);
+        match key.code {
+            KeyCode::Char('z') if with_control => terminal.suspend()?,
+            KeyCode::Char('c' | 'd') if with_control => return Ok(None),
+            KeyCode::Char('q') => return Ok(None),
+            KeyCode::Esc if !focus.is_zoomed() => return Ok(None),
+            KeyCode::Enter | KeyCode::Esc => focus.apply(Move::Zoom, view),
+            KeyCode::Left | KeyCode::Char('h') => focus.apply(Move::Left, view),
+            KeyCode::Right | KeyCode::Char('l') => focus.apply(Move::Right, view),
+            KeyCode::Up | KeyCode::Char('k') => focus.apply(Move::Up, view),
+            KeyCode::Down | KeyCode::Char('j') => focus.apply(Move::Down, view),
+            KeyCode::Tab => focus.apply(Move::NextDevice, view),
+            KeyCode::BackTab => focus.apply(Move::PreviousDevice, view),
+            KeyCode::Char(',') => seeks.push(Seek::Step(-1)),
+            KeyCode::Char('.') => seeks.push(Seek::Step(1)),
+            KeyCode::Char('<') | KeyCode::PageUp => seeks.push(Seek::Jump(-1)),
+            KeyCode::Char('>') | KeyCode::PageDown => seeks.push(Seek::Jump(1)),
+            KeyCode::Home | KeyCode::Char('g') => seeks.push(Seek::Start),
+            KeyCode::End | KeyCode::Char('G') => seeks.push(Seek::End),
+            KeyCode::Char(' ') => seeks.push(Seek::PlayOrPause),
+            _ => {}
         }
     }
-
-    fn action(&self, key: KeyEvent) -> Option<Action> {
-        Some(match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
-            (KeyCode::Char('z'), true) => Action::Suspend,
-            (KeyCode::Char('c' | 'd'), true) | (KeyCode::Char('q'), _) => Action::Quit,
-            (KeyCode::Esc, _) if !self.focus.is_zoomed() => Action::Quit,
-            (KeyCode::Enter | KeyCode::Esc, _) => Action::Move(Move::Zoom),
-            (KeyCode::Left | KeyCode::Char('h'), _) => Action::Move(Move::Left),
-            (KeyCode::Right | KeyCode::Char('l'), _) => Action::Move(Move::Right),
-            (KeyCode::Up | KeyCode::Char('k'), _) => Action::Move(Move::Up),
-            (KeyCode::Down | KeyCode::Char('j'), _) => Action::Move(Move::Down),
-            (KeyCode::Tab, _) => Action::Move(Move::NextDevice),
-            (KeyCode::BackTab, _) => Action::Move(Move::PreviousDevice),
-            (KeyCode::Char(','), _) => Action::Seek(Seek::Step(-1)),
-            (KeyCode::Char('.'), _) => Action::Seek(Seek::Step(1)),
-            (KeyCode::Char('<') | KeyCode::PageUp, _) => Action::Seek(Seek::Jump(-1)),
-            (KeyCode::Char('>') | KeyCode::PageDown, _) => Action::Seek(Seek::Jump(1)),
-            (KeyCode::Home | KeyCode::Char('g'), _) => Action::Seek(Seek::Start),
-            (KeyCode::End | KeyCode::Char('G'), _) => Action::Seek(Seek::End),
-            (KeyCode::Char(' '), _) => Action::Seek(Seek::PlayOrPause),
-            _ => return None,
-        })
-    }
-}
-
-enum Action {
-    Quit,
-    Suspend,
-    Move(Move),
-    Seek(Seek),
 }
