@@ -212,8 +212,7 @@ impl Page {
     }
 
     fn headlines(&mut self, explanation: &Explanation) {
-        let mut devices: Vec<&Device> = explanation.devices.iter().collect();
-        devices.sort_by_key(|device| std::cmp::Reverse(device.state));
+        let devices: Vec<_> = explanation.devices.iter().sorted_by_key(|it| std::cmp::Reverse(it.state)).collect();
         if devices.is_empty() {
             self.line(colour_of(State::Unknown), "unknown: ", "no device's records could be read");
         }

@@ -56,16 +56,14 @@ impl Backlog {
         let mut queue = self.queue.lock();
         while !queue.is_closed {
             let free = queue.due.iter().filter(|(file, _)| !queue.taken.contains(*file));
-            let next = free
-                .min_by_key(|&(_, due)| *due)
-                .map(|(file, due)| (file.clone(), due.saturating_duration_since(Instant::now())));
+            let next = free.min_by_key(|&(_, due)| *due).map(|(file, due)| (file.clone(), *due));
             match next {
-                Some((file, Duration::ZERO)) => {
+                Some((file, due)) if due <= Instant::now() => {
                     queue.due.remove(&file);
                     queue.taken.insert(file.clone());
                     return Some(file);
                 }
-                Some((_, wait)) => _ = self.changed.wait_for(&mut queue, wait),
+                Some((_, due)) => _ = self.changed.wait_until(&mut queue, due),
                 None => self.changed.wait(&mut queue),
             }
         }

@@ -38,9 +38,8 @@ pub fn regroup(core: &Core) {
         let new = Verdict::of(&old.host, &recording).filter(|new| new.unexplained.is_none());
         Ok(new.map_or(Ok(()), |new| core.index.set_fingerprint(id, &new))?)
     };
-    for id in
-        core.index.with_old_fingerprints().unwrap_or_default().iter().take_while(|_| core.stop.sleep(Duration::ZERO))
-    {
+    let ids = core.index.with_old_fingerprints().unwrap_or_default();
+    for id in ids.iter().take_while(|_| core.stop.sleep(Duration::ZERO)) {
         regroup(id).unwrap_or_else(|error| log::warn!("incident {id} keeps its old fingerprint for now: {error}"));
     }
 }

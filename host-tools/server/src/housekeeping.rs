@@ -25,9 +25,7 @@ pub fn work(core: &Core) {
         let (silent_after, retention) = (settings.config.silent_after, &settings.config.retention);
         let mut roster = core.roster.lock();
         // The analyzer was frozen, or its clock stepped.
-        if u128::from(now.0.abs_diff(std::mem::replace(&mut last_round, now).0))
-            > ROUND.max(silent_after / 2).as_millis() * 3 / 2
-        {
+        if now.distance(std::mem::replace(&mut last_round, now)) > ROUND.max(silent_after / 2) * 3 / 2 {
             roster.restart_silence(now);
         }
         let fallen = roster.judge(silent_after, now);

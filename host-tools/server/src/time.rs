@@ -30,6 +30,11 @@ impl Time {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0) as u64)
     }
 
+    /// Whichever is earlier.
+    pub fn distance(self, other: Self) -> Duration {
+        Duration::from_millis(self.0.abs_diff(other.0))
+    }
+
     /// To the second, for people.
     pub fn short(self) -> String {
         humantime::format_rfc3339_seconds(self.system()).to_string().replace('T', " ").replace('Z', " UTC")

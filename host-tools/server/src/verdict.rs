@@ -143,8 +143,8 @@ fn summarise(host: &str, replay: &Replay, explanation: &Explanation) -> Verdict 
     }
     let busy = failed.flat_map(|device| &device.units).filter(|unit| unit.state == UnitState::Busy);
     let names: BTreeSet<&String> = busy.flat_map(|unit| unit.kernel.iter().chain(&unit.operation)).collect();
-    let marks = replay.host_marks();
-    let phase = explanation.phases.first().map(|phase| phase.label.clone());
+    let phase = explanation.phases.first().map(|phase| &phase.label);
+    let workload = phase.into_iter().chain(names).filter(|name| !name.is_empty());
     let began =
         timelines.iter().copied().filter_map(began).min().or_else(|| replay.timelines().iter().filter_map(began).min());
     let alert_after = replay.alert_after();
@@ -165,15 +165,9 @@ fn summarise(host: &str, replay: &Replay, explanation: &Explanation) -> Verdict 
         unit: first.and_then(|finding| finding.unit.as_ref()).map(|unit| clip(&unit.to_string())),
         suspect: first.and_then(|finding| finding.suspect.as_ref()).map(|unit| clip(&unit.to_string())),
         cards: timelines.iter().take(MAX_CARDS).map(|timeline| card(host, timeline)).collect(),
-        workload: phase
-            .iter()
-            .chain(names)
-            .filter(|name| !name.is_empty())
-            .take(MAX_NAMES)
-            .map(|name| clip(name))
-            .collect(),
+        workload: workload.take(MAX_NAMES).map(|name| clip(name)).collect(),
         began_on_host: began.unwrap_or_else(Time::now),
-        complete: Completion::of(marks).is_complete(),
+        complete: Completion::of(replay.host_marks()).is_complete(),
         unexplained: None,
     }
 }

@@ -108,7 +108,7 @@ fn list_section(
             }
         }
         Disassembler::Amd(decoder) => decoder.disassemble(section, &mut |line| write(line, None)),
-        Disassembler::Tensix(chip) => tensix::disassemble(*chip, section, &mut |line| write(line, None)),
+        Disassembler::Tensix(chip) => tensix::disassemble(chip, section, &mut |line| write(line, None)),
         Disassembler::Hexagon(version) => hexagon::disassemble(*version, section, &mut |line| write(line, None)),
     }
     written

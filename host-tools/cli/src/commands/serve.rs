@@ -7,6 +7,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use sd_notify::NotifyState;
+use stallscope_report::printable;
 use stallscope_server::{Analyzer, Options, ServerError};
 
 use super::UsageError;
@@ -69,10 +70,7 @@ fn supervise(analyzer: &Analyzer, signals: &SignalFd) -> Result<()> {
                     Ok(()) => log::info!("the configuration is reloaded"),
                     Err(error) => {
                         log::error!("the old configuration stays: {error}");
-                        trouble = format!(
-                            "; the old configuration stays: {}",
-                            stallscope_report::printable(&error.to_string())
-                        );
+                        trouble = format!("; the old configuration stays: {}", printable(&error.to_string()));
                     }
                 }
                 notify(&[NotifyState::Ready]);

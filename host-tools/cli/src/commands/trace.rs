@@ -126,9 +126,7 @@ pub fn run(args: Args) -> Result<()> {
     let by_extension = || clap::ValueEnum::from_str(args.output.as_ref()?.extension()?.to_str()?, true).ok();
     let format = args.json.then_some(Format::Json).or(args.format).or_else(by_extension).unwrap_or(Format::Text);
     let write = |out: &mut dyn std::io::Write| match (format, &chart) {
-        (Format::Json, chart) => serde_json::to_writer_pretty(&mut *out, &Json { graph: &graph, chart })
-            .map_err(Into::into)
-            .and_then(|()| writeln!(out)),
+        (Format::Json, chart) => io::write_json(out, &Json { graph: &graph, chart }),
         (Format::Text, None) => write_text(&graph, out),
         (Format::Dot, None) => write_dot(&graph, out),
         (Format::Svg, None) => write_svg(&graph, out),

@@ -72,6 +72,16 @@ struct Part {
 }
 
 impl Part {
+    fn new(path: &Path, file: Option<File>, length: u64) -> Self {
+        Self {
+            name: crate::io::name_of(path).into_owned(),
+            path: path.to_owned(),
+            file,
+            length,
+            index: OnceCell::new(),
+        }
+    }
+
     fn with_file<T>(&self, work: impl FnOnce(&File) -> Result<T>) -> Result<Option<T>> {
         match &self.file {
             Some(file) => work(file).map(Some),
@@ -131,18 +141,12 @@ impl Source {
             }
         }
         let length = file.metadata().with_context(cannot_read)?.len();
-        Ok(Self(vec![Part { name, path: path.to_owned(), file: Some(file), length, index: OnceCell::new() }]))
+        Ok(Self(vec![Part::new(path, Some(file), length)]))
     }
 
     /// The files of a directory. One that is no recording counts as damage.
     pub fn listed(files: &[PathBuf]) -> Self {
-        let part = |path: &PathBuf| Part {
-            name: path.to_string_lossy().into_owned(),
-            path: path.clone(),
-            file: None,
-            length: path.metadata().map_or(0, |about| about.len()),
-            index: OnceCell::new(),
-        };
+        let part = |path: &PathBuf| Part::new(path, None, path.metadata().map_or(0, |about| about.len()));
         Self(files.iter().map(part).collect())
     }
 

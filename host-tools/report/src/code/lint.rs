@@ -39,9 +39,7 @@ fn write_finding(finding: &Finding, out: &mut dyn Write) -> io::Result<()> {
     }
     writeln!(out, "{}", line(if finding.producer.is_some() { "consumer" } else { "" }, &finding.site))?;
     let resource = finding.resource.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
-    let distance = finding
-        .distance
-        .as_ref()
-        .map(|distance| format!("{} needed {}, present {}; ", distance.unit, distance.needed, distance.present));
+    let distance = finding.distance.as_ref();
+    let distance = distance.map(|it| format!("{} needed {}, present {}; ", it.unit, it.needed, it.present));
     writeln!(out, "  {resource}{}{}\n", distance.unwrap_or_default(), finding.advice)
 }

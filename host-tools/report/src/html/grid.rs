@@ -51,8 +51,7 @@ fn map(grid: &Grid, small: bool) -> Markup {
 }
 
 fn list(grid: &Grid) -> Markup {
-    let mut telling: Vec<&Cell> = grid.cells.iter().collect();
-    telling.sort_by_key(|cell| std::cmp::Reverse(cell.state));
+    let telling: Vec<&Cell> = grid.cells.iter().sorted_by_key(|cell| std::cmp::Reverse(cell.state)).collect();
     html! {
         ul.cells {
             @for cell in telling.iter().take(MAX_LISTED) {

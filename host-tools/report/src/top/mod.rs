@@ -281,10 +281,8 @@ impl Scene<'_> {
             shown.push(Line::from("no device has been recorded in this time").dim());
         } else if count > room && area.height > 8 {
             let grave = self.view.devices.iter().filter(|device| device.state >= State::Stalled).count();
-            shown.push(
-                Line::from(format!("  {} to {} of {count} devices; {grave} stalled or worse", first + 1, first + room))
-                    .dim(),
-            );
+            let text = format!("  {} to {} of {count} devices; {grave} stalled or worse", first + 1, first + room);
+            shown.push(Line::from(text).dim());
         }
         shown
     }

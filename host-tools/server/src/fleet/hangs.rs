@@ -17,9 +17,9 @@ const DRAIN_HOST: &str = "drain-host";
 /// The hang that `incident` belongs to, among the incidents that began near it. It must be near the one that founded
 /// the hang, so that a steady trickle of failures does not grow into one.
 pub fn join<'a>(incident: &Incident, others: &'a [Incident], within: Duration) -> Option<&'a str> {
-    let distance = |other: &Incident| incident.began.0.abs_diff(other.began.0);
+    let distance = |other: &Incident| incident.began.distance(other.began);
     let founders = others.iter().filter(|other| other.id == other.hang && other.id != incident.id);
-    let near = founders.filter(|founder| u128::from(distance(founder)) <= within.as_millis());
+    let near = founders.filter(|founder| distance(founder) <= within);
     let has_related = |founder: &&Incident| {
         others.iter().any(|other| other.hang == founder.id && other.id != incident.id && are_related(incident, other))
     };
@@ -90,10 +90,8 @@ impl Hang {
             .filter(|host| incidents.iter().all(|incident| incident.host != host.name))
             .map(|host| Missing { host: host.name.clone(), state: host.state, last_heard: host.last_heard })
             .collect();
-        let died = missing.iter().find(|host| {
-            host.state == HostState::Silent
-                && u128::from(host.last_heard.0.abs_diff(first.began.0)) <= within.as_millis()
-        });
+        let died =
+            missing.iter().find(|it| it.state == HostState::Silent && it.last_heard.distance(first.began) <= within);
         let (action, advice) = advise(cause, died);
         let is_one_pod = incidents.iter().all(|incident| incident.pod.is_some());
         let confidence = if is_one_pod { Confidence::Likely } else { Confidence::Possible };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::http::StatusCode;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -17,6 +18,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::Problem;
 use crate::core::Core;
+use crate::settings::Settings;
 
 const BACKLOG: u32 = 4096;
 /// Beyond the limit, this many more at a time are told why they are refused. The rest are just closed.
@@ -46,52 +48,45 @@ pub async fn serve(listener: TcpListener, core: Arc<Core>) {
             }
         };
         let settings = core.settings();
-        let (limit, idle, tls) =
-            (settings.config.limits.connections, settings.config.limits.idle, settings.tls.clone());
+        let limit = settings.config.limits.connections;
         if Arc::strong_count(&served) <= limit {
             let (routes, counted) = (routes.clone(), served.clone());
-            tokio::spawn(async move { (serve_client(stream, tls, routes, idle, true).await, drop(counted)) });
+            tokio::spawn(async move { (serve_client(stream, settings, routes, true).await, drop(counted)) });
             continue;
         }
         core.counters.refusals.add(1);
         if Arc::strong_count(&refused) <= REFUSED_AT_ONCE {
-            let refusal =
-                move || async move { Problem::busy(format!("the analyzer has its limit of {limit} connections")) };
-            let (talk, counted) =
-                (serve_client(stream, tls, Router::new().fallback(refusal), idle, false), refused.clone());
+            let routes = refusing(Problem::busy(format!("the analyzer has its limit of {limit} connections")));
+            let (talk, counted) = (serve_client(stream, settings, routes, false), refused.clone());
             tokio::spawn(async move { (timeout(REFUSE_WITHIN, talk).await, drop(counted)) });
         }
     }
 }
 
-async fn serve_client(
-    stream: TcpStream,
-    tls: Option<Arc<rustls::ServerConfig>>,
-    routes: Router,
-    idle: Duration,
-    keeps_alive: bool,
-) {
+fn refusing(problem: Problem) -> Router {
+    Router::new().fallback(move || async move { problem })
+}
+
+async fn serve_client(stream: TcpStream, settings: Arc<Settings>, routes: Router, keeps_alive: bool) {
+    let idle = settings.config.limits.idle;
     let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return serve_http(stream, routes, idle, keeps_alive).await };
+    let Some(tls) = settings.tls.clone() else { return serve_http(stream, routes, idle, keeps_alive).await };
     let mut first = [TLS_HANDSHAKE];
     if !matches!(timeout(idle, stream.peek(&mut first)).await, Ok(Ok(1))) {
         return;
     }
     if first != [TLS_HANDSHAKE] {
-        let refusal =
-            async || Problem::new(axum::http::StatusCode::BAD_REQUEST, "this analyzer speaks TLS: use https://");
-        serve_http(stream, Router::new().fallback(refusal), idle, false).await;
+        let routes = refusing(Problem::new(StatusCode::BAD_REQUEST, "this analyzer speaks TLS: use https://"));
+        serve_http(stream, routes, idle, false).await;
     } else if let Ok(Ok(stream)) = timeout(idle, TlsAcceptor::from(tls).accept(stream)).await {
         serve_http(stream, routes, idle, keeps_alive).await;
     }
 }
 
-async fn serve_http(
-    stream: impl AsyncRead + AsyncWrite + Send + 'static,
-    routes: Router,
-    idle: Duration,
-    keeps_alive: bool,
-) {
+async fn serve_http<S>(stream: S, routes: Router, idle: Duration, keeps_alive: bool)
+where
+    S: AsyncRead + AsyncWrite + Send + 'static,
+{
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(idle));
     let mut http = http1::Builder::new();

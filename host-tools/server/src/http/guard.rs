@@ -46,12 +46,9 @@ fn refusal(headers: &HeaderMap, token: Option<&str>) -> Option<Response> {
         return (!headers.get(header::HOST).is_none_or(is_local))
             .then(|| Problem::new(StatusCode::FORBIDDEN, cause).into_response());
     };
+    let hashed = |token: &[u8]| digest(&SHA256, token);
     let cause = match offered_token(headers) {
-        Some(offered)
-            if digest(&SHA256, &offered).as_ref().ct_eq(digest(&SHA256, token.as_bytes()).as_ref()).into() =>
-        {
-            return None;
-        }
+        Some(offered) if hashed(&offered).as_ref().ct_eq(hashed(token.as_bytes()).as_ref()).into() => return None,
         Some(_) => "the token is wrong",
         None => "send the token as `Authorization: Bearer TOKEN`, or in a browser as the password of any user",
     };

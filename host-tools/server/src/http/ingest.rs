@@ -32,7 +32,7 @@ pub async fn ingest(app: App, headers: HeaderMap, body: Body) -> Result<Json<Ack
         return Err(Problem::new(StatusCode::FORBIDDEN, cause));
     }
     let store = match &core.bus {
-        Some(bus) => bus.store_id().map_err(Problem::busy)?,
+        Some(bus) => bus.store().map_err(Problem::busy)?.id.clone(),
         None => core.archive.id.clone(),
     };
     let continues = batch.envelope.store.as_ref().is_none_or(|known| *known == store);

@@ -94,11 +94,9 @@ pub fn recent_history(core: &Core, host: &str, device: &str, span: Duration) -> 
         let Some(from_ns) = newest_ns.map(|newest: u64| newest.saturating_sub(span.as_nanos() as u64)) else {
             continue;
         };
-        let wanted = rest
-            .iter()
-            .copied()
-            .filter(|frame| (is_ours(frame) || frame.header.device == NO_DEVICE) && frame.header.wall_ns >= from_ns);
-        let wanted: Vec<_> = wanted.rev().take(MAX_SHOWN_FRAMES - shown).collect();
+        let concerning = rest.iter().copied().filter(|frame| is_ours(frame) || frame.header.device == NO_DEVICE);
+        let recent = concerning.filter(|frame| frame.header.wall_ns >= from_ns);
+        let wanted: Vec<_> = recent.rev().take(MAX_SHOWN_FRAMES - shown).collect();
         shown += wanted.len();
         let kept = descriptions.iter().chain(wanted.iter().rev());
         recordings.push(kept.flat_map(|frame| frame_bytes(&file, frame)).copied().collect());

@@ -51,9 +51,9 @@ pub struct HeardPulse {
 }
 
 /// What the analyzers keep in JetStream.
-struct Store {
+pub struct Store {
     /// The same for every analyzer, and new if the cluster has lost data.
-    id: String,
+    pub id: String,
     /// Entries here expire, so an analyzer that dies holds nothing for long.
     claims: kv::Store,
     alerts: kv::Store,
@@ -113,12 +113,8 @@ impl Bus {
         Ok(Store { id, claims, alerts })
     }
 
-    fn store(&self) -> Result<Arc<Store>, Error> {
+    pub fn store(&self) -> Result<Arc<Store>, Error> {
         Ok(self.store.lock().clone().map_err(|cause| format!("NATS is not ready: {cause}"))?)
-    }
-
-    pub fn store_id(&self) -> Result<String, Error> {
-        Ok(self.store()?.id.clone())
     }
 
     fn subject(&self, topic: Topic, host: &str) -> String {

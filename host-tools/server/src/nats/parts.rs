@@ -16,10 +16,8 @@ const ABANDON_AFTER: Duration = Duration::from_secs(600);
 pub fn split(whole: &Bytes, size: usize) -> impl Iterator<Item = (String, Bytes)> {
     // Parts of another size must not pass for these.
     let (digest, count) = (names::digest(&[whole, &size.to_le_bytes()], 32), whole.len().div_ceil(size));
-    whole
-        .chunks(size)
-        .enumerate()
-        .map(move |(index, part)| (format!("{digest}.{index}.{count}"), whole.slice_ref(part)))
+    let parts = whole.chunks(size).enumerate();
+    parts.map(move |(index, part)| (format!("{digest}.{index}.{count}"), whole.slice_ref(part)))
 }
 
 /// For a part that an agent has cut.

@@ -15,7 +15,7 @@ use stallscope_report::printable;
 const SCHEMA: u32 = 1;
 const WIDTH: usize = 100;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Manifest {
     schema: u32,
     /// Known once it is written, so they are printed and not packed.
@@ -58,8 +58,6 @@ impl Manifest {
         });
         Self {
             schema: SCHEMA,
-            path: None,
-            bytes: None,
             stallscope: env!("CARGO_PKG_VERSION"),
             redacted: verdict.notes.iter().any(|note| note == redact::NOTE),
             state: verdict.state.name(),
@@ -67,8 +65,8 @@ impl Manifest {
             fingerprint: verdict.fingerprint.clone(),
             host,
             devices: devices.collect(),
-            contents: BTreeMap::new(),
             left_out: (damaged > 0).then(|| ("damaged frames".to_owned(), damaged as u64)).into_iter().collect(),
+            ..Self::default()
         }
     }
 

@@ -104,11 +104,9 @@ impl Watch {
     pub fn finish(self, has_failed: bool, mut is_interrupted: impl FnMut() -> bool) -> Vec<Hang> {
         let _ = self.job_ended.send(has_failed);
         let deadline = Instant::now() + 2 * CAPTURE_PATIENCE;
-        while self.thread.as_ref().is_some_and(|thread| !thread.is_finished()) && Instant::now() < deadline {
-            if is_interrupted() {
-                break;
-            }
-        }
+        let is_watching = || self.thread.as_ref().is_some_and(|thread| !thread.is_finished());
+        // The check for an interruption does the waiting.
+        while is_watching() && Instant::now() < deadline && !is_interrupted() {}
         self.shared.lock().hangs.iter().filter(|hang| hang.is_the_jobs).cloned().collect()
     }
 }

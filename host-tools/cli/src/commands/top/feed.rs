@@ -44,7 +44,7 @@ pub struct Feed {
     subject: Subject,
     /// Every time on the screen is on it, so that a step of the wall clock tears no chart.
     clock: SteadyClock,
-    history: History,
+    pub history: History,
     gaps: Vec<String>,
     loaded: Instant,
 }
@@ -86,10 +86,6 @@ impl Feed {
         Ok(feed)
     }
 
-    pub fn view(&self) -> View<'_> {
-        self.history.view()
-    }
-
     pub fn scene<'a>(&'a self, view: &'a View) -> Scene<'a> {
         Scene { name: &self.name, subject: &self.subject, view, gaps: &self.gaps }
     }
@@ -103,11 +99,8 @@ impl Feed {
     pub fn advance(&mut self, seeks: &[Seek], elapsed: Duration) -> Result<()> {
         let Subject::Recording { period, at_ns, is_playing } = &mut self.subject else {
             // A reset or a crash stays in a replay for good, and must not on a live screen.
-            return if self.loaded.elapsed().as_nanos() < SPAN_NS.into() {
-                self.read(Period::ALWAYS)
-            } else {
-                self.load()
-            };
+            let is_fresh = self.loaded.elapsed().as_nanos() < SPAN_NS.into();
+            return if is_fresh { self.read(Period::ALWAYS) } else { self.load() };
         };
         if *is_playing {
             *at_ns = at_ns.saturating_add(elapsed.as_nanos() as u64).min(period.to_ns);

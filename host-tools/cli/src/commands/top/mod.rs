@@ -56,9 +56,9 @@ pub fn run(args: Args) -> Result<()> {
     };
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
     if args.json {
-        io::print_json(&feed.scene(&feed.view()).summary())
+        io::print_json(&feed.scene(&feed.history.view()).summary())
     } else if args.once || is_dumb || !std::io::stdout().is_terminal() {
-        io::print(|out| out.write_all(feed.scene(&feed.view()).text(TEXT_COLUMNS).as_bytes()))
+        io::print(|out| out.write_all(feed.scene(&feed.history.view()).text(TEXT_COLUMNS).as_bytes()))
     } else {
         watch(feed)
     }
@@ -75,7 +75,7 @@ fn watch(mut feed: Feed) -> Result<()> {
 
 /// Draws, and follows the keys until it is time for another view. `None` to quit.
 fn show(terminal: &mut Terminal, focus: &mut Focus, feed: &Feed) -> Result<Option<Vec<Seek>>> {
-    let view = &feed.view();
+    let view = &feed.history.view();
     let (due, mut seeks) = (Instant::now() + REFRESH, Vec::new());
     loop {
         if seeks.is_empty() {
