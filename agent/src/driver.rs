@@ -5,14 +5,12 @@ use std::hash::Hasher;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::de::{Deserialize, Deserializer, Error as _};
 use stallscope_protocol::control::DeviceState;
 use stallscope_protocol::description::Description;
 use stallscope_protocol::lock::FileLock;
 use stallscope_protocol::record::{Mark, Record};
 use stallscope_protocol::stall::StallRule;
 use stallscope_protocol::sweep::{Depth, Readings};
-use stallscope_protocol::user_input;
 
 use crate::file_watch::FileWatch;
 use crate::sysroot::Sysroot;
@@ -48,15 +46,6 @@ pub struct Policy {
 /// A rate in hertz, kept as the time between sweeps.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rate(pub Duration);
-
-impl<'de> Deserialize<'de> for Rate {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        match user_input::number(input)? {
-            hertz @ 0.001..=100_000.0 => Ok(Self(Duration::from_secs_f64(1.0 / hertz))),
-            _ => Err(D::Error::custom("rate_hz must be from 0.001 to 100000")),
-        }
-    }
-}
 
 /// Only the device's own thread calls a driver.
 pub trait Driver: Send {

@@ -112,7 +112,7 @@ impl Attached {
         let attachment = Attachment {
             typical_words: Readings::MAX_WORDS_EACH * description.column_count().min(1024),
             description,
-            period: settings.rate_hz.0,
+            period: settings.rate.0,
             limits: limits.join("; "),
         };
         let round = (policy.stall_after / 4).min(if policy.is_full { settings.wave_period } else { Duration::MAX });

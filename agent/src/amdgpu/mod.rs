@@ -26,12 +26,9 @@ mod work;
 
 use std::time::Duration;
 
-use serde::Deserialize;
-use smart_default::SmartDefault;
 use stallscope_protocol::lock::FileLock;
 use stallscope_protocol::stall::StallRule;
 use stallscope_protocol::sweep::{Depth, Readings};
-use stallscope_protocol::user_input;
 
 use self::attached::Attached;
 pub use self::hive::ResetWarning;
@@ -40,17 +37,11 @@ pub use self::paths::Paths;
 pub use self::timeouts::{Engine, Timeouts};
 use crate::driver::{Advice, Attachment, CapturePart, Driver, Fault, Host, Policy, Progress, Rate, lock_device};
 
-/// `docs/reference/amdgpu.md` describes the keys.
-#[derive(Clone, Copy, Debug, PartialEq, SmartDefault, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "struct AmdgpuConfig")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
-    #[default(true)]
     pub enabled: bool,
-    #[default(Rate(Duration::from_millis(20)))]
-    pub rate_hz: Rate,
+    pub rate: Rate,
     /// How long the `full` profile takes to visit every wave slot.
-    #[serde(deserialize_with = "user_input::duration")]
-    #[default(Duration::from_secs(1))]
     pub wave_period: Duration,
     pub halt: bool,
     pub vgprs: bool,

@@ -1,5 +1,7 @@
 //! The configuration file. Every key is optional; `docs/reference/agent.md` lists them.
 
+mod amdgpu;
+mod hexagon;
 mod hook;
 mod tenstorrent;
 mod uplink;
@@ -19,9 +21,8 @@ use stallscope_protocol::user_input::{self, TomlError};
 pub use self::hook::{CommandLine, HookConfig};
 pub use self::uplink::UplinkConfig;
 pub use self::window::WindowConfig;
-use crate::driver::Policy;
+use crate::driver::{Policy, Rate};
 use crate::error::AgentError;
-use crate::{amdgpu, hexagon};
 
 const MIN_STALL_AFTER: Duration = Duration::from_millis(10);
 const MIN_STORAGE_BYTES: u64 = 64 << 10;
@@ -49,9 +50,15 @@ pub struct Config {
     alert_after: Option<Duration>,
     pub(crate) read_only: bool,
     pub(crate) storage: StorageConfig,
+    #[serde(with = "tenstorrent::Keys")]
+    #[default(tenstorrent::defaults())]
     pub(crate) tenstorrent: crate::tenstorrent::Settings,
-    pub(crate) amdgpu: amdgpu::Settings,
-    pub(crate) hexagon: hexagon::Settings,
+    #[serde(with = "amdgpu::Keys")]
+    #[default(amdgpu::defaults())]
+    pub(crate) amdgpu: crate::amdgpu::Settings,
+    #[serde(with = "hexagon::Keys")]
+    #[default(hexagon::defaults())]
+    pub(crate) hexagon: crate::hexagon::Settings,
     pub(crate) uplink: UplinkConfig,
     pub(crate) metrics: MetricsConfig,
     pub(crate) hook: Vec<HookConfig>,
@@ -142,6 +149,15 @@ fn read_text(path: &Path) -> Result<String, AgentError> {
         let valid = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
         AgentError::config(path, TomlError::at(&valid, valid.len(), "this is not UTF-8; save the file as UTF-8"))
     })
+}
+
+impl<'de> Deserialize<'de> for Rate {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match user_input::number(input)? {
+            hertz @ 0.001..=100_000.0 => Ok(Self(Duration::from_secs_f64(1.0 / hertz))),
+            _ => Err(D::Error::custom("rate_hz must be from 0.001 to 100000")),
+        }
+    }
 }
 
 fn stall_after<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {

@@ -1,14 +1,48 @@
 //! `[tenstorrent]`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use serde::de::{Deserialize, Deserializer, Error as _};
 use stallscope_protocol::tenstorrent::Layouts;
 use stallscope_protocol::user_input::TomlError;
 use toml::de::DeTable;
 
 use super::read_text;
+use crate::driver::Rate;
 use crate::error::AgentError;
-use crate::tenstorrent::{Group, Settings};
+use crate::tenstorrent::{Group, Settings, TileName};
+
+#[derive(serde::Deserialize)]
+#[serde(remote = "Settings", default = "defaults", deny_unknown_fields, expecting = "a table")]
+pub struct Keys {
+    enabled: bool,
+    names: bool,
+    noc: u8,
+    layout: Option<String>,
+    layout_file: Option<PathBuf>,
+    monitors: Vec<String>,
+    debug_bus: bool,
+    #[serde(rename = "rate_hz")]
+    rate: Option<Rate>,
+    tiles: Option<Vec<TileName>>,
+    groups: Option<Vec<Group>>,
+    #[serde(skip)]
+    layouts: Layouts,
+}
+
+/// Reset and the kernel driver depend on NOC0, so NOC1 is the cheaper one to lose.
+pub fn defaults() -> Settings {
+    Settings { enabled: true, names: true, noc: 1, layouts: Layouts::built_in(), ..Settings::default() }
+}
+
+impl<'de> Deserialize<'de> for TileName {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(input)?;
+        let parsed = text.split_once(',').and_then(|(x, y)| Some((x.trim().parse().ok()?, y.trim().parse().ok()?)));
+        let refusal = || format!("{text:?} is not a tile; write its translated coordinates, like \"1,2\"");
+        parsed.map(Self).ok_or_else(|| D::Error::custom(refusal()))
+    }
+}
 
 pub fn load_layouts(settings: &mut Settings, directory: &Path) -> Result<(), AgentError> {
     if let Some(path) = settings.layout_file.as_ref().map(|file| directory.join(file)) {

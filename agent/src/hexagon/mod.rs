@@ -9,14 +9,11 @@ mod files;
 
 use std::time::Duration;
 
-use serde::Deserialize;
-use smart_default::SmartDefault;
 use stallscope_protocol::description::{Description, Register, Role};
 use stallscope_protocol::hexagon::{ARCH, COLUMNS, CRASH, FIRMWARE, PARENT};
 use stallscope_protocol::record::Mark;
 use stallscope_protocol::stall::StallRule;
 use stallscope_protocol::sweep::{Depth, Reading, Readings};
-use stallscope_protocol::user_input;
 
 use self::crashes::CrashMonitor;
 pub use self::files::Remoteproc;
@@ -27,15 +24,11 @@ use crate::sysroot::Sysroot;
 const DEFAULT_PERIOD: Duration = Duration::from_millis(100);
 const CAPTURE_STEP: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Copy, Debug, PartialEq, SmartDefault, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "struct HexagonConfig")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
-    /// Off unless asked for, since a dump may hold user data.
-    core_dump: bool,
-    #[serde(deserialize_with = "user_input::size")]
-    #[default(64 << 20)]
-    core_dump_size: u64,
-    rate_hz: Option<Rate>,
+    pub core_dump: bool,
+    pub core_dump_size: u64,
+    pub rate: Option<Rate>,
 }
 
 impl Settings {
@@ -85,7 +78,7 @@ impl Driver for DspDriver {
                 format!("/dev/kmsg cannot be read ({error}), so a crash has no text and a brief one can be missed")
             }
         };
-        let period = self.settings.rate_hz.map_or(DEFAULT_PERIOD, |rate| rate.0);
+        let period = self.settings.rate.map_or(DEFAULT_PERIOD, |rate| rate.0);
         let typical_words = Readings::MAX_WORDS_EACH * COLUMNS.len();
         Ok(Attachment { description: self.describe(), period, typical_words, limits })
     }

@@ -111,7 +111,7 @@ impl Attached {
         let watch_period = (stall_after / 20).clamp(Duration::from_millis(5), Duration::from_millis(200));
         Attachment {
             description: Description { name, arch: chip.name().to_owned(), properties, blocks },
-            period: settings.rate_hz.map_or(watch_period, |rate| rate.0),
+            period: settings.rate.map_or(watch_period, |rate| rate.0),
             // A value takes one word, and a gap between columns two.
             typical_words: 2 * always * live.len(),
             limits: limits.join("; "),
