@@ -3,14 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
+use strum::IntoStaticStr;
 
 use crate::Address;
 use crate::detail::Detail;
 use crate::id::{DeviceId, Location, ResourceId, UnitId};
 
 /// Ordered so that the greatest is the one to report for a whole host.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum State {
     Idle,
     /// One snapshot cannot tell.
@@ -24,20 +27,7 @@ pub enum State {
 
 impl State {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Idle => "idle",
-            Self::Unknown => "unknown",
-            Self::Running => "running",
-            Self::Stalled => "stalled",
-            Self::Crashed => "crashed",
-            Self::Unreadable => "unreadable",
-        }
-    }
-}
-
-impl Serialize for State {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
+        self.into()
     }
 }
 
@@ -50,8 +40,9 @@ pub enum Outlook {
     Stuck,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum UnitState {
     /// It has no part in the work.
     Idle,
@@ -63,12 +54,7 @@ pub enum UnitState {
 
 impl UnitState {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Idle => "idle",
-            Self::Busy => "busy",
-            Self::Finished => "finished",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 }
 
@@ -159,6 +145,9 @@ pub struct Device {
     pub still_seconds: Option<f64>,
     /// Since when, as RFC 3339.
     pub still_since: Option<String>,
+    /// The same, in nanoseconds since 1970.
+    #[serde(skip)]
+    pub still_since_wall_ns: Option<u64>,
     /// Set when it moved again after all: how long it stood in the end.
     pub resumed_after_seconds: Option<f64>,
     pub units: Vec<Unit>,

@@ -1,13 +1,14 @@
 //! What differs between two recordings, and between a hung launch and one that finished.
 
 use serde::Serialize;
+use strum::IntoStaticStr;
 
 use crate::id::Location;
 
 /// In the order in which differences are listed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
+#[strum(serialize_all = "lowercase")]
 pub enum Topic {
     Verdict,
     Devices,
@@ -20,15 +21,7 @@ pub enum Topic {
 
 impl Topic {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Verdict => "verdict",
-            Self::Devices => "devices",
-            Self::Kernels => "kernels",
-            Self::Arguments => "arguments",
-            Self::Units => "units",
-            Self::Queues => "queues",
-            Self::Registers => "registers",
-        }
+        self.into()
     }
 }
 

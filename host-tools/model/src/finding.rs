@@ -1,11 +1,13 @@
 //! A claim with its evidence.
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
+use strum::IntoStaticStr;
 
 use crate::id::{DeviceId, Location, ResourceId, UnitId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Kind {
     QueueEmpty,
     QueueFull,
@@ -46,46 +48,14 @@ impl Kind {
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::QueueEmpty => "queue-empty",
-            Self::QueueFull => "queue-full",
-            Self::QueueStall => "queue-stall",
-            Self::SemaphoreWait => "semaphore-wait",
-            Self::NocBarrier => "noc-barrier",
-            Self::NocBlocked => "noc-blocked",
-            Self::PipelineStall => "pipeline-stall",
-            Self::SpinLoop => "spin-loop",
-            Self::Deadlock => "deadlock",
-            Self::Assert => "assert",
-            Self::CodeCorrupt => "code-corrupt",
-            Self::DispatchStall => "dispatch-stall",
-            Self::DeviceLost => "device-lost",
-            Self::Hazard => "hazard",
-            Self::PageFault => "page-fault",
-            Self::MemoryViolation => "memory-violation",
-            Self::IllegalInstruction => "illegal-instruction",
-            Self::ExecutingData => "executing-data",
-            Self::BarrierWait => "barrier-wait",
-            Self::MemoryWait => "memory-wait",
-            Self::ExportWait => "export-wait",
-            Self::IllegalPacket => "illegal-packet",
-            Self::LatencyStall => "latency-stall",
-            Self::FirmwareCrash => "firmware-crash",
-            Self::HardwareError => "hardware-error",
-            Self::PeerWait => "peer-wait",
-        }
-    }
-}
-
-impl Serialize for Kind {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
+        self.into()
     }
 }
 
 /// Ordered from weakest to strongest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Confidence {
     #[default]
     Possible,
@@ -95,11 +65,7 @@ pub enum Confidence {
 
 impl Confidence {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Possible => "possible",
-            Self::Likely => "likely",
-            Self::Certain => "certain",
-        }
+        self.into()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::Address;
@@ -40,15 +41,11 @@ pub struct Edge {
 impl Graph {
     /// Each unit, in order, with the indexes of its nodes.
     pub fn lanes(&self) -> Vec<(&str, Vec<usize>)> {
-        let (mut lanes, mut by_unit) = (Vec::new(), HashMap::new());
+        let mut lanes: IndexMap<&str, Vec<usize>> = IndexMap::new();
         for (index, node) in self.nodes.iter().enumerate() {
-            let lane = *by_unit.entry(&node.unit).or_insert(lanes.len());
-            if lane == lanes.len() {
-                lanes.push((node.unit.as_str(), Vec::new()));
-            }
-            lanes[lane].1.push(index);
+            lanes.entry(&node.unit).or_default().push(index);
         }
-        lanes
+        lanes.into_iter().collect()
     }
 
     /// Each edge with the indexes of the nodes that it runs from and to.

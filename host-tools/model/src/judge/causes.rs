@@ -27,22 +27,22 @@ pub fn find(graph: &Graph, reported: Vec<Finding>) -> Vec<Cause> {
 }
 
 fn of_end(graph: &Graph, end: &End) -> Option<Cause> {
-    let (speaker, mut finding) = match end.is_cycle {
+    let (representative, mut finding) = match end.is_cycle {
         true => cycle::finding(graph, &end.units)?,
         false => (end.units[0], graph.nodes[end.units[0]].finding.as_deref()?.clone()),
     };
-    let (nodes, here) = (graph.nodes, &graph.nodes[speaker].unit.location);
+    let (nodes, here) = (graph.nodes, &graph.nodes[representative].unit.location);
     let owners = |all: &[usize]| all.iter().map(|&node| graph.owners[node]).collect::<BTreeSet<_>>();
     let mut victims = Vec::from_iter(&owners(&end.victims) - &owners(&end.units));
     victims.sort_by_key(|&victim| nodes[victim].unit.location != *here);
     let describe = |&victim: &usize| format!("victim: {} {}", nodes[victim].unit.seen_from(here), nodes[victim].doing);
     finding.evidence.extend(victims.iter().take(VICTIMS_DESCRIBED).map(describe));
-    finding.evidence.extend(nodes[graph.owners[speaker]].remark.clone());
+    finding.evidence.extend(nodes[graph.owners[representative]].remark.clone());
     if end.units.iter().any(|&node| nodes[node].is_inferred) {
         let is_doubtful = end.units.iter().any(|&node| nodes[node].is_doubtful);
         finding.confidence =
             finding.confidence.min(if is_doubtful { Confidence::Possible } else { Confidence::Likely });
         finding.evidence.push("the capture has no PCs, so where each unit waits is inferred from the counters".into());
     }
-    Some(Cause { finding, device: graph.device_of(speaker), victims, is_followed: true })
+    Some(Cause { finding, device: graph.device_of(representative), victims, is_followed: true })
 }

@@ -7,7 +7,7 @@ use crate::device::Device;
 use crate::id::{DeviceId, UnitId};
 use crate::system::{Node, Status, Wait};
 
-/// Times that cycles are searched for a member that has been let down.
+/// Times that cycles are searched for a member with a releaser that can no longer release it.
 const MAX_CUTS: usize = 8;
 
 pub struct Graph<'a> {
@@ -43,11 +43,11 @@ impl<'a> Graph<'a> {
         }
         graph.ends = walk::ends(&activities);
         // Workers that wait for a gatherer, which waits for all of them, form a cycle as soon as one has left early.
-        let is_let_down =
+        let has_lost_releaser =
             |&&node: &&usize| nodes[node].waits().iter().flat_map(|it| &it.releasers).any(|it| !it.is_able);
         for _ in 0..MAX_CUTS {
             let cycles = graph.ends.iter().filter(|end| end.is_cycle);
-            let cuts: Vec<_> = cycles.filter_map(|cycle| cycle.units.iter().find(is_let_down).copied()).collect();
+            let cuts: Vec<_> = cycles.filter_map(|cycle| cycle.units.iter().find(has_lost_releaser).copied()).collect();
             if cuts.is_empty() {
                 break;
             }

@@ -59,6 +59,7 @@ pub fn rank(graph: &Graph, devices: &[Device], causes: Vec<Cause>) -> Vec<Findin
 
 /// `first_halt` is the precedence of the first wait or stall on its device.
 fn rank_of(finding: &Finding, first_halt: Option<u64>) -> Rank {
+    let follows_halt = first_halt.is_some_and(|halt| halt < finding.precedence);
     match (finding.kind, finding.confidence) {
         (Kind::Hazard, _) => Rank::Hazard,
         (Kind::QueueStall, Confidence::Possible) => Rank::GuessedStall,
@@ -66,13 +67,8 @@ fn rank_of(finding: &Finding, first_halt: Option<u64>) -> Rank {
         (Kind::QueueStall, _) | (Kind::PageFault, Confidence::Possible) => Rank::Stall,
         (_, Confidence::Possible) => Rank::Guess,
         (Kind::ExecutingData, _) => Rank::RunningData,
-        (kind, _) if first_halt.is_some_and(|halt| halt < finding.precedence) => {
-            if kind.is_fatal() {
-                Rank::Stall
-            } else {
-                Rank::Wait
-            }
-        }
+        (kind, _) if follows_halt && kind.is_fatal() => Rank::Stall,
+        _ if follows_halt => Rank::Wait,
         (kind, _) if kind.is_fatal() || kind == Kind::CodeCorrupt => Rank::Fault,
         _ => Rank::Wait,
     }

@@ -15,7 +15,7 @@ struct Signs<'a> {
     has_unfinished_units: bool,
     working: Vec<&'a Node>,
     /// Those that wait only for what is still under way.
-    patient: Vec<&'a Node>,
+    waiting_on_work: Vec<&'a Node>,
 }
 
 /// Weakens or drops the causes that a device's state does not bear out. Gives notes.
@@ -68,7 +68,7 @@ fn signs<'a>(graph: &Graph<'a>, devices: usize, causes: &[Cause]) -> Vec<Signs<'
         signs.has_unfinished_units |= !matches!(node.status, Status::Finished);
         match node.status {
             Status::Working => signs.working.push(node),
-            Status::Waiting(_) if !graph.is_stuck[index] => signs.patient.push(node),
+            Status::Waiting(_) if !graph.is_stuck[index] => signs.waiting_on_work.push(node),
             _ => {}
         }
     }
@@ -80,7 +80,7 @@ fn signs<'a>(graph: &Graph<'a>, devices: usize, causes: &[Cause]) -> Vec<Signs<'
 /// Slow is not stuck. Where no unit is seen at all, the stall rule's word stands.
 fn weigh_standstill(device: &mut Device, signs: &Signs) -> Option<String> {
     let is_helper = |node: &&&Node| node.part_of.is_some();
-    let waits_afar = |node: &&&Node| {
+    let waits_on_other_device = |node: &&&Node| {
         let mut waits = node.waits().iter().filter(|wait| wait.resource.is_some());
         waits.any(|wait| wait.may_end_unseen || wait.releasers.iter().any(|it| it.unit.device() != node.unit.device()))
     };
@@ -90,17 +90,14 @@ fn weigh_standstill(device: &mut Device, signs: &Signs) -> Option<String> {
         let pcs = device.units.iter().find(|unit| unit.id == first.unit).map_or(&[][..], |unit| &unit.pcs);
         let range = pcs.first().zip(pcs.last()).map(|(low, high)| format!(" at {low}-{high}")).unwrap_or_default();
         format!("{} {}{range}{others}", first.unit, first.doing)
-    } else if let Some(waiter) = signs.patient.iter().min_by_key(|node| !waits_afar(node)) {
+    } else if let Some(waiter) = signs.waiting_on_work.iter().min_by_key(|node| !waits_on_other_device(node)) {
         format!("{} {}, and what it waits for is still working", waiter.unit, waiter.doing)
     } else if signs.is_held_up || !signs.has_unfinished_units {
         return None;
     } else {
         device.state = State::Unknown;
-        let remedy = device.remedy.map(|remedy| format!("; {remedy}")).unwrap_or_default();
-        return Some(format!(
-            "{}: the capture cannot tell a unit that waits from one that computes{remedy}",
-            device.name
-        ));
+        let (name, remedy) = (&device.name, device.remedy.map(|remedy| format!("; {remedy}")).unwrap_or_default());
+        return Some(format!("{name}: the capture cannot tell a unit that waits from one that computes{remedy}"));
     };
     device.state = State::Running;
     Some(format!("{} shows no progress, but is not stuck: {reason}", device.name))
@@ -108,11 +105,11 @@ fn weigh_standstill(device: &mut Device, signs: &Signs) -> Option<String> {
 
 /// By device. One with no finding of its own shares the fate of the causes that hold it up.
 fn final_causes(graph: &Graph, devices: usize, causes: &[Cause]) -> Vec<bool> {
-    let (mut own, mut afar) = (vec![None; devices], vec![false; devices]);
+    let (mut own, mut inherited) = (vec![None; devices], vec![false; devices]);
     for Cause { finding, device, victims, .. } in causes {
         let is_final = finding.confidence >= Confidence::Likely && finding.kind != Kind::PeerWait;
         device.iter().for_each(|&device| *own[device].get_or_insert(false) |= is_final);
-        victims.iter().filter_map(|&victim| graph.device_of(victim)).for_each(|device| afar[device] |= is_final);
+        victims.iter().filter_map(|&victim| graph.device_of(victim)).for_each(|device| inherited[device] |= is_final);
     }
-    own.into_iter().zip(afar).map(|(own, afar)| own.unwrap_or(afar)).collect()
+    own.into_iter().zip(inherited).map(|(own, inherited)| own.unwrap_or(inherited)).collect()
 }
