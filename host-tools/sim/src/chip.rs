@@ -141,9 +141,9 @@ pub static CHIPS: LazyLock<Vec<Chip>> = LazyLock::new(|| {
     let mut chips = toml::from_str::<File>(include_str!("../data/chips.toml")).expect("a valid chip table").chip;
     for chip in &mut chips {
         chip.units = vec![None; 256];
-        for row in table::rows(include_str!("../data/opcodes.tsv")).filter(|row| row.text("chip") == chip.name) {
-            let unit = Unit::named(row.text("unit")).expect("a known unit");
-            chip.units[row.number("first") as usize..=row.number("last") as usize].fill(Some(unit));
+        let runs = table::rows::<(String, usize, usize, String)>(include_str!("../data/opcodes.tsv"));
+        for (_, first, last, unit) in runs.filter(|(name, ..)| *name == chip.name) {
+            chip.units[first..=last].fill(Some(unit.parse().expect("a known unit")));
         }
     }
     chips

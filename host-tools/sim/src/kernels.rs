@@ -197,7 +197,7 @@ impl Library {
             "LAUNCH_CONFIG_BASE" => launch.config_base,
             "LAUNCH_SEMAPHORES" => launch.semaphores,
             "LAUNCH_LOCAL_CBS" => launch.local_cbs,
-            "LAUNCH_ARGUMENTS" => launch.arguments + 4 * core.min(launch.kernel_id_count - 1) as u32,
+            "LAUNCH_ARGUMENTS" => launch.arguments(core),
             "LAUNCH_PRELOAD" => launch.bytes - 1,
             "ARGUMENT_COUNT_BYTES" => 4 * u32::from(self.counts_arguments()),
             "LAUNCH_MODE" => launch.mode,

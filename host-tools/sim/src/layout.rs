@@ -2,38 +2,46 @@
 
 use std::sync::LazyLock;
 
+use serde::Deserialize;
+
 use crate::chip::{Chip, STREAM_BYTES, STREAMS};
-use crate::table::{self, Row};
+use crate::table;
 
 pub const RING_ENTRIES: u32 = 8;
 
+#[derive(Deserialize)]
 pub struct Layout {
-    pub release: &'static str,
-    chip: &'static str,
+    pub release: String,
+    chip: String,
     pub sync: u32,
     pub read_pointer: u32,
     pub ring: u32,
     pub go: u32,
+    #[serde(deserialize_with = "csv::invalid_option")]
     pub go_index: Option<u32>,
     pub watcher: u32,
     pub assert: u32,
     pub logical_xy: u32,
+    #[serde(deserialize_with = "csv::invalid_option")]
     pub magic: Option<u32>,
     pub cb_count: u32,
     cb_first_stream: u32,
+    #[serde(flatten)]
     pub launch: LaunchFields,
 }
 
 /// Offsets in one launch message.
+#[derive(Deserialize)]
 pub struct LaunchFields {
+    #[serde(rename = "launch_bytes")]
     pub bytes: u32,
     pub config_base: u32,
     pub semaphores: u32,
     pub local_cbs: u32,
     pub remote_cbs: u32,
-    pub arguments: u32,
     pub mode: u32,
     pub text_offsets: u32,
+    #[serde(deserialize_with = "csv::invalid_option")]
     pub text_sizes: Option<u32>,
     pub cb_mask: u32,
     pub brisc_noc: u32,
@@ -45,46 +53,9 @@ pub struct LaunchFields {
     pub kernel_id_count: usize,
 }
 
-static LAYOUTS: LazyLock<Vec<Layout>> =
-    LazyLock::new(|| table::rows(include_str!("../data/layouts.tsv")).map(Layout::from_row).collect());
+static LAYOUTS: LazyLock<Vec<Layout>> = LazyLock::new(|| table::rows(include_str!("../data/layouts.tsv")).collect());
 
 impl Layout {
-    fn from_row(row: Row) -> Self {
-        Self {
-            release: row.text("release"),
-            chip: row.text("chip"),
-            sync: row.number("sync"),
-            read_pointer: row.number("read_pointer"),
-            ring: row.number("ring"),
-            go: row.number("go"),
-            go_index: row.optional("go_index"),
-            watcher: row.number("watcher"),
-            assert: row.number("assert"),
-            logical_xy: row.number("logical_xy"),
-            magic: row.optional("magic"),
-            cb_count: row.number("cb_count"),
-            cb_first_stream: row.number("cb_first_stream"),
-            launch: LaunchFields {
-                bytes: row.number("launch_bytes"),
-                config_base: row.number("config_base"),
-                semaphores: row.number("semaphores"),
-                local_cbs: row.number("local_cbs"),
-                remote_cbs: row.number("remote_cbs"),
-                arguments: row.number("remote_cbs") + 2,
-                mode: row.number("mode"),
-                text_offsets: row.number("text_offsets"),
-                text_sizes: row.optional("text_sizes"),
-                cb_mask: row.number("cb_mask"),
-                brisc_noc: row.number("brisc_noc"),
-                first_remote_cb: row.number("first_remote_cb"),
-                run_id: row.number("run_id"),
-                enables: row.number("enables"),
-                kernel_ids: row.number("kernel_ids"),
-                kernel_id_count: row.number("kernel_id_count") as usize,
-            },
-        }
-    }
-
     /// Takes `0.66`, `0.66.0`, `v0.66.0`, `oldest` or `newest`.
     pub fn named(name: &str, chip: &Chip) -> Result<&'static Self, String> {
         let all: Vec<&Self> = LAYOUTS.iter().filter(|layout| layout.chip == chip.name).collect();
@@ -100,7 +71,7 @@ impl Layout {
     }
 
     pub fn minor_release(&self) -> u32 {
-        minor_release(self.release).unwrap_or_default()
+        minor_release(&self.release).unwrap_or_default()
     }
 
     pub fn has_dispatch_telemetry(&self) -> bool {
@@ -110,6 +81,13 @@ impl Layout {
     /// The stream that counts for CB 0.
     pub fn first_cb_stream(&self) -> u32 {
         STREAMS + self.cb_first_stream * STREAM_BYTES
+    }
+}
+
+impl LaunchFields {
+    /// Where a core's offset of its arguments is.
+    pub fn arguments(&self, core: usize) -> u32 {
+        self.remote_cbs + 2 + 4 * core.min(self.kernel_id_count - 1) as u32
     }
 }
 

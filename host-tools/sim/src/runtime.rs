@@ -1,7 +1,8 @@
 //! The host's part, as tt-metal plays it: boot the firmware, start the permanent kernels, and launch programs.
 //!
 //! Under fast dispatch the host writes a program into the workers itself, where tt-metal would relay it, and
-//! runs one launch ahead. The go signal does pass through the prefetch and dispatch kernels of `kernels/system.c`, which count the workers back in.
+//! runs one launch ahead. The go signal does pass through the prefetch and dispatch kernels of `kernels/system.c`,
+//! which count the workers back in.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -38,6 +39,7 @@ enum Mode {
 }
 
 /// The workload on one card.
+#[derive(Default)]
 pub struct Runtime {
     workers: Vec<usize>,
     /// The current `[[launch]]`, when it was reached, and how often it has run.
@@ -72,17 +74,8 @@ impl Runtime {
         }
         publish_dispatch_control(scenario, card, scenario.fast_dispatch);
         let workers = scenario.grid.workers_and_spares(scenario.fast_dispatch).0;
-        Ok(Self {
-            workers,
-            position: 0,
-            reached: now,
-            passes: 0,
-            idle_since: Some(now),
-            run_id: 0,
-            posted: 0,
-            has_dispatchers: scenario.fast_dispatch,
-            is_ahead: false,
-        })
+        let has_dispatchers = scenario.fast_dispatch;
+        Ok(Self { workers, reached: now, idle_since: Some(now), has_dispatchers, ..Self::default() })
     }
 
     pub fn is_finished(&self, scenario: &Scenario) -> bool {
@@ -227,9 +220,9 @@ fn write_launch(layout: &Layout, tile: &mut Shared, ahead: u32, image: &Image, m
     let message = layout.ring + tile.read(layout.read_pointer).wrapping_add(ahead) % RING_ENTRIES * fields.bytes;
     let mut put = |offset: u32, value: u32, bytes: u32| tile.write_field(message + offset, value, bytes);
     put(fields.config_base, image.base, 4);
-    put(fields.semaphores, image.semaphores, 2);
-    put(fields.local_cbs, image.buffers, 2);
-    put(fields.remote_cbs, image.buffers + 16 * (32 - image.buffer_mask.leading_zeros()), 2);
+    put(fields.semaphores, image.offsets.semaphores, 2);
+    put(fields.local_cbs, image.offsets.buffers, 2);
+    put(fields.remote_cbs, image.offsets.buffers + 16 * (32 - image.buffer_mask.leading_zeros()), 2);
     put(fields.cb_mask, image.buffer_mask, 4);
     put(fields.mode, mode as u32, 1);
     put(fields.brisc_noc, 0, 1);
@@ -241,7 +234,7 @@ fn write_launch(layout: &Layout, tile: &mut Shared, ahead: u32, image: &Image, m
             put(sizes + 4 * core, text.map_or(0, |text| text.bytes), 4);
         }
         if (core as usize) < fields.kernel_id_count {
-            put(fields.arguments + 4 * core, image.arguments[core as usize], 2);
+            put(fields.arguments(core as usize), image.offsets.arguments[core as usize], 2);
             put(fields.kernel_ids + 2 * core, text.map_or(0, |text| text.kernel_id), 2);
             enables |= u32::from(text.is_some()) << core;
         }

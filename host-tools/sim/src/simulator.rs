@@ -215,11 +215,8 @@ impl Simulator {
                 card.receive(&packet);
             }
         }
-        if self
-            .devices
-            .iter()
-            .all(|device| device.runtime.as_ref().is_some_and(|runtime| runtime.is_finished(&self.scenario)))
-        {
+        let is_finished = |device: &Device| device.runtime.as_ref().is_some_and(|it| it.is_finished(&self.scenario));
+        if self.devices.iter().all(is_finished) {
             self.end_workload()?;
             self.finished = true;
         }

@@ -1,6 +1,7 @@
 //! The units of the Tensix coprocessor.
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum Unit {
     None,
     Sync,
@@ -8,29 +9,17 @@ pub enum Unit {
     Sfpu,
     Unpack,
     Pack,
+    #[strum(serialize = "cfg")]
     Config,
+    #[strum(serialize = "thcon")]
     Scalar,
+    #[strum(serialize = "tdma")]
     Counters,
+    #[strum(serialize = "xmov")]
     Mover,
 }
 
 impl Unit {
-    pub fn named(name: &str) -> Option<Self> {
-        Some(match name {
-            "none" => Self::None,
-            "sync" => Self::Sync,
-            "math" => Self::Math,
-            "sfpu" => Self::Sfpu,
-            "unpack" => Self::Unpack,
-            "pack" => Self::Pack,
-            "cfg" => Self::Config,
-            "thcon" => Self::Scalar,
-            "tdma" => Self::Counters,
-            "xmov" => Self::Mover,
-            _ => return None,
-        })
-    }
-
     /// The block bits of a wait that hold this unit's instructions.
     pub fn blocked_by(self) -> u32 {
         match self {

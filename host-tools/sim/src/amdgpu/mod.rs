@@ -70,7 +70,7 @@ pub fn scenarios() -> impl Iterator<Item = (&'static str, &'static str)> {
 }
 
 struct Running {
-    place: WaveSlot,
+    slot: WaveSlot,
     instruction: usize,
     workgroup: u32,
 }
@@ -90,7 +90,7 @@ pub fn start(name: &str, sysroot: &Path) -> Result<Gpu, Error> {
         let names: Vec<_> = scenarios().map(|(name, _)| name).collect();
         Error::Unknown(format!("there is no AMD scenario {name:?}; there are {}", names.join(", ")))
     })?;
-    let running = |(index, place)| Running { place, instruction: index % KERNEL.len(), workgroup: index as u32 };
+    let running = |(index, slot)| Running { slot, instruction: index % KERNEL.len(), workgroup: index as u32 };
     let waves = CHIP.places(0).into_iter().enumerate().map(running).collect();
     let tree = Tree::create(sysroot, &CHIP)?;
     let gpu = Gpu { tree, last_job, waves, jobs_done: 0, now: Duration::ZERO, stepped_to: Duration::ZERO };
@@ -107,7 +107,7 @@ pub fn start(name: &str, sysroot: &Path) -> Result<Gpu, Error> {
     gpu.write("amdgpu_gpu_recover", 0, &[])?;
     gpu.tree.create_queue(QUEUE)?;
     gpu.show_queues()?;
-    gpu.waves.iter().try_for_each(|running| gpu.show_slot(running.place, Some(running)))?;
+    gpu.waves.iter().try_for_each(|running| gpu.show_slot(running.slot, Some(running)))?;
     Ok(gpu)
 }
 
@@ -149,7 +149,7 @@ impl Gpu {
             };
             wave.workgroup += u32::from(wave.instruction == 0);
             if wave.instruction != before {
-                self.show_slot(self.waves[index].place, Some(&self.waves[index]))?;
+                self.show_slot(self.waves[index].slot, Some(&self.waves[index]))?;
             }
         }
         Ok(())
@@ -158,7 +158,7 @@ impl Gpu {
     fn reset(&mut self) -> Result<(), Error> {
         self.tree.report_timeout(self.stepped_to.as_micros(), self.jobs_done, self.jobs_done + 1)?;
         self.jobs_done += 1;
-        std::mem::take(&mut self.waves).iter().try_for_each(|running| self.show_slot(running.place, None))
+        std::mem::take(&mut self.waves).iter().try_for_each(|running| self.show_slot(running.slot, None))
     }
 
     fn write(&self, file: &str, offset: u64, bytes: &[u8]) -> Result<(), Error> {
@@ -173,7 +173,7 @@ impl Gpu {
         self.tree.set_queue(QUEUE, read.into(), write.into())
     }
 
-    fn show_slot(&self, place: WaveSlot, running: Option<&Running>) -> Result<(), Error> {
+    fn show_slot(&self, slot: WaveSlot, running: Option<&Running>) -> Result<(), Error> {
         let wave = running.map(|running| Wave {
             pc: CODE_ADDRESS + KERNEL[..running.instruction].iter().map(|words| 4 * words.len() as u64).sum::<u64>(),
             workgroup: running.workgroup,
@@ -181,7 +181,7 @@ impl Gpu {
             ..self.wave()
         });
         let word = running.map_or(0, |running| KERNEL[running.instruction][0]);
-        let offset = u64::from(place.se) << 7 | u64::from(place.sh) << 15 | u64::from(place.cu) << 23;
-        self.write("amdgpu_wave", offset, &CHIP.record(place, wave, [word, 0]))
+        let offset = u64::from(slot.se) << 7 | u64::from(slot.sh) << 15 | u64::from(slot.cu) << 23;
+        self.write("amdgpu_wave", offset, &CHIP.record(slot, wave, [word, 0]))
     }
 }

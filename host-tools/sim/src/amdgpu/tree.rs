@@ -110,12 +110,8 @@ impl Tree {
         let (signal, doorbell) = (SIGNALS + 64 * u64::from(number), DOORBELLS + 8 * u64::from(number));
         let fields = [(0, 1 << 32), (16, signal), (24, 16384), (32, number.into()), (136, READ_INDEX), (0xFF8, 0)];
         let fields = fields.map(|(offset, value)| (page + offset, value));
-        for (address, value) in fields.into_iter().chain([
-            (signal, u64::MAX),
-            (signal + 8, doorbell),
-            (signal + 48, page),
-            (signal + 56, 0),
-        ]) {
+        let signal_fields = [(signal, u64::MAX), (signal + 8, doorbell), (signal + 48, page), (signal + 56, 0)];
+        for (address, value) in fields.into_iter().chain(signal_fields) {
             self.write(&format!("proc/{pid}/mem"), address, &value.to_le_bytes())?;
         }
         let doorbells = format!("rw-s {:016x} 00:05 9 /dev/kfd", 3 << 62 | u64::from(self.gpu_id) << 46);
@@ -125,11 +121,8 @@ impl Tree {
             (DOORBELLS, 0x2000, &doorbells),
         ];
         let mapping = |(start, bytes, rest): (u64, u64, &str)| {
-            format!(
-                "{start:08x}-{:08x} {rest}\nSize: {} kB\nVmFlags: rd wr mr mw me dc ac \n",
-                start + bytes,
-                bytes >> 10
-            )
+            let (end, kilobytes) = (start + bytes, bytes >> 10);
+            format!("{start:08x}-{end:08x} {rest}\nSize: {kilobytes} kB\nVmFlags: rd wr mr mw me dc ac \n")
         };
         self.write(&format!("proc/{pid}/smaps"), 0, mappings.map(mapping).concat().as_bytes())?;
         let attributes = [("type", 0), ("size", 1 << 20), ("gpuid", self.gpu_id)];

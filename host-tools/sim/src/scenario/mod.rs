@@ -16,7 +16,7 @@ use stallscope_protocol::user_input::{nearest, parse_toml};
 
 use self::builtin::BUILTINS;
 pub use self::program::Image;
-use self::resolve::{Resolver, located};
+use self::resolve::located;
 use crate::Error;
 use crate::chip::Chip;
 use crate::grid::Grid;
@@ -188,9 +188,7 @@ impl Scenario {
                 .map_err(in_file)?,
             (chosen, _) => Layout::named(chosen.as_deref().unwrap_or("newest"), chip).map_err(Error::Unknown)?,
         };
-        Resolver::new(text, directory, &file, chip, layout)
-            .and_then(|resolver| resolver.scenario(name))
-            .map_err(in_file)
+        resolve::scenario(name, text, directory, &file, chip, layout).map_err(in_file)
     }
 
     pub fn name(&self) -> &str {
@@ -207,7 +205,7 @@ impl Scenario {
 
     /// The tt-metal release whose mailbox layout it uses.
     pub fn layout(&self) -> &str {
-        self.layout.release
+        &self.layout.release
     }
 
     pub fn cards(&self) -> usize {

@@ -41,7 +41,7 @@ pub struct Program {
 }
 
 /// The offsets that every tile of a launch shares, so that a kernel finds a peer's semaphore at the address of its own.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Offsets {
     pub arguments: [u32; 5],
     pub semaphores: u32,
@@ -73,9 +73,7 @@ impl Offsets {
 pub struct Image {
     pub base: u32,
     pub words: Vec<u32>,
-    pub arguments: [u32; 5],
-    pub semaphores: u32,
-    pub buffers: u32,
+    pub offsets: Offsets,
     pub buffer_mask: u32,
     pub texts: [Option<Text>; 5],
     pub may_preload: bool,
@@ -131,17 +129,14 @@ impl Program {
         for (core, (kernel, text)) in self.kernels.iter().zip(texts).enumerate() {
             if let (Some(kernel), Some(text)) = (kernel, text) {
                 let values: Option<Vec<u32>> = kernel.arguments.iter().map(value).collect();
-                put(
-                    offsets.arguments[core],
-                    &values.ok_or("an argument names a buffer or kernel that the tile lacks")?,
-                );
+                let values = values.ok_or("an argument names a buffer or kernel that the tile lacks")?;
+                put(offsets.arguments[core], &values);
                 put(text.offset, &kernel.code.words);
             }
         }
         let buffer_mask = self.buffers.keys().map(|id| 1 << id).sum();
         let may_preload = self.kernels.iter().flatten().all(|kernel| kernel.awaits_go);
-        let Offsets { arguments, semaphores, buffers, .. } = *offsets;
-        Ok(Image { base, words, arguments, semaphores, buffers, buffer_mask, texts, may_preload })
+        Ok(Image { base, words, offsets: *offsets, buffer_mask, texts, may_preload })
     }
 
     fn buffer_addresses(&self, chip: &Chip) -> Result<BTreeMap<u32, u32>, String> {

@@ -45,7 +45,7 @@ fn bounded(text: &str, value: &Option<Spanned<usize>>, range: RangeInclusive<usi
     }
 }
 
-pub struct Resolver<'a> {
+struct Resolver<'a> {
     text: &'a str,
     directory: &'a Path,
     file: &'a File,
@@ -57,51 +57,43 @@ pub struct Resolver<'a> {
     codes: Vec<Arc<Code>>,
 }
 
-impl<'a> Resolver<'a> {
-    pub fn new(
-        text: &'a str,
-        directory: &'a Path,
-        file: &'a File,
-        chip: &'static Chip,
-        layout: &'static Layout,
-    ) -> Result<Self> {
-        let harvested = bounded(text, &file.harvested, 0..=chip.grid.harvest_order.len(), chip.grid.harvested)?;
-        Ok(Self {
-            text,
-            directory,
-            file,
-            grid: Arc::new(Grid::new(chip, harvested)),
-            library: Library { chip, layout, watcher: file.watcher },
-            cards: bounded(text, &file.cards, 1..=MAX_CARDS, 1)?,
-            fast_dispatch: file.dispatch != Dispatch::Slow,
-            codes: Vec::new(),
-        })
-    }
+pub fn scenario(
+    name: &str,
+    text: &str,
+    directory: &Path,
+    file: &File,
+    chip: &'static Chip,
+    layout: &'static Layout,
+) -> Result<Scenario> {
+    let harvested = bounded(text, &file.harvested, 0..=chip.grid.harvest_order.len(), chip.grid.harvested)?;
+    let grid = Arc::new(Grid::new(chip, harvested));
+    let library = Library { chip, layout, watcher: file.watcher };
+    let cards = bounded(text, &file.cards, 1..=MAX_CARDS, 1)?;
+    let fast_dispatch = file.dispatch != Dispatch::Slow;
+    let mut resolver = Resolver { text, directory, file, grid, library, cards, fast_dispatch, codes: Vec::new() };
+    Ok(Scenario {
+        name: name.to_owned(),
+        description: file.description.clone(),
+        residents: resolver.residents()?,
+        launches: resolver.launches()?.into(),
+        events: resolver.events()?,
+        expectation: file.expect.as_ref().map(|expect| resolver.expectation(expect)).transpose()?,
+        firmware: resolver.firmware()?,
+        firmware_words: file.firmware.as_ref().map(|table| table.get_ref().words.clone()).unwrap_or_default(),
+        layout,
+        cards,
+        fast_dispatch,
+        dispatches_by_hand: file.dispatch == Dispatch::ByHand,
+        watcher: file.watcher,
+        data_cache: file.data_cache,
+        hang_on_illegal: file.illegal_instruction == OnIllegal::Hang,
+        noc_counters_from: file.noc_counters_from,
+        wedged_load: file.wedged_load.map_or(Duration::from_millis(700), |time| time.0),
+        grid: resolver.grid,
+    })
+}
 
-    pub fn scenario(mut self, name: &str) -> Result<Scenario> {
-        let file = self.file;
-        Ok(Scenario {
-            name: name.to_owned(),
-            description: file.description.clone(),
-            residents: self.residents()?,
-            launches: self.launches()?.into(),
-            events: self.events()?,
-            expectation: file.expect.as_ref().map(|expect| self.expectation(expect)).transpose()?,
-            firmware: self.firmware()?,
-            firmware_words: file.firmware.as_ref().map(|table| table.get_ref().words.clone()).unwrap_or_default(),
-            layout: self.library.layout,
-            cards: self.cards,
-            fast_dispatch: self.fast_dispatch,
-            dispatches_by_hand: file.dispatch == Dispatch::ByHand,
-            watcher: file.watcher,
-            data_cache: file.data_cache,
-            hang_on_illegal: file.illegal_instruction == OnIllegal::Hang,
-            noc_counters_from: file.noc_counters_from,
-            wedged_load: file.wedged_load.map_or(Duration::from_millis(700), |time| time.0),
-            grid: self.grid,
-        })
-    }
-
+impl Resolver<'_> {
     fn firmware(&self) -> Result<[Code; 5]> {
         let mut codes = [0, 1, 2, 3, 4].map(|core| self.library.firmware(core));
         let Some(table) = &self.file.firmware else { return Ok(codes) };
@@ -253,21 +245,19 @@ impl<'a> Resolver<'a> {
     }
 
     fn kernel(&mut self, spanned: &Spanned<file::Kernel>, core: usize) -> Result<Kernel> {
-        let spec = spanned.get_ref();
+        let (spec, here) = (spanned.get_ref(), located(self.text, spanned));
         let code = match (&spec.kernel, &spec.file) {
             (Some(name), None) => self.library.kernel(name, core, spec.optimisation.unwrap_or(self.file.optimisation)),
             (None, Some(path)) => Code::read(&self.directory.join(path)),
             _ => Err("give either `kernel`, the name of a built-in one, or `file`".to_owned()),
         };
-        let code = code.map_err(located(self.text, spanned))?;
+        let code = code.map_err(&here)?;
         let mut arguments = Vec::new();
         for value in &spec.args {
             arguments.extend(self.argument(value.get_ref()).map_err(located(self.text, value))?);
         }
         if arguments.len() > MAX_ARGUMENTS {
-            return Err(located(self.text, spanned)(format!(
-                "a kernel takes at most {MAX_ARGUMENTS} words of arguments"
-            )));
+            return Err(here(format!("a kernel takes at most {MAX_ARGUMENTS} words of arguments")));
         }
         let awaits_go = spec.kernel.is_some() || code.loads_byte_at(self.library.layout.go + 3);
         Ok(Kernel { awaits_go, ..self.register(code, arguments) })
@@ -285,27 +275,25 @@ impl<'a> Resolver<'a> {
     }
 
     fn argument(&self, value: &Value) -> std::result::Result<Vec<Argument>, String> {
-        let wrong = || {
-            "an argument is a 32-bit number, \"tile X,Y\", \"ethernet\", \"harvested\", \"buffer N\" or \"text CORE\""
-                .to_owned()
-        };
+        const WRONG: &str =
+            r#"an argument is a 32-bit number, "tile X,Y", "ethernet", "harvested", "buffer N" or "text CORE""#;
         let text = match value {
             Value::Integer(number) if (i32::MIN.into()..=u32::MAX.into()).contains(number) => {
                 return Ok(vec![Argument::Word(*number as u32)]);
             }
             Value::String(text) => text,
-            _ => return Err(wrong()),
+            _ => return Err(WRONG.to_owned()),
         };
         Ok(match text.split_once(' ').unwrap_or((text, "")) {
             ("tile", at) => self.coordinates(self.tile(at)?).to_vec(),
             ("ethernet", "") => words(self.grid.ethernet[0].translated).to_vec(),
             ("harvested", "") => words(self.grid.harvested.first().ok_or("no tile is harvested")?.translated).to_vec(),
-            ("buffer", id) => vec![Argument::BufferAddress(id.trim().parse().map_err(|_| wrong())?)],
+            ("buffer", id) => vec![Argument::BufferAddress(id.trim().parse().map_err(|_| WRONG)?)],
             ("text", name) => {
-                let core = CORES.iter().position(|core| *core == name.trim()).ok_or_else(wrong)?;
+                let core = CORES.iter().position(|core| *core == name.trim()).ok_or(WRONG)?;
                 vec![Argument::TextAddress(core), Argument::TextBytes(core)]
             }
-            _ => vec![Argument::Word(parse_integer(text).ok().and_then(|n| n.try_into().ok()).ok_or_else(wrong)?)],
+            _ => vec![Argument::Word(parse_integer(text).ok().and_then(|n| n.try_into().ok()).ok_or(WRONG)?)],
         })
     }
 

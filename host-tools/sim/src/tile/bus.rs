@@ -25,6 +25,7 @@ pub struct Access {
 }
 
 /// What only one core can reach.
+#[derive(Default)]
 pub struct Private {
     ram: Vec<u32>,
     /// Equal for equal contents of `ram`.
@@ -37,7 +38,7 @@ pub struct Private {
 
 impl Private {
     pub fn new(ram_bytes: u32, has_cache: bool) -> Self {
-        Self { ram: vec![0; ram_bytes as usize / 4], digest: 0, access: Access::default(), has_cache, cached: None }
+        Self { ram: vec![0; ram_bytes as usize / 4], has_cache, ..Self::default() }
     }
 }
 

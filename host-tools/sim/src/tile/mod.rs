@@ -45,6 +45,7 @@ pub struct Trap {
     pub cause: String,
 }
 
+#[derive(Default)]
 struct Core {
     hart: Hart,
     retired_pc: u32,
@@ -110,15 +111,9 @@ pub struct Tile {
 impl Tile {
     pub fn new(shared: Shared, options: CoreOptions) -> Self {
         let cores = shared.chip.local_ram_bytes.map(|bytes| Core {
-            hart: Hart::default(),
-            retired_pc: 0,
             private: Private::new(bytes, options.data_cache),
             in_reset: true,
-            halted: false,
-            blocked: false,
-            rests_in: 0,
-            mark: (0, 0, Hart::default()),
-            jumps_since_mark: 0,
+            ..Core::default()
         });
         Self { cores, signals: Signals::of(shared.chip), shared, options, rests_in: 0 }
     }

@@ -44,18 +44,14 @@ impl Signals {
 
     fn parse(chip: &str) -> Self {
         let mut signals = Self::default();
-        for row in table::rows(include_str!("../../data/debug_bus.tsv")).filter(|row| row.text("chip") == chip) {
-            let name = row.text("signal");
-            let stalled = name.strip_prefix("stalled_").and_then(Unit::named).map(Source::Stalled);
-            let source = stalled.or(core_probe(name).or(thread_probe(name)).map(Source::Probe));
-            let list = if core_probe(name).is_some() { &mut signals.moving } else { &mut signals.still };
-            list.push(Signal {
-                source: source.expect("a known signal"),
-                core: CORES.iter().position(|core| *core == row.text("core")).expect("a known core"),
-                offset: signal_offset(row.number("selector")),
-                mask: row.number("mask"),
-                from_bit: row.number("from_bit"),
-            });
+        let rows = table::rows::<(String, String, String, u32, u32, u32)>(include_str!("../../data/debug_bus.tsv"));
+        for (_, core, name, selector, mask, from_bit) in rows.filter(|(name, ..)| name == chip) {
+            let stalled = name.strip_prefix("stalled_").and_then(|unit| unit.parse().ok()).map(Source::Stalled);
+            let source = stalled.or(core_probe(&name).or(thread_probe(&name)).map(Source::Probe));
+            let source = source.expect("a known signal");
+            let core = CORES.iter().position(|known| *known == core).expect("a known core");
+            let list = if core_probe(&name).is_some() { &mut signals.moving } else { &mut signals.still };
+            list.push(Signal { source, core, offset: signal_offset(selector), mask, from_bit });
         }
         signals.moving.sort_by_key(|signal| signal.offset);
         signals.still.sort_by_key(|signal| signal.offset);
