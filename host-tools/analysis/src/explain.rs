@@ -70,7 +70,7 @@ impl<'a> Analysis<'a> {
 
 /// A host runs ahead of its device, so the phase that counts is the one in which the device stopped.
 fn phases(replay: &Replay, troubled: Option<&Timeline>) -> Vec<Phase> {
-    let stopped_ns = troubled.and_then(Timeline::still_since_ns).or(replay.opening().map(|mark| mark.time_ns));
+    let stopped_ns = troubled.and_then(Timeline::still_since_ns).or(replay.opening.as_ref().map(|mark| mark.time_ns));
     let marks = replay.host_marks().iter();
     let mut named: Vec<_> = marks.filter_map(|mark| Some((mark.time_ns, phase::Phase::from_mark(mark)?))).collect();
     named.sort_by_key(|&(time_ns, _)| time_ns);
@@ -87,7 +87,8 @@ fn phases(replay: &Replay, troubled: Option<&Timeline>) -> Vec<Phase> {
 
 /// Whether the device was hung or lost already when another device opened this incident.
 fn has_older_incident(replay: &Replay, timeline: &Timeline) -> bool {
-    let opening = replay.opening().filter(|mark| !mark.label.is_empty() && mark.label != timeline.description.name);
+    let opening =
+        replay.opening.as_ref().filter(|mark| !mark.label.is_empty() && mark.label != timeline.description.name);
     let due =
         |(since, stall_after): (u64, Duration)| since.saturating_add((stall_after.as_nanos() as u64).saturating_mul(2));
     let triggered = timeline.mark(Mark::LOST).or(timeline.ending(Mark::STANDSTILL)).map(|mark| mark.time_ns);
@@ -98,21 +99,15 @@ fn has_older_incident(replay: &Replay, timeline: &Timeline) -> bool {
 /// How the capture went, and what became of the device.
 fn add_ending(timeline: &Timeline, device: usize, system: &mut System) {
     let (name, notes) = (&timeline.description.name, &mut system.notes);
-    notes.extend(timeline.texts.iter().filter(|text| text.source == Text::IMPORT_NOTE).map(|text| text.text.clone()));
-    notes.extend(
-        timeline
-            .mark(Mark::ATTACHED)
-            .filter(|mark| !mark.label.is_empty())
-            .map(|mark| format!("{name}: {}", mark.label)),
-    );
-    match (&timeline.capture.begin, &timeline.capture.end) {
-        (Some(_), None) => {
-            notes.push(format!("{name}: the capture has no end: the file is cut off, or still being written"))
-        }
-        (_, Some(end)) if !end.label.is_empty() => {
-            notes.push(format!("{name}: the capture was cut short: {}", end.label))
-        }
-        _ => {}
+    notes.extend(timeline.texts_from(Text::IMPORT_NOTE).map(|text| text.text.clone()));
+    if let Some(attached) = timeline.mark(Mark::ATTACHED).filter(|mark| !mark.label.is_empty()) {
+        notes.push(format!("{name}: {}", attached.label));
+    }
+    if timeline.capture.begin.is_some() && timeline.capture.end.is_none() {
+        notes.push(format!("{name}: the capture has no end: the file is cut off, or still being written"));
+    }
+    if let Some(end) = timeline.capture.end.as_ref().filter(|end| !end.label.is_empty()) {
+        notes.push(format!("{name}: the capture was cut short: {}", end.label));
     }
     if timeline.texts.iter().any(|text| text.source == user_data::WITHHELD) {
         notes.push(format!("{name}: what may be a workload's data stayed on the host that recorded it"));

@@ -42,8 +42,11 @@ pub fn as_recording<'a>(bytes: &'a [u8], arch: Option<&str>) -> Result<Cow<'a, [
         first.note("the gzip file is cut off or damaged, so only its start was read");
     }
     // The stream id comes from the content, so that the same dump given twice is read once.
-    let stream = StreamId((u128::from(xxh64(&bytes, 0)) << 64 | u128::from(xxh64(&bytes, 1))).to_le_bytes());
-    Ok(Cow::Owned(store(stream, &devices)?))
+    Ok(Cow::Owned(store(derived_stream(&bytes), &devices)?))
+}
+
+pub(crate) fn derived_stream(seed: &[u8]) -> StreamId {
+    StreamId((u128::from(xxh64(seed, 0)) << 64 | u128::from(xxh64(seed, 1))).to_le_bytes())
 }
 
 fn gunzip(bytes: &[u8]) -> Result<(Cow<'static, [u8]>, bool), ImportError> {

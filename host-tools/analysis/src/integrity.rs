@@ -11,7 +11,6 @@ use crate::wall_clock_text;
 const MAX_PROBLEMS: usize = 1000;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum ReadError {
     #[error("it is empty")]
     Empty,
@@ -84,15 +83,10 @@ impl CountingReader {
         let integrity = &mut self.integrity;
         integrity.files += 1;
         integrity.bytes += bytes.len() as u64;
-        self.reader.read(bytes).filter_map(move |item| match item {
-            Ok(contents) => {
-                integrity.count(&contents);
-                Some(contents)
-            }
-            Err(damage) => {
-                integrity.count_damage(file, &damage);
-                None
-            }
+        self.reader.read(bytes).filter_map(move |item| {
+            let contents = item.inspect_err(|damage| integrity.count_damage(file, damage)).ok()?;
+            integrity.count(&contents);
+            Some(contents)
         })
     }
 }
@@ -136,11 +130,9 @@ impl Integrity {
     /// Everything that is missing, a line each. Only the first few damaged places are spelt out.
     pub fn gaps(&self) -> Vec<String> {
         const LISTED: usize = 5;
+        let unlisted = self.damaged_frames.saturating_sub(LISTED as u64);
         let counted = [
-            (
-                self.damaged_frames.saturating_sub(LISTED as u64),
-                "more frames are damaged; `stallscope verify` lists them",
-            ),
+            (unlisted, "more frames are damaged; `stallscope verify` lists them"),
             (self.lost_sweeps, "sweeps were dropped while recording"),
             (self.lost_records, "other records were dropped while recording"),
             (self.unknown_records, "records are from a later release and were skipped"),

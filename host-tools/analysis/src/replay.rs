@@ -22,7 +22,8 @@ pub struct Replay {
     reader: CountingReader,
     timelines: Vec<Timeline>,
     notes: Vec<String>,
-    opening: Option<Mark>,
+    /// The mark that opened the last incident read.
+    pub(crate) opening: Option<Mark>,
     completion: Completion,
     host_marks: Vec<Mark>,
 }
@@ -42,7 +43,7 @@ impl Replay {
         }
         self.reader = reader;
         if std::mem::take(&mut self.completion) == Completion::Open {
-            note(&mut self.notes, format!("{file}: the incident has no end: it is cut off, or still being written"));
+            self.note(format!("{file}: the incident has no end: it is cut off, or still being written"));
         }
     }
 
@@ -53,7 +54,37 @@ impl Replay {
                 self.add_host_mark(mark);
             }
         }
-        route(&mut self.timelines, &mut self.notes, contents);
+        self.add_to_timeline(contents);
+    }
+
+    fn add_to_timeline(&mut self, contents: Contents) {
+        let Some(description) = contents.description.clone() else { return };
+        let header = contents.header;
+        if header.holds(Record::DESCRIPTION_KIND) && contents.records.is_empty() && contents.sweeps.is_empty() {
+            return;
+        }
+        let known = self.timelines.iter().position(|timeline| is_same_device(&timeline.description, &description));
+        let index = known.unwrap_or(self.timelines.len());
+        if known.is_none() {
+            let columns: usize = self.timelines.iter().map(|timeline| timeline.description.column_count()).sum();
+            if columns >= MAX_COLUMNS || index >= MAX_DEVICES {
+                return self.note("the recording has too many devices, and some are left out".to_owned());
+            }
+            self.timelines.push(Timeline::new(description, header));
+        } else if !continues(&self.timelines[index], &contents, &description) {
+            let earlier = std::mem::replace(&mut self.timelines[index], Timeline::new(description, header));
+            if let Some(mark) = earlier.mark(Mark::LOST).or(earlier.mark(Mark::STANDSTILL)) {
+                let (name, when) = (&earlier.id.name, earlier.wall_clock_text(mark.time_ns).unwrap_or_default());
+                self.note(format!("{name} had an earlier incident at {when}; only what followed is explained"));
+            }
+        }
+        self.timelines[index].add(contents);
+    }
+
+    fn note(&mut self, text: String) {
+        if self.notes.len() < 20 && !self.notes.contains(&text) {
+            self.notes.push(text);
+        }
     }
 
     fn add_host_mark(&mut self, mark: &Mark) {
@@ -78,11 +109,6 @@ impl Replay {
         self.completion == Completion::Open
     }
 
-    /// The mark that opened the last incident read.
-    pub(crate) fn opening(&self) -> Option<&Mark> {
-        self.opening.as_ref()
-    }
-
     pub fn timelines(&self) -> &[Timeline] {
         &self.timelines
     }
@@ -93,7 +119,7 @@ impl Replay {
 
     /// How long a device that may resolve itself can stand before it is taken as hung, as the recording agent had it.
     pub fn alert_after(&self) -> Duration {
-        let recorded = self.opening().and_then(|mark| mark.numbers.get(Mark::ALERT_AFTER_NS));
+        let recorded = self.opening.as_ref().and_then(|mark| mark.numbers.get(Mark::ALERT_AFTER_NS));
         recorded.map(|&ns| Duration::from_nanos(ns)).unwrap_or_else(|| {
             let stall_after = self.timelines.iter().find_map(|timeline| timeline.description.stall_after());
             stallscope_protocol::alert::default_after(stall_after.unwrap_or(DEFAULT_STALL_AFTER))
@@ -114,48 +140,11 @@ pub(crate) fn is_same_device(a: &Description, b: &Description) -> bool {
     (&a.name, &a.arch) == (&b.name, &b.arch) && a.properties.get(HOST) == b.properties.get(HOST)
 }
 
-fn route(timelines: &mut Vec<Timeline>, notes: &mut Vec<String>, contents: Contents) {
-    let Some(description) = contents.description.clone() else { return };
-    let header = contents.header;
-    if header.holds(Record::DESCRIPTION_KIND) && contents.records.is_empty() && contents.sweeps.is_empty() {
-        return;
-    }
-    let Some(timeline) = timelines.iter_mut().find(|timeline| is_same_device(&timeline.description, &description))
-    else {
-        let columns: usize = timelines.iter().map(|timeline| timeline.description.column_count()).sum();
-        if columns < MAX_COLUMNS && timelines.len() < MAX_DEVICES {
-            let mut timeline = Timeline::new(description, header);
-            timeline.add(contents);
-            timelines.push(timeline);
-        } else {
-            note(notes, "the recording has too many devices, and some are left out".to_owned());
-        }
-        return;
-    };
-    let is_attachment =
-        contents.records.iter().any(|record| matches!(record, Record::Mark(mark) if mark.kind == Mark::ATTACHED));
+/// Whether a frame of the timeline's device belongs to the same attachment.
+fn continues(timeline: &Timeline, contents: &Contents, description: &Description) -> bool {
+    let attaches = |record: &Record| matches!(record, Record::Mark(mark) if mark.kind == Mark::ATTACHED);
     // Dumps of one device, imported apart, tell one story.
-    let is_import = timeline.last_sweep_ns.is_none() && contents.sweeps.is_empty() && !is_attachment;
-    let continues =
-        (timeline.header.stream, timeline.header.description_hash) == (header.stream, header.description_hash);
-    if is_attachment || !(continues || (is_import && description.column_count() == 0)) {
-        let earlier = std::mem::replace(timeline, Timeline::new(description, header));
-        if let Some(mark) = earlier.mark(Mark::LOST).or(earlier.mark(Mark::STANDSTILL)) {
-            let when = earlier.wall_clock_text(mark.time_ns).unwrap_or_default();
-            note(
-                notes,
-                format!(
-                    "{} had an earlier incident at {when}; only what followed is explained",
-                    earlier.description.name
-                ),
-            );
-        }
-    }
-    timeline.add(contents);
-}
-
-fn note(notes: &mut Vec<String>, text: String) {
-    if notes.len() < 20 && !notes.contains(&text) {
-        notes.push(text);
-    }
+    let is_import = timeline.last_sweep_ns.is_none() && contents.sweeps.is_empty() && description.column_count() == 0;
+    let is_same_stream = timeline.attachment() == (contents.header.stream, contents.header.description_hash);
+    (is_same_stream || is_import) && !contents.records.iter().any(attaches)
 }

@@ -9,6 +9,7 @@ use stallscope_protocol::stall::{Activity, PendingQueue};
 use crate::family::{Facts, Family};
 use crate::time::seconds_between;
 use crate::timeline::Timeline;
+use crate::wording::counted;
 
 pub struct Window;
 
@@ -20,9 +21,7 @@ impl Family for Window {
     fn read<'a>(&self, timelines: &[&'a Timeline]) -> (System, Box<dyn Facts + 'a>) {
         let mut system = System::default();
         for timeline in timelines {
-            let mut device = timeline.outline();
-            add_parts(timeline, &mut device);
-            system.devices.push(device);
+            system.devices.push(device(timeline));
             // Nothing shows who consumes a queue, so each wait is the end of its chain.
             system.nodes.extend(stalled_queues(timeline).into_iter().map(|stall| Node {
                 unit: stall.unit.clone().unwrap_or_default(),
@@ -35,20 +34,18 @@ impl Family for Window {
     }
 }
 
-fn add_parts(timeline: &Timeline, device: &mut Device) {
+fn device(timeline: &Timeline) -> Device {
+    let mut device = Device { queues: timeline.queues().collect(), ..timeline.outline() };
     let state = if device.state == State::Idle { UnitState::Idle } else { UnitState::Busy };
     for instance in timeline.description.instances() {
-        device.queues.extend(instance.block.queues.iter().filter_map(|queue| timeline.queue(instance, queue, 0)));
         for (column, register) in (instance.first_column..).zip(&instance.block.registers) {
             if let Some(track) = timeline.track(column).filter(|_| register.kind == description::Kind::Pc) {
-                device.units.push(Unit::seen_at(
-                    timeline.id.at(instance.name).unit(&register.name),
-                    state,
-                    [track.value],
-                ));
+                let id = timeline.id.at(instance.name).unit(&register.name);
+                device.units.push(Unit::seen_at(id, state, [track.value]));
             }
         }
     }
+    device
 }
 
 /// A `queue-stall` for each independent queue that stands still, the one that stopped first leading.
@@ -72,17 +69,15 @@ fn queue_stall(timeline: &Timeline, pending: &PendingQueue) -> Option<Finding> {
     let seconds = seconds_between(pending.since_ns, timeline.last_sweep_ns?);
     let since = timeline.wall_clock_text(pending.since_ns).map(|at| format!(" since {at}")).unwrap_or_default();
     let produced_ns = timeline.track(instance.first_column + queue.produced as usize)?.since_ns;
-    let items = if length == 1 { "item" } else { "items" };
-    let summary = format!("{id} holds {length} {items}, and nothing has been taken from it for {seconds:.1} s");
+    let produced_seconds = seconds_between(produced_ns, timeline.last_sweep_ns?);
+    let items = counted(length as usize, "item");
+    let summary = format!("{id} holds {items}, and nothing has been taken from it for {seconds:.1} s");
     Some(Finding {
         unit: Some(id.location.unit("")),
         resource: Some(id),
         evidence: vec![
             format!("{consumer} = {consumed}, unchanged{since}"),
-            format!(
-                "{producer} = {produced}, unchanged for {:.1} s",
-                seconds_between(produced_ns, timeline.last_sweep_ns?)
-            ),
+            format!("{producer} = {produced}, unchanged for {produced_seconds:.1} s"),
         ],
         advice: format!("Look at what advances {consumer}. `stallscope export` gives the counters' history."),
         precedence: pending.since_ns,

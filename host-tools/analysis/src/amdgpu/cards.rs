@@ -1,6 +1,6 @@
 //! A log of several GPUs, as one log for each, and the errors in it that none of them explains.
 
-use std::collections::BTreeSet;
+use itertools::Itertools;
 
 use super::log::Log;
 use super::messages::{Mention, Message, is_the_drivers, mentions};
@@ -39,12 +39,10 @@ impl Logs {
         let mut logs =
             Self { has_driver_lines: text.contains("amdgpu"), has_cut_numbers, unexplained, ..Self::default() };
 
-        if BTreeSet::from_iter(mentions.iter().filter_map(node)).len() > 1 {
+        if !mentions.iter().filter_map(node).all_equal() {
             mentions.iter_mut().for_each(|mention| mention.device = node(mention).or(mention.device));
         }
-        let mut seen = BTreeSet::new();
-        let addresses =
-            Vec::from_iter(mentions.iter().filter_map(|it| it.device).filter(|&it| seen.insert(it)).take(MAX_CARDS));
+        let addresses: Vec<_> = mentions.iter().filter_map(|it| it.device).unique().take(MAX_CARDS).collect();
         let owners = if addresses.len() > 1 { owners(&mentions) } else { vec![None; mentions.len()] };
         let log_of = |card: Option<&str>| {
             Log::of(mentions.iter().zip(&owners).filter(|(_, owner)| **owner == card).map(|it| it.0))
@@ -62,7 +60,7 @@ impl Logs {
             logs.cards.retain(|(_, log)| {
                 log.has_events() || (log.has_reset() && (log.has_failed_reset() || !log.resets.iter().all(is_shared)))
             });
-            logs.cards.sort_by_key(|(_, log)| log.first_line().unwrap_or(usize::MAX));
+            logs.cards.sort_by_key(|(_, log)| log.first_line.unwrap_or(usize::MAX));
         }
         if logs.cards.len() == 1 && !logs.own.has_events() {
             logs.own = logs.cards.remove(0).1;
@@ -98,10 +96,8 @@ fn owners<'a>(mentions: &[Mention<'a>]) -> Vec<Option<&'a str>> {
             if near.iter().any(is_twin) {
                 return None;
             }
-            let next = mentions[at + 1..]
-                .iter()
-                .take(RESET_WITHIN)
-                .find(|next| next.device.is_some() && next.message != Message::Process)?;
+            let mut following = mentions[at + 1..].iter().take(RESET_WITHIN);
+            let next = following.find(|next| next.device.is_some() && next.message != Message::Process)?;
             next.device.filter(|_| next.message == Message::RecoveryBegins && is_near(next))
         };
         let earlier = || owners.last().copied().flatten().filter(|_| is_near(&mentions[at - 1]));

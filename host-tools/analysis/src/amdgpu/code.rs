@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 
 use stallscope_isa::amdgpu::{Decoder, Detail};
 use stallscope_model::program::{Flow, Instruction, Program};
+use stallscope_protocol::amdgpu::schema::{address_space, snapshot};
 
 use super::wave::Wave;
 use crate::timeline::Capture;
-use stallscope_protocol::amdgpu::schema::{address_space, snapshot};
 
 /// Code is decoded at so many PCs only, which bounds the time that a busy GPU's dump takes.
 pub(super) const MAX_DECODED_PCS: usize = 512;
 /// How many words are decoded on each side of a PC.
 const REACH: u64 = 64;
 const LONGEST_INSTRUCTION_WORDS: usize = 5;
+/// How the mnemonics begin after which a listing cannot be followed.
+const STOPPING: [&str; 7] = ["s_endpgm", "s_trap", "s_set_pc", "s_setpc", "s_swap", "s_call", "s_rfe"];
 
 /// What a capture holds of the GPU's memory.
 #[derive(Default)]
@@ -89,12 +91,7 @@ fn listed_flow(pc: u64, text: &str) -> Flow {
     match mnemonic {
         "s_branch" => target.map_or(Flow::Indirect, Flow::Jump),
         _ if mnemonic.starts_with("s_cbranch") => target.map_or(Flow::Indirect, Flow::Branch),
-        _ if ["s_endpgm", "s_trap", "s_set_pc", "s_setpc", "s_swap", "s_call", "s_rfe"]
-            .iter()
-            .any(|end| mnemonic.starts_with(end)) =>
-        {
-            Flow::Stop
-        }
+        _ if STOPPING.iter().any(|start| mnemonic.starts_with(start)) => Flow::Stop,
         _ => Flow::Next,
     }
 }

@@ -3,14 +3,13 @@
 //! Only what follows the PC counts, up to the first instruction that does not fall through: a program's neighbours in
 //! memory are often data.
 
-use std::collections::BTreeSet;
-
+use itertools::Itertools;
 use stallscope_isa::amdgpu::{Class, Detail, files};
 use stallscope_model::finding::Confidence;
 use stallscope_model::program::{Flow, Instruction};
 
 use super::code::{Window, is_invalid};
-use super::counted;
+use crate::wording::counted;
 
 const JUDGED_INSTRUCTIONS: usize = 16;
 const LEAST_WORDS: usize = 4;
@@ -18,7 +17,7 @@ const LEAST_WORDS: usize = 4;
 const RESERVED_IN_EXPORT: u32 = 0x03ff_c000;
 
 /// The instructions after a PC that no compiler could have emitted for this wave.
-pub(super) struct Misfits {
+pub(super) struct Implausible {
     judged: usize,
     invalid: usize,
     overreaching: usize,
@@ -26,10 +25,10 @@ pub(super) struct Misfits {
     vgprs: u32,
 }
 
-impl Misfits {
+impl Implausible {
     pub fn of(window: &Window, vgprs: Option<u32>) -> Self {
         let vgprs = vgprs.unwrap_or(u32::MAX);
-        let mut misfits = Self { judged: 0, invalid: 0, overreaching: 0, highest_vgpr: 0, vgprs };
+        let mut implausible = Self { judged: 0, invalid: 0, overreaching: 0, highest_vgpr: 0, vgprs };
         for instruction in window.onward().iter().take(JUDGED_INSTRUCTIONS) {
             // The window may end in the middle of an instruction.
             let words_left =
@@ -37,20 +36,20 @@ impl Misfits {
             if is_invalid(instruction) && words_left <= 2 {
                 break;
             }
-            misfits.judged += 1;
+            implausible.judged += 1;
             let used = instruction.reads.iter().chain(&instruction.writes).filter(|run| run.file == files::VECTOR);
             // Some operands are decoded wider than they are used, so only where one starts counts.
             let highest = used.map(|run| u32::from(run.first)).max().filter(|&highest| highest >= vgprs);
             if is_invalid(instruction) || reserved_bits(instruction, window.words_of(instruction)) != 0 {
-                misfits.invalid += 1;
+                implausible.invalid += 1;
             } else if let Some(highest) = highest {
-                misfits.overreaching += 1;
-                misfits.highest_vgpr = misfits.highest_vgpr.max(highest);
+                implausible.overreaching += 1;
+                implausible.highest_vgpr = implausible.highest_vgpr.max(highest);
             } else if !matches!(instruction.flow, Flow::Next | Flow::Branch(_)) {
                 break;
             }
         }
-        misfits
+        implausible
     }
 
     pub fn count(&self) -> usize {
@@ -61,13 +60,8 @@ impl Misfits {
         let invalid = (self.invalid > 0).then(|| format!("{} invalid", self.invalid));
         let overreaching = (self.overreaching > 0)
             .then(|| format!("{} using up to v{} with {} VGPRs", self.overreaching, self.highest_vgpr, self.vgprs));
-        let reasons: Vec<String> = invalid.into_iter().chain(overreaching).collect();
-        format!(
-            "{} of the next {} are impossible: {}",
-            self.count(),
-            counted(self.judged, "instruction"),
-            reasons.join(", ")
-        )
+        let reasons = invalid.into_iter().chain(overreaching).join(", ");
+        format!("{} of the next {} are impossible: {reasons}", self.count(), counted(self.judged, "instruction"))
     }
 }
 
@@ -89,20 +83,20 @@ pub(super) fn holds_floats(window: &Window) -> bool {
 
 /// How sure it is that the PC is in data, and why.
 pub(super) fn judge(window: &Window, vgprs: Option<u32>) -> Option<(Confidence, Vec<String>)> {
-    let (misfits, words) = (Misfits::of(window, vgprs), onward_words(window));
+    let (implausible, words) = (Implausible::of(window, vgprs), onward_words(window));
     if words.len() >= 2 * LEAST_WORDS && [0, u32::MAX].iter().any(|fill| words.iter().all(|word| word == fill)) {
         let evidence =
             format!("every word from the PC on is {:#010x}, though a failed read may look the same", words[0]);
         return Some((Confidence::Possible, vec![evidence]));
     }
     let has_floats = holds_floats(window);
-    if misfits.count() < if has_floats { 2 } else { misfits.judged.div_ceil(3).max(3) } {
+    if implausible.count() < if has_floats { 2 } else { implausible.judged.div_ceil(3).max(3) } {
         return None;
     }
     let floats = has_floats.then(|| {
-        let sample: Vec<String> = words.iter().take(3).map(|&word| format!("{:.2}", f32::from_bits(word))).collect();
-        let distinct = window.words.iter().collect::<BTreeSet<_>>().len();
-        format!("the words read as floats: {}, ... ({distinct} distinct in {})", sample.join(", "), window.words.len())
+        let sample = words.iter().take(3).map(|&word| format!("{:.2}", f32::from_bits(word))).join(", ");
+        let distinct = window.words.iter().unique().count();
+        format!("the words read as floats: {sample}, ... ({distinct} distinct in {})", window.words.len())
     });
-    Some((Confidence::Likely, floats.into_iter().chain([misfits.text()]).collect()))
+    Some((Confidence::Likely, floats.into_iter().chain([implausible.text()]).collect()))
 }

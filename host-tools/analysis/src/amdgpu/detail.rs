@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use stallscope_isa::amdgpu::{self, Checker, Profile};
 use stallscope_model::Address;
 use stallscope_model::detail::{CodeLine, Detail};
 use stallscope_model::lint::Report;
 use stallscope_model::program::{Instruction, Program};
+use stallscope_protocol::amdgpu::schema::snapshot;
 
 use super::code::{Window, is_invalid};
 use super::group::{Group, commonest, tally};
 use super::wave::Wave;
-use super::{counted, listed};
-use stallscope_protocol::amdgpu::schema::snapshot;
+use crate::wording::{counted, listed};
 
 /// How many instructions are shown on each side of the PC.
 const SHOWN_INSTRUCTIONS: usize = 8;
@@ -33,13 +34,13 @@ pub(super) fn lint(group: &Group) -> Option<Report> {
     let words: Vec<u32> = code.iter().flat_map(|instruction| window.words_of(instruction)).copied().collect();
     let address = code.first()?.pc;
     let mut report = Checker::new(decoder, Profile::Common).lint_window(&Program::new(code));
-    let mut rivals = group.identity.rival_decoders(is_wave64);
+    let mut alternatives = group.identity.alternative_decoders(is_wave64);
     while !report.findings.is_empty()
-        && let Some(rival) = rivals.next()
+        && let Some(alternative) = alternatives.next()
     {
-        let program = rival.window(address, &words);
+        let program = alternative.window(address, &words);
         if !program.instructions().iter().any(is_invalid) {
-            let agreed = Checker::new(rival, Profile::Common).lint_window(&program).findings;
+            let agreed = Checker::new(alternative, Profile::Common).lint_window(&program).findings;
             report.findings.retain(|hazard| agreed.iter().any(|other| other.site.pc == hazard.site.pc));
         }
     }
@@ -81,7 +82,7 @@ fn state(group: &Group, wave: &Wave) -> String {
         (layout.has(wave, "IN_BARRIER"), "at a barrier"),
         (wave.has_ended, "ended since"),
         (wave.moves(), "moving"),
-        (wave.pcs.len() > 1 && !wave.moves() && !wave.has_ended, "unmoved"),
+        (wave.is_still() && !wave.has_ended, "unmoved"),
     ];
     let facts: Vec<&str> =
         stopped.as_deref().into_iter().chain(facts.iter().filter(|fact| fact.0).map(|fact| fact.1)).collect();
@@ -101,7 +102,7 @@ fn odd_value(group: &Group, name: &str, usual: u32, value: u32) -> String {
         (_, []) => String::new(),
         _ => format!(" ({})", fields.join(" ")),
     };
-    format!("{name} = {value:#x}{why} in {}", listed(holders.map(|wave| wave.place.as_str()), 2))
+    format!("{name} = {value:#x}{why} in {}", listed(holders.map(|wave| &wave.place), 2))
 }
 
 pub(super) fn shown(window: &Window) -> &[Instruction<amdgpu::Detail>] {
@@ -112,7 +113,7 @@ pub(super) fn shown(window: &Window) -> &[Instruction<amdgpu::Detail>] {
 fn code_lines(group: &Group, lint: Option<&Report>) -> Vec<CodeLine> {
     let window = &group.window;
     let line = |instruction| CodeLine {
-        words: window.words_of(instruction).iter().map(|word| format!("{word:08x}")).collect::<Vec<_>>().join(" "),
+        words: window.words_of(instruction).iter().map(|word| format!("{word:08x}")).join(" "),
         pc: Address(instruction.pc),
         text: instruction.text.clone(),
         unchecked: lint.is_some_and(|report| report.unchecked.contains(&Address(instruction.pc))),
@@ -134,21 +135,18 @@ fn remarks(group: &Group, lint: Option<&Report>) -> Vec<String> {
     if group.waves.iter().any(|wave| layout.has(wave, "HALT")) && first.text(snapshot::STOP_REASONS).is_none() {
         remarks.push("HALT is no fault: the tool that takes a dump sets it".to_owned());
     }
-    remarks.extend(
-        layout.trap(first).map(|(pc, id)| format!("the trap handler was entered from {pc:#x}, with trap {id}")),
-    );
+    if let Some((pc, id)) = layout.trap(first) {
+        remarks.push(format!("the trap handler was entered from {pc:#x}, with trap {id}"));
+    }
     remarks.extend(scalar_summary(group));
-    remarks.extend(
-        group.stale_words.as_ref().map(|_| "the code is what memory holds now, not what the waves fetched".to_owned()),
-    );
+    if group.stale_words.is_some() {
+        remarks.push("the code is what memory holds now, not what the waves fetched".to_owned());
+    }
     remarks.extend(group.data.as_ref().map(|_| "the words are data, so their disassembly means nothing".to_owned()));
     if let Some(report) = lint {
-        remarks.extend(
-            report
-                .findings
-                .iter()
-                .map(|hazard| format!("hazard {} at {}: {}", hazard.rule, hazard.site.pc, hazard.summary)),
-        );
+        for hazard in &report.findings {
+            remarks.push(format!("hazard {} at {}: {}", hazard.rule, hazard.site.pc, hazard.summary));
+        }
         let found = if report.findings.is_empty() { "no hazard" } else { "no other hazard" };
         let unchecked = counted(report.unchecked.len(), "instruction");
         remarks
@@ -172,7 +170,7 @@ fn scalar_summary(group: &Group) -> Option<String> {
     let varying: Vec<String> = distinct.map(|(number, count)| format!("s{number} ({count} values)")).collect();
     values.values().any(|values| values.len() > 1).then(|| match varying.is_empty() {
         true => "the SGPRs are the same in all".to_owned(),
-        false => format!("the SGPRs are the same in all, but for {}", listed(varying.iter().map(String::as_str), 6)),
+        false => format!("the SGPRs are the same in all, but for {}", listed(varying.iter(), 6)),
     })
 }
 
@@ -182,11 +180,8 @@ pub(super) fn dispatch(group: &Group) -> Option<String> {
     let is_lone_compute = |wave: &&Wave| {
         layout.status(wave, "MUST_EXPORT") == Some(false) && !layout.has(wave, "IN_TG") && !layout.has(wave, "IN_WG")
     };
-    let (number, _) = scalar_values(group).into_iter().find(|(_, values)| {
-        let mut sorted = values.clone();
-        sorted.sort_unstable();
-        count >= 4 && sorted.into_iter().eq(0..count as u32)
-    })?;
+    let counts_waves = |values: &[u32]| count >= 4 && values.iter().copied().sorted_unstable().eq(0..count as u32);
+    let (number, _) = scalar_values(group).into_iter().find(|(_, values)| counts_waves(values))?;
     let ring = if layout.id(group.waves[0], "ME_ID")? == 0 { "graphics ring" } else { "compute engine" };
     group.waves.iter().all(is_lone_compute).then(|| {
         format!("one compute dispatch of {count} one-wave groups, on the {ring}: s{number} counts 0 to {}", count - 1)

@@ -11,9 +11,9 @@ use stallscope_protocol::amdgpu::fences;
 use stallscope_protocol::amdgpu::generation::target_name;
 use stallscope_protocol::amdgpu::queues::{self, KfdQueue, Place};
 
-use super::counted;
 use super::identify::Hint;
 use super::scan::{Phrase, Phrases, Scanner};
+use crate::wording::counted;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Line {
@@ -112,28 +112,24 @@ fn lines(text: &str) -> impl Iterator<Item = (Line, Phrase<'_>)> {
 
 /// Where such lines are. None, unless some of them can only have come from an AMD GPU.
 pub(super) fn spans(text: &str) -> Vec<Range<usize>> {
-    let found: Vec<(Line, Range<usize>, bool)> = lines(text)
-        .map(|(line, phrase)| {
-            let is_sure = match line {
-                Line::Register => {
-                    ["GRBM_", "CP_", "SDMA", "VM_L2", "GCVM_"].iter().any(|block| phrase.texts[0].starts_with(block))
-                }
-                Line::Property => phrase.whole.contains("simd"),
-                Line::HexRow | Line::Kernel | Line::Target | Line::UmrBlock | Line::UmrQueueDetail => false,
-                _ => true,
-            };
-            (line, phrase.span, is_sure)
-        })
-        .collect();
-    let has_queue_file = found.iter().any(|(line, ..)| *line == Line::QueueFile);
-    let is_sure = found.iter().any(|(.., is_sure)| *is_sure);
+    let (mut found, mut is_sure) = (Vec::new(), false);
+    for (line, Phrase { span, whole, texts, .. }) in lines(text) {
+        is_sure |= match line {
+            Line::Register => ["GRBM_", "CP_", "SDMA", "VM_L2", "GCVM_"].iter().any(|it| texts[0].starts_with(it)),
+            Line::Property => whole.contains("simd"),
+            Line::HexRow | Line::Kernel | Line::Target | Line::UmrBlock | Line::UmrQueueDetail => false,
+            _ => true,
+        };
+        found.push((line, span));
+    }
+    let has_queue_file = found.iter().any(|(line, _)| *line == Line::QueueFile);
     let is_kept = |line: Line| match line {
         Line::HexRow => has_queue_file,
         // They name the generation of the waves beside them.
         Line::UmrBlock | Line::Target => is_sure || text.contains("SQ_WAVE_") || text.contains("wavefront(s)"),
         _ => is_sure,
     };
-    found.into_iter().filter(|(line, ..)| is_kept(*line)).map(|(_, span, _)| span).collect()
+    found.into_iter().filter(|(line, _)| is_kept(*line)).map(|(_, span)| span).collect()
 }
 
 #[derive(Default)]
@@ -195,10 +191,8 @@ impl DriverFiles {
         files.add_node(&properties);
         files.add_umr_queues(&umr_queues, device);
         if recorded > 0 {
-            files.note(format!(
-                "umr recorded {} of registers and memory, which are not explained",
-                counted(recorded, "read")
-            ));
+            let reads = counted(recorded, "read");
+            files.note(format!("umr recorded {reads} of registers and memory, which are not explained"));
         }
         files
     }
@@ -222,13 +216,11 @@ impl DriverFiles {
             if length > 0 && first.signaled == last.signaled {
                 busy += 1;
                 let summary = format!("ring {name} has {} unfinished", counted(length as usize, "job"));
+                let readings = counted(readings.len(), "reading");
                 self.findings.push(Finding {
                     unit: Some(id.location.unit("")),
                     resource: Some(id.clone()),
-                    evidence: vec![format!(
-                        "{counts}, in {}; a busy ring looks the same",
-                        counted(readings.len(), "reading")
-                    )],
+                    evidence: vec![format!("{counts}, in {readings}; a busy ring looks the same")],
                     advice: "It is stuck if `signaled` stays the same for seconds. Then take the waves.".to_owned(),
                     signature: "ring".to_owned(),
                     ..Finding::new(Kind::QueueStall, Confidence::Possible, summary)
@@ -239,10 +231,8 @@ impl DriverFiles {
         if !rings.is_empty() && busy == 0 {
             self.state = if has_moved { State::Running } else { State::Idle };
             let verdict = if has_moved { "none is stuck" } else { "all idle" };
-            self.note(format!(
-                "{}, {verdict}; ROCm's user queues do not show in fences",
-                counted(rings.len(), "kernel ring")
-            ));
+            let rings = counted(rings.len(), "kernel ring");
+            self.note(format!("{rings}, {verdict}; ROCm's user queues do not show in fences"));
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use stallscope_protocol::amdgpu::schema::{mark, property, snapshot, text};
 use stallscope_protocol::record::Snapshot;
 
 use super::cards::Logs;
@@ -12,7 +13,6 @@ use super::identify::{self, Hint, Known};
 use super::page_fault::PageFault;
 use super::wave::{self, Wave};
 use crate::timeline::{Capture, Timeline};
-use stallscope_protocol::amdgpu::schema::{mark, property, snapshot, text};
 
 const DRIVER_MARKS: [&str; 3] = [mark::PAGE_FAULT, mark::TIMEOUT, mark::RESET];
 
@@ -36,13 +36,8 @@ impl<'a> Evidence<'a> {
         let (mut logs, mut files) = (Logs::read(&text), DriverFiles::read(&text, &timeline.id));
         for status in snapshots.iter().filter(|status| status.name == snapshot::STATUS) {
             let get = |part: &str| {
-                Some(
-                    status
-                        .registers
-                        .iter()
-                        .find(|(name, _)| name.strip_prefix("VM_L2_PROTECTION_FAULT_") == Some(part))?
-                        .1,
-                )
+                let mut registers = status.registers.iter();
+                Some(registers.find(|(name, _)| name.strip_prefix("VM_L2_PROTECTION_FAULT_") == Some(part))?.1)
             };
             let address = get("ADDR_LO32").zip(get("ADDR_HI32")).map(|(low, high)| ((high & 0xf) << 32 | low) << 12);
             if let Some(value) = get("STATUS").filter(|&value| value != 0 && value != u64::from(u32::MAX)) {
@@ -72,9 +67,7 @@ fn capture(timeline: &Timeline) -> Option<&Capture> {
 
 /// A mark's label is one line of the log, so it stands in only where the log itself is missing.
 fn driver_text(timeline: &Timeline) -> String {
-    let from = |source: &'static str| {
-        timeline.texts.iter().filter(move |text| text.source == source).map(|text| text.text.as_str())
-    };
+    let from = |source| timeline.texts_from(source).map(|text| text.text.as_str());
     let mut all: String = from(text::DRIVER_LINES).collect();
     all.extend(from(text::KERNEL_LOG).flat_map(|lines| [lines, "\n"]));
     for mark in timeline.marks.iter().filter(|mark| DRIVER_MARKS.contains(&mark.kind.as_str())).take(64) {
@@ -88,7 +81,7 @@ fn driver_text(timeline: &Timeline) -> String {
 
 /// The agent's target may be newer than the tables, when its generation is not.
 fn stated_name(timeline: &Timeline) -> Option<String> {
-    let chosen = timeline.texts.iter().rfind(|text| text.source == text::ARCH_OVERRIDE).map(|text| &text.text);
+    let chosen = timeline.texts_from(text::ARCH_OVERRIDE).next_back().map(|text| &text.text);
     let property = |key: &str| timeline.description.properties.get(key);
     let generation = property(property::GENERATION);
     let is_decodable = generation.is_none_or(|name| name != property::UNKNOWN_GENERATION);

@@ -10,7 +10,8 @@ use super::code::{MAX_DECODED_PCS, Memory, Window, is_invalid, mnemonic};
 use super::identify::{Identity, Known};
 use super::layout::Layout;
 use super::wave::Wave;
-use super::{counted, data, loops};
+use super::{data, loops};
+use crate::wording::counted;
 
 /// Polling waves spend most of their time at one wait. After so many later readings without a move, they are stuck in it.
 const FROZEN_READINGS: usize = 64;
@@ -85,8 +86,7 @@ impl<'a> Group<'a> {
         let in_memory = window.words.get(window.at_pc);
         // A running wave's registers are read at different moments, and what gfx10 keeps here is not confirmed.
         let is_settled = |wave: &&&Wave| {
-            in_memory.is_none()
-                || (layout.major() < 10 && (layout.has(wave, "HALT") || (wave.pcs.len() > 1 && !wave.moves())))
+            in_memory.is_none() || (layout.major() < 10 && (layout.has(wave, "HALT") || wave.is_still()))
         };
         let fetched = commonest(waves.iter().filter(is_settled).filter_map(|wave| fetched_words(wave)));
         let fetched = fetched.map(|(words, _)| words).filter(|words| words.first() != in_memory && words[0] != 0);
@@ -96,16 +96,8 @@ impl<'a> Group<'a> {
         };
         let data = data::judge(&window, waves.iter().filter_map(|wave| layout.vgpr_count(wave)).max());
         let stale_words = fetched.filter(|_| in_memory.is_some());
-        let mut group = Self {
-            layout,
-            identity: &wave_set.identity,
-            waves,
-            holds: Vec::new(),
-            window,
-            stale_words,
-            instruction,
-            data,
-        };
+        let identity = &wave_set.identity;
+        let mut group = Self { layout, identity, waves, holds: Vec::new(), window, stale_words, instruction, data };
         let readings: usize = group.waves.iter().map(|wave| wave.pcs.len() - 1).sum();
         let is_frozen = readings >= FROZEN_READINGS && !group.waves.iter().any(|wave| wave.moves());
         let mut in_loop = HashMap::new();
@@ -152,7 +144,6 @@ impl<'a> Group<'a> {
     fn wait(&self, wave: &Wave) -> Option<Hold> {
         let hold = |kind, text: &str| Some(Hold::new(kind, text, false));
         let (layout, name) = (self.layout, self.mnemonic());
-        let is_still = wave.pcs.len() > 1 && !wave.moves();
         if layout.has(wave, "IN_BARRIER") || matches!(name, "s_barrier" | "s_barrier_wait") {
             return hold(Kind::BarrierWait, "the rest of the workgroup, at a barrier");
         }
@@ -165,8 +156,9 @@ impl<'a> Group<'a> {
         }
         let outstanding = layout.outstanding(wave);
         // With no code, a wave that stands still with accesses outstanding is taken to wait for them.
-        let allowed =
-            |counter| self.instruction.as_ref().map_or(is_still.then_some(0), |wait| wait.detail.wait_for(counter));
+        let allowed = |counter| {
+            self.instruction.as_ref().map_or(wave.is_still().then_some(0), |wait| wait.detail.wait_for(counter))
+        };
         if let Some(access) =
             outstanding.iter().find(|access| allowed(access.counter).is_some_and(|most| access.count > most))
         {
@@ -181,10 +173,10 @@ impl<'a> Group<'a> {
             _ if outstanding.is_empty() && is_counter_wait => {
                 hold(Kind::MemoryWait, "its memory accesses, whose count is not given")
             }
-            Class::Smem | Class::Lds | Class::Buffer | Class::Image | Class::Flat if is_still => {
+            Class::Smem | Class::Lds | Class::Buffer | Class::Image | Class::Flat if wave.is_still() => {
                 hold(Kind::MemoryWait, "the memory pipeline to take the access")
             }
-            Class::Export if is_still => hold(Kind::ExportWait, "the export to be taken"),
+            Class::Export if wave.is_still() => hold(Kind::ExportWait, "the export to be taken"),
             _ => None,
         }
     }

@@ -1,10 +1,11 @@
 //! Which GPU a recording is from: what the user or the agent says, what the text names, or what the waves imply.
 
+use itertools::Itertools;
 use stallscope_isa::amdgpu::{Decoder, Gpu};
 use stallscope_protocol::amdgpu::generation::Generation;
 
 use super::code::{MAX_DECODED_PCS, Memory};
-use super::data::{Misfits, holds_floats};
+use super::data::{Implausible, holds_floats};
 use super::layout::{Layout, major};
 use super::wave::Wave;
 
@@ -81,13 +82,13 @@ pub(super) struct Identity {
     /// How it was arrived at, unless it was stated.
     pub note: Option<String>,
     /// Other processors of its generation that it may be.
-    rivals: Vec<Gpu>,
+    alternatives: Vec<Gpu>,
 }
 
 impl Identity {
     fn inferred(gpu: Gpu, label: &str, basis: &str) -> Self {
         let note = (!basis.is_empty()).then(|| format!("{label} is inferred from {basis}; --arch overrides it"));
-        Self { gpu: Some(gpu), label: Some(label.to_owned()), note, rivals: Vec::new() }
+        Self { gpu: Some(gpu), label: Some(label.to_owned()), note, alternatives: Vec::new() }
     }
 
     /// `waves` are sound, and of one [`style`].
@@ -117,24 +118,23 @@ impl Identity {
             ("gfx1030", _) => Self::inferred(gpu, "gfx10", basis),
             _ => Self::inferred(gpu, &format!("gfx{}", gpu.generation()), basis),
         };
-        Self {
-            rivals: gpus.into_iter().filter(|&rival| rival != gpu && major(rival) == major(gpu)).collect(),
-            ..identity
-        }
+        let alternatives =
+            gpus.into_iter().filter(|&alternative| alternative != gpu && major(alternative) == major(gpu)).collect();
+        Self { alternatives, ..identity }
     }
 
     fn stated(name: &str) -> Self {
         let gpu = Gpu::from_name(name);
         let note = gpu.is_none().then(|| "the GPU's generation is unknown, so its waves are shown raw".to_owned());
-        Self { gpu, label: gpu.map(|_| name.trim().to_lowercase()), note, rivals: Vec::new() }
+        Self { gpu, label: gpu.map(|_| name.trim().to_lowercase()), note, alternatives: Vec::new() }
     }
 
     pub fn decoder(&self, is_wave64: bool) -> Option<Decoder> {
         self.decoder_for(self.gpu?, is_wave64)
     }
 
-    pub fn rival_decoders(&self, is_wave64: bool) -> impl Iterator<Item = Decoder> {
-        self.rivals.iter().filter_map(move |&rival| self.decoder_for(rival, is_wave64))
+    pub fn alternative_decoders(&self, is_wave64: bool) -> impl Iterator<Item = Decoder> {
+        self.alternatives.iter().filter_map(move |&alternative| self.decoder_for(alternative, is_wave64))
     }
 
     /// Replay after a page fault adds hazards that most code is not built for, so it is off unless the user says.
@@ -208,11 +208,10 @@ fn fits(gpu: Gpu, waves: &[Wave], memory: &Memory) -> bool {
     {
         return false;
     }
-    let mut pcs = std::collections::BTreeSet::new();
-    waves.iter().filter(|wave| pcs.insert(wave.pc())).take(MAX_DECODED_PCS).all(|wave| {
+    waves.iter().unique_by(|wave| wave.pc()).take(MAX_DECODED_PCS).all(|wave| {
         let decoder = Decoder::new(gpu.with_wave64(layout.is_wave64(wave))).ok();
         let window = memory.window(wave, layout.id(wave, "VM_ID"), decoder.as_ref());
         // Floats fit no processor better than another.
-        holds_floats(&window) || Misfits::of(&window, layout.vgpr_count(wave)).count() == 0
+        holds_floats(&window) || Implausible::of(&window, layout.vgpr_count(wave)).count() == 0
     })
 }

@@ -6,19 +6,19 @@ use serde::Serialize;
 use stallscope_model::Address;
 use stallscope_model::detail::{Detail, Reading};
 use stallscope_model::id::UnitId;
+use stallscope_protocol::amdgpu::schema::snapshot;
 use stallscope_protocol::amdgpu::wave::WaveRecord;
+use stallscope_protocol::record::Snapshot;
 use stallscope_protocol::user_input::{nearest, parse_integer};
 
 use super::evidence::Evidence;
 use super::group::{Group, WaveSet};
 use super::layout::Layout;
-use super::wave::Wave;
+use super::wave::{Wave, dwords};
 use super::{ARCH, detail, system};
 use crate::Replay;
-use stallscope_protocol::amdgpu::schema::snapshot;
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum InspectError {
     #[error("it holds no wave and no status register of an AMD GPU; `stallscope explain -v` prints what it does hold")]
     Nothing,
@@ -27,7 +27,6 @@ pub enum InspectError {
 }
 
 #[derive(Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Inspection {
     pub device: String,
     /// Absent when the generation is unknown.
@@ -40,7 +39,6 @@ pub struct Inspection {
 }
 
 #[derive(Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct WholeWave {
     pub id: UnitId,
     pub pc: Option<Address>,
@@ -94,10 +92,10 @@ fn find(ids: &[(&UnitId, u64)], wanted: &str) -> Result<usize, InspectError> {
             .replace("/wgp", "/cu")
     };
     let found = match parse_integer(wanted) {
-        Ok(number) => ids
-            .iter()
-            .position(|&(_, pc)| pc == number)
-            .or(usize::try_from(number).ok().filter(|&index| index < ids.len())),
+        Ok(number) => {
+            let as_index = usize::try_from(number).ok().filter(|&index| index < ids.len());
+            ids.iter().position(|&(_, pc)| pc == number).or(as_index)
+        }
         Err(_) => ids.iter().position(|(id, _)| plain(&id.to_string()).ends_with(&plain(wanted))),
     };
     let places: Vec<String> = ids.iter().filter(|_| found.is_none()).map(|(id, _)| id.within_device()).collect();
@@ -119,25 +117,18 @@ fn whole(id: &UnitId, wave_set: &WaveSet, wave: &Wave, evidence: &Evidence) -> W
     let address = |word: u32| Address(word.into());
     // umr prints 64 lanes of a wave that has 32.
     let lane_count = if wave_set.layout.is_wave64(wave) { 64 } else { 32 };
-    let lanes = |name| {
-        wave.lanes(name)
-            .into_iter()
-            .map(|(number, lanes)| (number, lanes.into_iter().take(lane_count).map(address).collect()))
-            .collect()
-    };
-    let bank = |name| {
-        (name, wave.words(name).into_iter().map(|(number, word)| (number, address(word))).collect::<BTreeMap<_, _>>())
-    };
+    let row = |(number, lanes): (u64, Vec<u32>)| (number, lanes.into_iter().take(lane_count).map(address).collect());
+    let lanes = |name| wave.lanes(name).into_iter().map(row).collect();
+    let bank = |name| (name, wave.words(name).into_iter().map(|(number, word)| (number, address(word))).collect());
+    let mut banks =
+        BTreeMap::from([snapshot::SGPRS, snapshot::TTMPS, snapshot::TRAP_ADDRESSES, snapshot::LDS].map(bank));
+    banks.retain(|_, words: &mut BTreeMap<_, _>| !words.is_empty());
     let mut whole = WholeWave {
         id: id.clone(),
         pc: wave.registers.pc().map(Address),
         pcs: wave.pcs.iter().copied().map(Address).collect(),
         function: wave.text(snapshot::FUNCTION).map(str::to_owned),
-        banks: [snapshot::SGPRS, snapshot::TTMPS, snapshot::TRAP_ADDRESSES, snapshot::LDS]
-            .map(bank)
-            .into_iter()
-            .filter(|(_, words)| !words.is_empty())
-            .collect(),
+        banks,
         vgprs: lanes(snapshot::VGPR),
         agprs: lanes(snapshot::AGPR),
         ..WholeWave::default()
@@ -145,22 +136,17 @@ fn whole(id: &UnitId, wave_set: &WaveSet, wave: &Wave, evidence: &Evidence) -> W
     if wave.is_torn() {
         whole.detail.registers =
             wave.registers.0.iter().map(|&(name, value)| Layout::default().reading(name, value, 1)).collect();
-        whole
-            .detail
-            .remarks
-            .push("the record is torn, not valid or of an unknown type, so it is not decoded".to_owned());
-        let is_raw = |record: &&stallscope_protocol::record::Snapshot| {
+        let remark = "the record is torn, not valid or of an unknown type, so it is not decoded";
+        whole.detail.remarks.push(remark.to_owned());
+        let is_raw = |record: &&Snapshot| {
             record.name == snapshot::WAVE
                 && record.subject == wave.place
                 && record.registers.is_empty()
                 && WaveRecord(&record.bytes).pc().is_none()
         };
-        let raw = evidence
-            .snapshots
-            .iter()
-            .find(is_raw)
-            .map(|record| (0..).zip(super::wave::dwords(record).map(address)).collect());
-        whole.banks.extend(raw.map(|words| ("record", words)));
+        if let Some(record) = evidence.snapshots.iter().find(is_raw) {
+            whole.banks.insert("record", (0..).zip(dwords(record).map(address)).collect());
+        }
     } else {
         let group = Group::new(wave_set, vec![wave], &evidence.memory);
         whole.detail = detail::describe(&group, detail::lint(&group).as_ref());

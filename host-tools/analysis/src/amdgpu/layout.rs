@@ -7,9 +7,9 @@ use stallscope_isa::registers::{Register, RegisterMap};
 use stallscope_isa::target::Target;
 use stallscope_model::Address;
 use stallscope_model::detail::Reading;
+use stallscope_protocol::amdgpu::schema::snapshot;
 
 use super::wave::Wave;
-use stallscope_protocol::amdgpu::schema::snapshot;
 
 /// Each counter that a wait can name, in words, with the fields that hold it from its lowest bits up.
 const COUNTERS: [(&str, &str, &[&str]); 10] = [
@@ -168,10 +168,8 @@ impl Layout {
     pub fn trap(&self, wave: &Wave) -> Option<(u64, u32)> {
         let saved = self.is_in_trap_handler(wave).then(|| wave.words(snapshot::TTMPS))?;
         let (low, high) = (*saved.get(&0)?, *saved.get(&1)?);
-        Some((
-            u64::from(high & 0xffff) << 32 | u64::from(low),
-            if self.major() >= 12 { high >> 28 } else { high >> 16 & 0xff },
-        ))
+        let number = if self.major() >= 12 { high >> 28 } else { high >> 16 & 0xff };
+        Some((u64::from(high & 0xffff) << 32 | u64::from(low), number))
     }
 
     pub fn is_wave64(&self, wave: &Wave) -> bool {

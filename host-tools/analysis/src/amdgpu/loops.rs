@@ -7,6 +7,7 @@ use stallscope_isa::amdgpu::{Detail, files};
 use stallscope_model::program::{Flow, Instruction, Registers};
 
 use super::code::{Window, mnemonic};
+use crate::wording::counted;
 
 const LONGEST_POLL: usize = 24;
 
@@ -58,7 +59,7 @@ impl Loop<'_> {
 impl fmt::Display for Loop<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let start = self.0.first().map_or(0, |first| first.pc);
-        write!(out, "the loop of {} at {start:#x}", super::counted(self.0.len(), "instruction"))
+        write!(out, "the loop of {} at {start:#x}", counted(self.0.len(), "instruction"))
     }
 }
 

@@ -62,6 +62,12 @@ pub(super) enum Message {
 
 use Message::*;
 
+impl Message {
+    pub fn starts_a_fault(self) -> bool {
+        matches!(self, Fault | OldFault | RuntimeFault | MesaFault | CoredumpFault)
+    }
+}
+
 const MAX_WRAPS: usize = 2;
 
 static PHRASES: LazyLock<Phrases<Message>> = LazyLock::new(|| Phrases::new(MESSAGES));
@@ -257,9 +263,8 @@ fn error_lines(text: &str) -> impl Iterator<Item = Range<usize>> {
         // Mail may have broken the line between the driver's label and its message.
         let next = text[line.end..].split_inclusive('\n').next().unwrap_or_default();
         let is_only_labelled = !looks_like_an_error(&text[line.clone()].replace("*ERROR*", ""));
-        line.start
-            ..line.end
-                + if is_only_labelled && has_stamp(&text[line.clone()]) && !has_stamp(next) { next.len() } else { 0 }
+        let runs_on = is_only_labelled && has_stamp(&text[line.clone()]) && !has_stamp(next);
+        line.start..line.end + if runs_on { next.len() } else { 0 }
     })
 }
 

@@ -63,21 +63,3 @@ impl Family for AmdGpu {
         read::understood(text)
     }
 }
-
-/// Such as "1 wave" or "2 accesses".
-fn counted(count: usize, noun: &str) -> String {
-    match noun.strip_suffix('y') {
-        _ if count == 1 => format!("1 {noun}"),
-        Some(stem) => format!("{count} {stem}ies"),
-        None => format!("{count} {noun}{}", if noun.ends_with('s') { "es" } else { "s" }),
-    }
-}
-
-/// Such as "a, b and 3 more".
-fn listed<'a>(items: impl Iterator<Item = &'a str>, most: usize) -> String {
-    let items: Vec<&str> = items.collect();
-    match items.split_at_checked(most).filter(|(_, rest)| !rest.is_empty()) {
-        Some((shown, rest)) => format!("{} and {} more", shown.join(", "), rest.len()),
-        None => items.join(", "),
-    }
-}

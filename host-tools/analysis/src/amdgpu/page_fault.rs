@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use stallscope_isa::amdgpu::Gpu;
 use stallscope_isa::registers::{FieldValue, RegisterMap};
 use stallscope_isa::target::Target;
 use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::id::DeviceId;
 
-use super::counted;
 use super::messages::{Mention, Message};
+use crate::wording::counted;
 
 const PAGE_SHIFT: u32 = 12;
 const STATUS: &str = "VM_L2_PROTECTION_FAULT_STATUS";
@@ -111,25 +112,20 @@ impl PageFault {
 
         let mut evidence = Vec::from_iter(status.map(|status| {
             let facts = [client.clone(), access.clone(), meaning("PERMISSION_FAULTS")];
-            let facts: Vec<String> = facts.into_iter().flatten().collect();
-            format!("{} {:#010x}: {}", status.register, status.value, facts.join(", "))
-                .trim_end_matches([':', ' '])
-                .into()
+            let line = format!("{} {:#010x}: {}", status.register, status.value, facts.iter().flatten().join(", "));
+            line.trim_end_matches([':', ' ']).into()
         }));
         evidence.extend(first.reason.as_ref().map(|reason| format!("the runtime says: {reason}")));
         evidence.extend(spread(faults));
         evidence
             .extend(first.is_latched.then(|| "this is the last fault since boot, which may be an earlier one".into()));
+        let confidence = if first.is_latched { Confidence::Possible } else { Confidence::Certain };
         Finding {
             resource: address.map(|address| device.memory(address)),
             evidence,
             advice: advice(address, client.as_deref()).to_owned(),
             signature: format!("{} {}", client.unwrap_or_default(), access.unwrap_or_default()),
-            ..Finding::new(
-                Kind::PageFault,
-                if first.is_latched { Confidence::Possible } else { Confidence::Certain },
-                summary,
-            )
+            ..Finding::new(Kind::PageFault, confidence, summary)
         }
     }
 }

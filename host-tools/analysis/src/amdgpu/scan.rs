@@ -40,27 +40,33 @@ impl Phrase<'_> {
     }
 }
 
+struct Entry<T> {
+    kind: T,
+    /// By field.
+    radixes: Vec<Option<u32>>,
+    /// Most never match, so each is compiled when it first does.
+    regex: OnceLock<Option<Regex>>,
+}
+
 pub(super) struct Phrases<T> {
     any: RegexSet,
-    /// Most never match, so each is compiled when it first does.
-    each: Vec<(T, Vec<Option<u32>>, OnceLock<Option<Regex>>)>,
+    each: Vec<Entry<T>>,
 }
 
 impl<T: Copy> Phrases<T> {
     /// Where several match at one place, the first wins.
     pub fn new(table: &[(&str, T)]) -> Self {
         let (expressions, radixes): (Vec<_>, Vec<_>) = table.iter().map(|(phrase, _)| expression(phrase)).unzip();
-        Self {
-            any: RegexSet::new(expressions).expect("the built-in phrases are valid"),
-            each: table.iter().zip(radixes).map(|(&(_, kind), radixes)| (kind, radixes, OnceLock::new())).collect(),
-        }
+        let entry = |(&(_, kind), radixes)| Entry { kind, radixes, regex: OnceLock::new() };
+        let each = table.iter().zip(radixes).map(entry).collect();
+        Self { any: RegexSet::new(expressions).expect("the built-in phrases are valid"), each }
     }
 
     fn at<'a>(&self, text: &'a str, start: usize) -> Option<(T, Phrase<'a>)> {
         let bytes = &text.as_bytes()[start..text.len().min(start + MAX_PHRASE_BYTES)];
         self.any.is_match(bytes).then_some(())?;
         self.any.matches(bytes).iter().find_map(|index| {
-            let (kind, radixes, regex) = &self.each[index];
+            let Entry { kind, radixes, regex } = &self.each[index];
             let found = regex.get_or_init(|| Regex::new(&self.any.patterns()[index]).ok()).as_ref()?.captures(bytes)?;
             let part = |group: usize| text.get(start..)?.get(found.get(group)?.range());
             let whole = part(0).filter(|whole| whole.len() < MAX_PHRASE_BYTES)?;

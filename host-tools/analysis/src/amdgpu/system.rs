@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use stallscope_isa::amdgpu::Gpu;
 use stallscope_model::Address;
 use stallscope_model::device::{Device, Outlook, State, Unit, UnitState};
 use stallscope_model::finding::{Confidence, Finding, Kind};
@@ -15,10 +16,11 @@ use super::facts::GpuFacts;
 use super::findings::Waves;
 use super::group::Group;
 use super::layout::Layout;
-use super::{counted, detail, listed, map};
+use super::{detail, map};
 use crate::time::seconds_between;
 use crate::timeline::Timeline;
 use crate::window;
+use crate::wording::{counted, listed};
 
 const MAX_HAZARDS: usize = 3;
 
@@ -33,7 +35,7 @@ pub(super) fn of(gpus: &[Evidence]) -> (System, GpuFacts) {
             if log.has_hang() {
                 (card.state, card.outlook) = (State::Stalled, Some(Outlook::Stuck));
             }
-            system.findings.extend(log.findings(&card.id(), gpu.wave_sets[0].identity.gpu.map(|gpu| gpu.name())));
+            system.findings.extend(log.findings(&card.id(), gpu.wave_sets[0].identity.gpu.map(Gpu::name)));
             cards.push(card);
         }
         // A log of several cards, and nothing else, has no GPU of its own.
@@ -55,7 +57,7 @@ fn of_gpu(gpu: &Evidence, facts: &mut GpuFacts) -> System {
     let mut device = timeline.outline();
     let groups: Vec<Group> = gpu.wave_sets.iter().flat_map(|wave_set| wave_set.groups(&gpu.memory)).collect();
     let (identity, id) = (&gpu.wave_sets[0].identity, &timeline.id);
-    let mut reported = gpu.logs.own.findings(id, identity.gpu.map(|gpu| gpu.name()));
+    let mut reported = gpu.logs.own.findings(id, identity.gpu.map(Gpu::name));
     let intervention = timeline.mark(mark::TIMEOUT).or(timeline.mark(mark::RESET));
     add_stalls(timeline, intervention, &mut reported);
     let has_timed_out = intervention.is_some() || gpu.logs.own.has_hang();
@@ -78,7 +80,7 @@ fn of_gpu(gpu: &Evidence, facts: &mut GpuFacts) -> System {
     }
 
     // Otherwise a queue stands just as still in a collective, or behind a barrier packet, as in a hang.
-    let is_stuck = has_timed_out || waves.is_hopeless();
+    let is_stuck = has_timed_out || waves.has_permanent_hold();
     device.outlook = Some(if is_stuck { Outlook::Stuck } else { Outlook::MayResolve });
     // Idle fences say nothing of waves or of user queues.
     let has_only_fences = groups.is_empty() && findings.is_empty() && gpu.files.queues.iter().all(|it| it.length == 0);
@@ -87,16 +89,19 @@ fn of_gpu(gpu: &Evidence, facts: &mut GpuFacts) -> System {
     } else if device.state == State::Unknown && has_only_fences && gpu.logs.unexplained.is_empty() {
         device.state = gpu.files.state;
     }
-    if let Some((at, &since)) =
-        intervention.and_then(|mark| Some((mark.time_ns, mark.numbers.get(Mark::STILL_SINCE_NS)?)))
+    if let Some(mark) = intervention
+        && let Some(&since) = mark.numbers.get(Mark::STILL_SINCE_NS)
     {
-        (device.still_seconds, device.still_since) =
-            (Some(seconds_between(since, at)), timeline.wall_clock_text(since));
+        device.still_seconds = Some(seconds_between(since, mark.time_ns));
+        (device.still_since, device.still_since_wall_ns) = (timeline.wall_clock_text(since), timeline.wall_time(since));
     }
     device.arch = identity.label.clone().unwrap_or(device.arch);
-    add_queues(timeline, gpu, &mut device);
+    device.queues = timeline.queues().chain(gpu.files.queues.iter().cloned()).collect();
+    device
+        .units
+        .extend(gpu.torn.iter().map(|wave| Unit::seen_at(wave.id(id), UnitState::Unknown, wave.registers.pc())));
     device.map = ("Compute units", map::cells(timeline, &device));
-    add_notes(timeline, gpu, findings.is_empty(), &mut notes);
+    add_notes(gpu, findings.is_empty(), &mut notes);
     facts.add(gpu, &groups);
     let nodes = waves.nodes().into_iter().chain(stalled_rings(&findings)).collect();
     System { devices: vec![device], nodes, findings, notes }
@@ -137,7 +142,6 @@ fn merge(mut from_waves: Vec<Finding>, reported: Vec<Finding>) -> Vec<Finding> {
 fn add_stalls(timeline: &Timeline, intervention: Option<&Mark>, reported: &mut Vec<Finding>) {
     for mut stall in window::stalled_queues(timeline) {
         stall.evidence.extend(owner(timeline, &stall).map(|pid| format!("the queue belongs to pid {pid}")));
-
         match reported.iter_mut().find(|report| report.resource == stall.resource) {
             Some(report) => report.evidence.push(stall.summary),
             None => reported.push(stall),
@@ -147,9 +151,7 @@ fn add_stalls(timeline: &Timeline, intervention: Option<&Mark>, reported: &mut V
         let finding = Finding::new(Kind::QueueStall, Confidence::Likely, "the driver gave up on the GPU's work");
         reported.push(Finding { unit: Some(timeline.id.as_unit()), evidence: vec![mark.label.clone()], ..finding });
     }
-    for report in
-        reported.iter_mut().filter(|report| report.kind == Kind::QueueStall && timeline.last_sweep_ns.is_some())
-    {
+    for report in reported.iter_mut().filter(|it| it.kind == Kind::QueueStall && timeline.last_sweep_ns.is_some()) {
         report.advice = "`stallscope show` prints the waves and the status registers.".to_owned();
     }
 }
@@ -210,31 +212,18 @@ fn add_units(waves: &Waves, device: &mut Device) -> Vec<Finding> {
     hazards
 }
 
-fn add_queues(timeline: &Timeline, gpu: &Evidence, device: &mut Device) {
-    for instance in timeline.description.instances() {
-        device.queues.extend(instance.block.queues.iter().filter_map(|queue| timeline.queue(instance, queue, 0)));
-    }
-    device.queues.extend(gpu.files.queues.iter().cloned());
-    let torn = gpu.torn.iter().map(|wave| (wave.id(&timeline.id), wave.registers.pc()));
-    device.units.extend(torn.map(|(id, pc)| Unit::seen_at(id, UnitState::Unknown, pc)).collect::<Vec<_>>());
-}
-
-fn add_notes(timeline: &Timeline, gpu: &Evidence, has_no_findings: bool, notes: &mut Vec<String>) {
+fn add_notes(gpu: &Evidence, has_no_findings: bool, notes: &mut Vec<String>) {
+    let timeline = gpu.timeline;
     if !gpu.torn.is_empty() {
-        let places = listed(gpu.torn.iter().map(|wave| wave.place.as_str()), 2);
-        notes.push(format!(
-            "{} left out, as torn by the wave's end or not valid: {places}",
-            counted(gpu.torn.len(), "record")
-        ));
+        let (records, places) = (counted(gpu.torn.len(), "record"), listed(gpu.torn.iter().map(|wave| &wave.place), 2));
+        notes.push(format!("{records} left out, as torn by the wave's end or not valid: {places}"));
     }
     let waves = || gpu.wave_sets.iter().flat_map(|wave_set| &wave_set.waves);
     let again = waves().filter(|wave| wave.pcs.len() > 1).count();
     if again > 0 && timeline.last_sweep_ns.is_none() {
-        let unmoved = waves().filter(|wave| wave.pcs.len() > 1 && !wave.moves()).count();
-        notes.push(format!(
-            "{} listed again, {unmoved} at the same PC: stuck, if the listings were taken apart",
-            counted(again, "wave")
-        ));
+        let unmoved = waves().filter(|wave| wave.is_still()).count();
+        let again = counted(again, "wave");
+        notes.push(format!("{again} listed again, {unmoved} at the same PC: stuck, if the listings were taken apart"));
     }
     notes.extend(gpu.files.notes.iter().cloned());
     let logs = &gpu.logs;
@@ -246,13 +235,7 @@ fn add_notes(timeline: &Timeline, gpu: &Evidence, has_no_findings: bool, notes: 
     if logs.has_cut_numbers {
         notes.push("a line is wrapped or cut off, so the number at its end is left out".to_owned());
     }
-    notes.extend(
-        timeline
-            .texts
-            .iter()
-            .filter(|note| note.source == text::NOTE)
-            .map(|note| format!("{}: {}", timeline.description.name, note.text)),
-    );
+    notes.extend(timeline.texts_from(text::NOTE).map(|note| format!("{}: {}", timeline.id, note.text)));
     notes.extend(gpu.wave_sets.iter().filter_map(|wave_set| wave_set.identity.note.clone()));
     notes.dedup();
 }

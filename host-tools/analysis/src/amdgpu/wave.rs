@@ -1,12 +1,12 @@
 //! The waves of a capture or a dump, each with what every pass saw of it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use stallscope_model::id::{DeviceId, UnitId};
+use stallscope_protocol::amdgpu::schema::snapshot;
 use stallscope_protocol::amdgpu::wave::{self, WaveRecord};
 use stallscope_protocol::record::Snapshot;
-
-use stallscope_protocol::amdgpu::schema::snapshot;
 
 const MAX_COPIES: usize = 16_384;
 /// What stays the same for as long as a wave lives.
@@ -68,6 +68,11 @@ impl<'a> Wave<'a> {
         self.pcs.iter().any(|&pc| pc != self.pc())
     }
 
+    /// It was seen more than once, at one PC.
+    pub fn is_still(&self) -> bool {
+        self.pcs.len() > 1 && !self.moves()
+    }
+
     fn parts(&self, name: &'a str) -> impl DoubleEndedIterator<Item = &'a Snapshot> {
         self.parts.iter().copied().filter(move |part| part.name == name)
     }
@@ -106,11 +111,9 @@ pub(super) fn dwords(part: &Snapshot) -> impl Iterator<Item = u32> {
 
 /// In the order in which they were first listed.
 pub(super) fn collect(snapshots: &[Snapshot]) -> Vec<Wave<'_>> {
-    let (mut order, mut by_place) = (Vec::new(), HashMap::<&str, Vec<&Snapshot>>::new());
+    let mut by_place: IndexMap<&str, Vec<&Snapshot>> = IndexMap::new();
     for snapshot in snapshots {
-        let parts = by_place.entry(&snapshot.subject).or_default();
-        order.extend(parts.is_empty().then_some(snapshot.subject.as_str()));
-        parts.push(snapshot);
+        by_place.entry(&snapshot.subject).or_default().push(snapshot);
     }
     let is_whole_pass = |pass: &&Snapshot| {
         pass.name == snapshot::PASS
@@ -118,8 +121,7 @@ pub(super) fn collect(snapshots: &[Snapshot]) -> Vec<Wave<'_>> {
     };
     let last_whole_pass = snapshots.iter().filter(is_whole_pass).map(|pass| pass.address).max();
     let (mut waves, mut copies_left) = (Vec::new(), MAX_COPIES);
-    for place in order {
-        let all = by_place.remove(place).unwrap_or_default();
+    for (place, all) in by_place {
         let (records, parts): (Vec<_>, Vec<_>) = all.into_iter().partition(|part| part.name == snapshot::WAVE);
         let Some(first) = records.first() else { continue };
         let mut wave = Wave { place: place.to_owned(), parts, ..follow(&records) };

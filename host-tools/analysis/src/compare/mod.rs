@@ -9,13 +9,13 @@ use crate::{Analysis, Replay};
 
 /// Compares each device as it last stood. Devices are paired by name, or with each other if each side has just one.
 pub fn diff(a: &Replay, b: &Replay) -> Comparison {
-    let (told_a, told_b) = (Analysis::of(a), Analysis::of(b));
+    let (analysis_a, analysis_b) = (Analysis::of(a), Analysis::of(b));
     let pair = match (a.timelines(), b.timelines()) {
         ([a], [b]) => Some((&*b.id.name, &*a.id.name)),
         _ => None,
     };
-    let (values_a, values_b) = (Values::of(a, &told_a, None), Values::of(b, &told_b, pair));
-    let only_in_b = values_b.subjects.iter().filter(|subject| values_a.get(subject).is_none());
+    let (values_a, values_b) = (Values::of(a, &analysis_a, None), Values::of(b, &analysis_b, pair));
+    let only_in_b = values_b.values.keys().filter(|subject| values_a.get(subject).is_none());
     let difference = |subject: &Subject| {
         let (a, b, device) = (values_a.get(subject), values_b.get(subject), subject.device());
         // A missing device is one difference, and what only one capture happened to read is none.
@@ -27,9 +27,9 @@ pub fn diff(a: &Replay, b: &Replay) -> Comparison {
         let [a, b] = [a, b].map(|value| value.map(str::to_owned));
         (is_comparable && a != b).then(|| Difference { topic: subject.topic, subject: subject.text(), a, b })
     };
-    let mut differences: Vec<_> = values_a.subjects.iter().chain(only_in_b).filter_map(difference).collect();
+    let mut differences: Vec<_> = values_a.values.keys().chain(only_in_b).filter_map(difference).collect();
     differences.sort_by_key(|difference| difference.topic);
-    let (told_a, told_b) = (&told_a.explanation, &told_b.explanation);
-    let same_cause = !told_a.findings.is_empty() && told_a.fingerprint == told_b.fingerprint;
+    let (first, second) = (&analysis_a.explanation, &analysis_b.explanation);
+    let same_cause = !first.findings.is_empty() && first.fingerprint == second.fingerprint;
     Comparison { same: differences.is_empty(), same_cause, differences, notes: [a.notes(), b.notes()].concat() }
 }

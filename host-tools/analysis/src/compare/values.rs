@@ -1,7 +1,8 @@
 //! A recording as a list of named values, so that two can be laid side by side.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use stallscope_model::device::{Device, Unit, UnitState};
 use stallscope_model::difference::Topic;
 use stallscope_model::explanation::Explanation;
@@ -34,8 +35,7 @@ impl Subject {
 
 #[derive(Default)]
 pub struct Values<'a> {
-    pub subjects: Vec<Subject>,
-    values: HashMap<Subject, String>,
+    pub values: IndexMap<Subject, String>,
     /// A device's name, and the one that it is compared under.
     alias: Option<(&'a str, &'a str)>,
 }
@@ -59,10 +59,7 @@ impl<'a> Values<'a> {
     fn add(&mut self, topic: Topic, device: &str, rest: &str, value: impl ToString) {
         let device = self.alias.filter(|&(own, _)| own == device).map_or(device, |(_, other)| other);
         let subject = Subject { topic, device: device.to_owned(), rest: rest.to_owned() };
-        self.values.entry(subject).or_insert_with_key(|subject| {
-            self.subjects.push(subject.clone());
-            value.to_string()
-        });
+        self.values.entry(subject).or_insert_with(|| value.to_string());
     }
 
     fn add_of(&mut self, topic: Topic, part: &Part, what: &str, value: impl ToString) {

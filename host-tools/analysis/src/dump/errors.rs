@@ -1,8 +1,8 @@
 //! Lines that report an error which no reader knows. While there is one, a log gets no all-clear.
 
-use std::collections::HashSet;
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::{Match, Regex};
 
 use super::pattern;
@@ -30,12 +30,10 @@ pub fn looks_like_an_error(line: &str) -> bool {
 
 /// Quotes them, the first of each wording. Those for which `is_own` holds come first.
 pub fn notes<'a>(lines: impl Iterator<Item = &'a str>, is_own: impl Fn(&str) -> bool) -> Vec<String> {
-    let mut seen = HashSet::new();
-    let mut lines =
-        Vec::from_iter(lines.filter(|line| seen.insert(line.replace(|c: char| c.is_ascii_digit() || c == ' ', ""))));
-    lines.sort_by_key(|line| !is_own(line));
+    let wording = |line: &&str| line.replace(|c: char| c.is_ascii_digit() || c == ' ', "");
+    let lines: Vec<_> = lines.unique_by(wording).sorted_by_key(|line| !is_own(line)).collect();
     let quote = |line: &&str| {
-        let words = Vec::from_iter(line.split_whitespace()).join(" ");
+        let words = line.split_whitespace().join(" ");
         let rest = if words.chars().count() > MAX_CHARACTERS { "..." } else { "" };
         format!("unexplained error: \"{}{rest}\"", String::from_iter(words.chars().take(MAX_CHARACTERS)))
     };

@@ -10,7 +10,6 @@ use stallscope_protocol::record::{Record, Text};
 use crate::integrity::ReadError;
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ImportError {
     #[error(transparent)]
     Read(#[from] ReadError),
@@ -33,8 +32,13 @@ pub struct Imported {
 }
 
 impl Imported {
+    pub fn new(name: &str, arch: &str, records: Vec<Record>) -> Self {
+        let description = Description { name: name.to_owned(), arch: arch.to_owned(), ..Description::default() };
+        Self { description, records }
+    }
+
     pub fn note(&mut self, text: impl Into<String>) {
-        self.records.push(Record::Text(Text { time_ns: 0, source: Text::IMPORT_NOTE.to_owned(), text: text.into() }));
+        self.records.push(text_record(Text::IMPORT_NOTE, text));
     }
 }
 
@@ -45,6 +49,10 @@ pub struct Dump<'a> {
     pub text: &'a str,
     /// The user's `--arch`.
     pub arch: Option<&'a str>,
+}
+
+pub(crate) fn text_record(source: &str, text: impl Into<String>) -> Record {
+    Record::Text(Text { time_ns: 0, source: source.to_owned(), text: text.into() })
 }
 
 pub(crate) fn pattern(text: &str) -> Regex {

@@ -2,10 +2,11 @@
 //!
 //! A line that was broken between two words needs nothing, since importers look for their phrases across lines.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::Regex;
 
 use super::pattern;
@@ -99,15 +100,10 @@ impl Lines<'_> {
 pub fn unwrap(text: &str, understood: impl Fn(&str) -> usize) -> Option<(String, usize)> {
     let texts = Vec::from_iter(text.lines());
     let lines = Lines { widths: texts.iter().map(|line| line.chars().count()).collect(), texts };
-    let mut counts: BTreeMap<usize, usize> = BTreeMap::new();
-    for at in (0..lines.texts.len())
-        .filter(|&at| lines.is_full(at) && !starts_a_message(lines.texts[at], lines.texts[at + 1]))
-    {
-        *counts.entry(lines.widths[at]).or_default() += 1;
-    }
-    let mut widths = Vec::from_iter(counts);
-    widths.sort_by_key(|&(width, count)| std::cmp::Reverse((count, width)));
-    let mut tried = widths.into_iter().take(WIDTHS_TRIED).map(|(width, _)| (width, lines.broken(width)));
+    let is_break = |&at: &usize| lines.is_full(at) && !starts_a_message(lines.texts[at], lines.texts[at + 1]);
+    let counts = (0..lines.texts.len()).filter(is_break).counts_by(|at| lines.widths[at]);
+    let widths = counts.into_iter().sorted_by_key(|&(width, count)| Reverse((count, width)));
+    let mut tried = widths.take(WIDTHS_TRIED).map(|(width, _)| (width, lines.broken(width)));
     let (width, broken) = tried.find(|(_, broken)| lines.are_cut(broken, &understood))?;
     let mut goes_on = broken.into_iter().flat_map(|lines| *lines.start()..*lines.end()).peekable();
     let ends = (0..).map(|at| if goes_on.next_if_eq(&at).is_some() { "" } else { "\n" });

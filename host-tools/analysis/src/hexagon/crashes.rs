@@ -92,7 +92,7 @@ pub fn find(entries: &[&str], known: Option<(&str, &str)>) -> Vec<Crash> {
         let device = crash.device.as_ref();
         crash.name = device.and_then(|device| names.get(device)).or(device).map_or(UNNAMED, String::as_str).to_owned();
     }
-    fold_aftershocks(crashes)
+    fold_repeated_reports(crashes)
 }
 
 impl Reader {
@@ -210,7 +210,7 @@ impl Reader {
 }
 
 /// A DSP that is down can report again, as when its watchdog bites after a fatal error. The kernel does not count that.
-fn fold_aftershocks(crashes: Vec<Crash>) -> Vec<Crash> {
+fn fold_repeated_reports(crashes: Vec<Crash>) -> Vec<Crash> {
     let mut kept: Vec<Crash> = Vec::new();
     for crash in crashes {
         let earlier = kept.iter_mut().rev().take(OPEN_CRASHES).find(|earlier| earlier.name == crash.name);

@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 use stallscope_isa::code_file::Section;
 use stallscope_isa::hexagon::{self, Version};
 
+use crate::wording::counted;
+
 const ET_CORE: u64 = 4;
 const EM_NONE: u64 = 0;
 const EM_HEXAGON: u64 = 164;
@@ -86,49 +88,28 @@ impl<'a> Core<'a> {
         let names =
             entry(names_index).filter(|_| is_minidump).map_or(&[][..], |(_, _, at, _, size)| up_to(file, at, size));
         let entries: Vec<_> = (0..count).map_while(entry).collect();
-        let regions =
-            entries.iter().filter(|entry| entry.1 == HOLDS_MEMORY).map(|&(name, _, offset, address, size)| {
-                let name =
-                    up_to(names, name, MAX_NAME_BYTES as u64).split(|&byte| byte == 0).next().unwrap_or_default();
-                Region {
-                    name: String::from_utf8_lossy(name).into_owned(),
-                    address,
-                    size,
-                    bytes: up_to(file, offset, size),
-                }
-            });
-        Ok(Self {
-            file,
-            is_minidump,
-            boot_address,
-            regions: regions.collect(),
-            missing_headers: count - entries.len() as u64,
-        })
+        let region = |&(name, _, offset, address, size): &(u64, u64, u64, u64, u64)| {
+            let name = up_to(names, name, MAX_NAME_BYTES as u64).split(|&byte| byte == 0).next().unwrap_or_default();
+            Region { name: String::from_utf8_lossy(name).into_owned(), address, size, bytes: up_to(file, offset, size) }
+        };
+        let regions = entries.iter().filter(|entry| entry.1 == HOLDS_MEMORY).map(region).collect();
+        Ok(Self { file, is_minidump, boot_address, regions, missing_headers: count - entries.len() as u64 })
     }
 
     pub fn summary(&self) -> String {
         let (what, part) = if self.is_minidump { ("minidump", "region") } else { ("full dump", "segment") };
-        let count = self.regions.len() as u64;
+        let parts = counted(self.regions.len(), part);
         let bytes = self.regions.iter().fold(0u64, |total, region| total.saturating_add(region.size));
-        let plural = if count == 1 { "" } else { "s" };
-        format!("a {what} of {count} {part}{plural} and {bytes} bytes, with boot address {:#x}", self.boot_address)
+        format!("a {what} of {parts} and {bytes} bytes, with boot address {:#x}", self.boot_address)
     }
 
     /// What a file that is cut off lacks.
     pub fn shortfall(&self) -> Option<String> {
-        let cut = self.regions.iter().filter(|region| (region.bytes.len() as u64) < region.size).count();
-        let whole = self.regions.len() - cut;
-        let headers = if self.missing_headers > 0 {
-            format!(", and {} headers are missing", self.missing_headers)
-        } else {
-            String::new()
-        };
-        (cut > 0 || self.missing_headers > 0).then(|| {
-            format!(
-                "the dump is cut off after {} bytes: it holds {whole} of {} parts whole{headers}",
-                self.file.len(),
-                self.regions.len()
-            )
+        let (bytes, parts, missing) = (self.file.len(), self.regions.len(), self.missing_headers);
+        let whole = self.regions.iter().filter(|region| region.bytes.len() as u64 >= region.size).count();
+        let headers = if missing > 0 { format!(", and {missing} headers are missing") } else { String::new() };
+        (whole < parts || missing > 0).then(|| {
+            format!("the dump is cut off after {bytes} bytes: it holds {whole} of {parts} parts whole{headers}")
         })
     }
 

@@ -7,9 +7,9 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use stallscope_protocol::hexagon::{Message, is_relevant};
 
 use crate::dump::pattern;
-use stallscope_protocol::hexagon::{Message, is_relevant};
 
 const MAX_ENTRIES: usize = 20_000;
 const MAX_ENTRY_BYTES: usize = 2048;

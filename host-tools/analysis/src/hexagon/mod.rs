@@ -6,13 +6,13 @@ mod log;
 mod reason;
 mod system;
 
+use itertools::Itertools;
 use stallscope_model::system::System;
 use stallscope_protocol::description::Description;
 pub use stallscope_protocol::hexagon::ARCH;
 use stallscope_protocol::hexagon::{self, CORE_DUMP, KERNEL_LOG, Message};
-use stallscope_protocol::record::{Record, Text};
 
-use crate::dump::{Dump, ImportError, Imported, errors};
+use crate::dump::{Dump, ImportError, Imported, errors, text_record};
 use crate::family::{Facts, Family};
 use crate::timeline::Timeline;
 
@@ -43,19 +43,12 @@ impl Family for Hexagon {
             return Ok(if hexagon::is_relevant(dump.text) { import_log(dump.text) } else { Vec::new() });
         }
         dump::Core::parse(dump.bytes).map_err(ImportError::Malformed)?;
-        Ok(vec![device(UNNAMED, hexagon::core_dump_records(0, 0, dump.bytes).collect())])
+        Ok(vec![Imported::new(UNNAMED, ARCH, hexagon::core_dump_records(0, 0, dump.bytes).collect())])
     }
 
     fn understood(&self, text: &str) -> usize {
         const MESSAGE_BYTES: usize = 32;
         MESSAGE_BYTES * text.lines().filter(|line| Message::parse(line).is_some()).count()
-    }
-}
-
-fn device(name: &str, records: Vec<Record>) -> Imported {
-    Imported {
-        description: Description { name: name.to_owned(), arch: ARCH.to_owned(), ..Description::default() },
-        records,
     }
 }
 
@@ -72,12 +65,9 @@ fn import_log(text: &str) -> Vec<Imported> {
     if all.is_empty() {
         all.extend(entries.iter().filter_map(|entry| Message::parse(entry)?.name()));
     }
-    let mut seen = std::collections::HashSet::new();
-    all.retain(|name| seen.insert(*name));
-    let record =
-        |entry: &&str| Record::Text(Text { time_ns: 0, source: KERNEL_LOG.to_owned(), text: (*entry).to_owned() });
-    let mut devices: Vec<_> =
-        all.iter().take(MAX_DEVICES).map(|name| device(name, entries.iter().map(record).collect())).collect();
+    let all: Vec<&str> = all.into_iter().unique().collect();
+    let records = || entries.iter().map(|&entry| text_record(KERNEL_LOG, entry)).collect();
+    let mut devices: Vec<_> = all.iter().take(MAX_DEVICES).map(|name| Imported::new(name, ARCH, records())).collect();
     if let Some(first) = devices.first_mut() {
         if !is_whole {
             first.note(format!("only the first {} messages about DSPs were read", entries.len()));

@@ -65,20 +65,16 @@ impl Reason {
     }
 
     pub fn advice(&self, is_watchdog: bool) -> &'static str {
-        match () {
-            () if self.pc().is_some() => {
-                "Look the PC up in the firmware, or in the library that the process had loaded."
-            }
-            () if self.0.contains("stalled initialization") => {
-                "The firmware waited for a service of the host as it started: check pd-mapper, rmtfs and tqftpserv."
-            }
-            () if is_watchdog && !self.is_first_hand() => {
-                "The firmware stopped answering and left no cause. Look at its last work, and at its clocks and power."
-            }
-            () if !self.is_first_hand() => {
-                "The firmware left no cause of its own. Look at what the host logged just before."
-            }
-            () => "The text is the firmware's own: give it, with the firmware's version, to whoever built that.",
+        if self.pc().is_some() {
+            "Look the PC up in the firmware, or in the library that the process had loaded."
+        } else if self.0.contains("stalled initialization") {
+            "The firmware waited for a service of the host as it started: check pd-mapper, rmtfs and tqftpserv."
+        } else if self.is_first_hand() {
+            "The text is the firmware's own: give it, with the firmware's version, to whoever built that."
+        } else if is_watchdog {
+            "The firmware stopped answering and left no cause. Look at its last work, and at its clocks and power."
+        } else {
+            "The firmware left no cause of its own. Look at what the host logged just before."
         }
     }
 }

@@ -1,7 +1,6 @@
 //! One `firmware-crash` for each distinct fault, the earliest first. What a crash brought about is its evidence.
 
-use std::collections::HashMap;
-
+use indexmap::IndexMap;
 use stallscope_model::device::{Device, State, Unit, UnitState};
 use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::system::System;
@@ -47,11 +46,8 @@ pub(super) fn of(timelines: &[&Timeline]) -> System {
     adopt_dump(&mut dsps, &mut system);
     let mut faults = Vec::new();
     for (index, dsp) in dsps.iter().enumerate() {
-        faults.extend(dsp.faults(&mut system.notes).into_iter().map(|(finding, crash)| Fault {
-            finding,
-            crash,
-            dsp: index,
-        }));
+        let own = dsp.faults(&mut system.notes);
+        faults.extend(own.into_iter().map(|(finding, crash)| Fault { finding, crash, dsp: index }));
     }
     // An imported log is whole in each DSP's records, so its own order holds, even across boots.
     let order = |fault: &Fault| match dsps[fault.dsp].mark {
@@ -104,13 +100,8 @@ fn join(faults: Vec<Fault>) -> Vec<Finding> {
 
 impl<'a> Dsp<'a> {
     fn new(timeline: &'a Timeline) -> Self {
-        let mut dsp = Self {
-            timeline,
-            mark: timeline.mark(CRASH),
-            entries: Vec::new(),
-            crashes: Vec::new(),
-            dump: core_dump(timeline),
-        };
+        let (mark, dump) = (timeline.mark(CRASH), core_dump(timeline));
+        let mut dsp = Self { timeline, mark, entries: Vec::new(), crashes: Vec::new(), dump };
         dsp.entries = dsp.texts(KERNEL_LOG).map(|text| text.text.as_str()).collect();
         // Where two DSPs share a name, the agent adds the instance.
         let name = dsp.name().split_once(".remoteproc").filter(|(_, number)| number.parse::<u32>().is_ok());
@@ -131,7 +122,7 @@ impl<'a> Dsp<'a> {
 
     fn texts(&self, source: &'a str) -> impl Iterator<Item = &'a Text> + use<'a> {
         let since_ns = self.since_ns();
-        self.timeline.texts.iter().filter(move |text| text.source == source && text.time_ns >= since_ns)
+        self.timeline.texts_from(source).filter(move |text| text.time_ns >= since_ns)
     }
 
     fn state(&self) -> Option<&'static str> {
@@ -148,31 +139,25 @@ impl<'a> Dsp<'a> {
         let is_at_rest =
             matches!(self.state(), Some("offline" | "suspended" | "deleted")) || (exited.is_some() && entered > exited);
         let pc = self.crashes.first().and_then(|crash| crash.reason.pc());
-        let (state, unit_state) = match () {
-            () if self.has_crashed() => {
-                (State::Crashed, if pc.is_some() { UnitState::Busy } else { UnitState::Unknown })
-            }
-            () if is_at_rest => (State::Idle, UnitState::Idle),
-            () => (State::Unknown, UnitState::Unknown),
+        let (state, unit_state) = match (self.has_crashed(), pc) {
+            (true, Some(_)) => (State::Crashed, UnitState::Busy),
+            (true, None) => (State::Crashed, UnitState::Unknown),
+            _ if is_at_rest => (State::Idle, UnitState::Idle),
+            _ => (State::Unknown, UnitState::Unknown),
         };
-        Device {
-            state,
-            units: vec![Unit::seen_at(self.timeline.id.as_unit(), unit_state, pc)],
-            ..self.timeline.outline()
-        }
+        let unit = Unit::seen_at(self.timeline.id.as_unit(), unit_state, pc);
+        Device { state, units: vec![unit], ..self.timeline.outline() }
     }
 
     fn faults(&self, notes: &mut Vec<String>) -> Vec<(Finding, Crash)> {
         let name = self.name();
         notes.extend(self.texts(NOTE).map(|text| format!("{name}: {}", text.text)));
         let earlier = self.timeline.marks.iter().filter(|mark| mark.kind == CRASH).count().saturating_sub(1);
-        notes.extend(
-            (earlier > 0).then(|| format!("{name}: earlier crashes, which have incidents of their own: {earlier}")),
-        );
-        let core = self
-            .dump
-            .as_deref()
-            .and_then(|dump| Core::parse(dump).map_err(|why| notes.push(format!("{name}: {why}"))).ok());
+        if earlier > 0 {
+            notes.push(format!("{name}: earlier crashes, which have incidents of their own: {earlier}"));
+        }
+        let parsed = self.dump.as_deref().map(Core::parse);
+        let core = parsed.and_then(|core| core.inspect_err(|why| notes.push(format!("{name}: {why}"))).ok());
         notes.extend(core.as_ref().and_then(Core::shortfall));
         let mut faults = self.logged_faults(notes);
         if faults.is_empty() && (self.mark.is_some() || core.is_some() || self.state() == Some("crashed")) {
@@ -192,11 +177,8 @@ impl<'a> Dsp<'a> {
             errors::notes(entries.clone().filter(|entry| errors::looks_like_an_error(entry)), is_relevant);
         let own = |entry: &&str| Message::parse(entry).filter(|message| message.name() == Some(self.name())).is_some();
         if let Some(last) = entries.clone().rfind(own).filter(|_| unexplained.is_empty()) {
-            notes.push(format!(
-                "{}: the log shows no crash; its last message is `{}`",
-                self.name(),
-                log::message_of(last)
-            ));
+            let (name, message) = (self.name(), log::message_of(last));
+            notes.push(format!("{name}: the log shows no crash; its last message is `{message}`"));
         }
         // Each DSP of a log holds all of it.
         let fresh = Vec::from_iter(unexplained.into_iter().filter(|note| !notes.contains(note)));
@@ -205,23 +187,15 @@ impl<'a> Dsp<'a> {
 
     /// A crash like an earlier one adds to that one's count.
     fn logged_faults(&self, notes: &mut Vec<String>) -> Vec<(Finding, Crash)> {
-        let (mut groups, mut by_signature) = (Vec::<Vec<&Crash>>::new(), HashMap::new());
+        let mut groups: IndexMap<String, Vec<&Crash>> = IndexMap::new();
         for crash in &self.crashes {
-            let index = *by_signature.entry(crash.reason.signature()).or_insert(groups.len());
-            match groups.get_mut(index) {
-                Some(group) => group.push(crash),
-                None => groups.push(vec![crash]),
-            }
+            groups.entry(crash.reason.signature()).or_default().push(crash);
         }
-        if groups.len() > MAX_FINDINGS_A_DSP {
-            notes.push(format!(
-                "{}: later faults that are left out: {}",
-                self.name(),
-                groups.len() - MAX_FINDINGS_A_DSP
-            ));
+        if let more @ 1.. = groups.len().saturating_sub(MAX_FINDINGS_A_DSP) {
+            notes.push(format!("{}: later faults that are left out: {more}", self.name()));
         }
         let mut faults: Vec<(Finding, Crash)> = Vec::new();
-        for group in groups.iter().take(MAX_FINDINGS_A_DSP) {
+        for group in groups.values().take(MAX_FINDINGS_A_DSP) {
             match faults.first_mut() {
                 Some((first, _)) if !group[0].reason.is_first_hand() => {
                     first.evidence.push(format!("later crashes that gave no cause: {}", group.len()));
@@ -264,11 +238,9 @@ impl<'a> Dsp<'a> {
                     .to_owned(),
             );
         }
-        evidence.extend(
-            crash
-                .prelude
-                .map(|entry| format!("just before, the IOMMU refused some device an address: {}", quote(entry))),
-        );
+        if let Some(entry) = crash.prelude {
+            evidence.push(format!("just before, the IOMMU refused some device an address: {}", quote(entry)));
+        }
         evidence.push(self.outcome(crash));
         if let [_, .., last] = group {
             let span = last.began.since(crash.began).filter(|&span| span > 0.0).map(|span| format!(" in {span:.0} s"));
@@ -327,7 +299,7 @@ impl<'a> Dsp<'a> {
 
     fn add_what_was_kept(&self, finding: &mut Finding, crash: &Crash, core: Option<&Core>) {
         let evidence = &mut finding.evidence;
-        // The buffer may have been wiped by the restart, in which dsp the earlier copy has the last words.
+        // The buffer may have been wiped by the restart, in which case the earlier copy has the last words.
         if let Some(trace) = self.texts(EARLIER_TRACE).next().or(self.texts(TRACE).next()) {
             let lines: Vec<&str> =
                 trace.text.lines().map(|line| line.trim_matches(['\0', ' '])).filter(|line| !line.is_empty()).collect();

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use stallscope_model::id::Location;
 use stallscope_protocol::description::{self, Description, Instance, Kind, Role, low_bits};
 use stallscope_protocol::frame::StreamId;
@@ -34,17 +35,11 @@ pub(super) struct CellHistory {
     pub queues: Vec<(String, Series)>,
 }
 
-#[derive(Default)]
-pub(super) struct Totals {
-    pub owing: Series,
-    pub moving: Series,
-    pub queued: Series,
-    pub requests: Series,
-}
+/// The sums over a device, each with its name and whether it is a rate.
+pub(super) const TOTALS: [(&str, bool); 4] =
+    [("making progress", false), ("owing work", false), ("queued", false), ("NOC requests", true)];
 
 pub(super) struct Charted {
-    /// Within the device.
-    pub path: String,
     pub is_rate: bool,
     pub series: Series,
 }
@@ -81,11 +76,10 @@ struct InstanceMemory {
 pub(super) struct DeviceHistory {
     pub description: Arc<Description>,
     pub period: Option<Period>,
-    pub cells: Vec<CellHistory>,
-    /// By the path within the device.
-    pub cell_at: HashMap<String, usize>,
-    pub totals: Totals,
-    pub registers: Vec<Charted>,
+    /// These two are by the path within the device.
+    pub cells: IndexMap<String, CellHistory>,
+    pub registers: IndexMap<String, Charted>,
+    pub totals: [Series; TOTALS.len()],
     memory: Memory,
     span_ns: Option<u64>,
     shift: u32,
@@ -93,8 +87,8 @@ pub(super) struct DeviceHistory {
 
 impl DeviceHistory {
     pub fn new(description: Arc<Description>, span_ns: Option<u64>) -> Self {
-        let (cells, cell_at, totals, registers, memory) = Default::default();
-        Self { description, period: None, cells, cell_at, totals, registers, memory, span_ns, shift: 0 }
+        let (cells, totals, registers, memory) = Default::default();
+        Self { description, period: None, cells, totals, registers, memory, span_ns, shift: 0 }
     }
 
     pub fn add(&mut self, contents: &Contents, description: &Arc<Description>, charted: &Patterns, max_points: usize) {
@@ -120,64 +114,48 @@ impl DeviceHistory {
     }
 
     fn compact(&mut self) -> usize {
-        let (from_ns, Totals { owing, moving, queued, requests }) =
-            (self.period.map_or(0, |period| period.from_ns), &mut self.totals);
-        let of_cells = self.cells.iter_mut().flat_map(|cell| {
+        let from_ns = self.period.map_or(0, |period| period.from_ns);
+        let of_cells = self.cells.values_mut().flat_map(|cell| {
             [&mut cell.activity, &mut cell.requests].into_iter().chain(cell.queues.iter_mut().map(|queue| &mut queue.1))
         });
-        let of_registers = self.registers.iter_mut().map(|charted| &mut charted.series);
-        let all = [owing, moving, queued, requests].into_iter().chain(of_cells).chain(of_registers);
+        let of_registers = self.registers.values_mut().map(|charted| &mut charted.series);
+        let all = self.totals.iter_mut().chain(of_cells).chain(of_registers);
         all.map(|series| series.compact(from_ns, self.shift)).sum()
     }
 
     fn plan_cells(&mut self, description: &Description) {
-        self.cells.iter_mut().for_each(|cell| cell.owes = false);
+        self.cells.values_mut().for_each(|cell| cell.owes = false);
         // A dispatcher owes work whenever a tile does, and would count it twice.
         for instance in description.instances().filter(|instance| instance.block.name != names::DISPATCH_BLOCK) {
             let registers = &instance.block.registers;
             let is_one_cell = registers.iter().any(|register| register.role == Role::Owed);
             let queues = instance.block.queues.iter().map(|queue| queue.name.as_str());
             let parts: Vec<&str> = if is_one_cell { vec![""] } else { queues.collect() };
-            let cells: Vec<_> = parts.iter().map_while(|part| self.cell(path_in(instance.name, part))).collect();
+            let cell = |part: &&str| {
+                index_of(&mut self.cells, path_in(instance.name, part), MAX_CELLS, CellHistory::default())
+            };
+            let cells: Vec<_> = parts.iter().map_while(cell).collect();
             if !cells.is_empty() {
                 let counters =
                     (0..registers.len()).filter(|&index| registers[index].name.ends_with(column::COMMANDS_ACCEPTED));
                 let meters = counters.map(|index| (index, Meter::default())).collect();
-                self.memory
-                    .instances
-                    .insert(instance.first_column, InstanceMemory { cells, is_one_cell, meters, seen: Vec::new() });
+                let memory = InstanceMemory { cells, is_one_cell, meters, seen: Vec::new() };
+                self.memory.instances.insert(instance.first_column, memory);
             }
         }
-    }
-
-    fn cell(&mut self, path: String) -> Option<usize> {
-        if !self.cell_at.contains_key(&path) && self.cells.len() < MAX_CELLS {
-            self.cell_at.insert(path.clone(), self.cells.len());
-            self.cells.push(CellHistory::default());
-        }
-        self.cell_at.get(&path).copied()
     }
 
     fn plan_registers(&mut self, description: &Description, charted: &Patterns) {
         for instance in description.instances().filter(|instance| !charted.0.is_empty() || instance.name.is_empty()) {
             for (column, register) in (instance.first_column as u32..).zip(&instance.block.registers) {
-                let path = path_in(instance.name, &register.name);
                 if !charted.matches(&description.path(instance.name, &register.name))
                     || (charted.0.is_empty() && register.kind == Kind::Pc)
                 {
                     continue;
                 }
-                let known = self.registers.iter().position(|known| known.path == path);
-                let Some(index) = known.or(Some(self.registers.len()).filter(|&next| next < MAX_REGISTERS)) else {
-                    continue;
-                };
-                if known.is_none() {
-                    self.registers.push(Charted {
-                        path,
-                        is_rate: register.kind == Kind::Counter,
-                        series: Series::default(),
-                    });
-                }
+                let path = path_in(instance.name, &register.name);
+                let new = Charted { is_rate: register.kind == Kind::Counter, series: Series::default() };
+                let Some(index) = index_of(&mut self.registers, path, MAX_REGISTERS, new) else { continue };
                 self.memory.charted.push((column, index, low_bits(register.bits), Meter::default()));
             }
         }
@@ -205,9 +183,7 @@ impl DeviceHistory {
         }
         // A step of a capture covers only some instances, so its sums mean nothing.
         if sweep.depth != Depth::Capture {
-            let totals = &mut self.totals;
-            let series = [&mut totals.owing, &mut totals.moving, &mut totals.queued, &mut totals.requests];
-            for (series, sum) in series.into_iter().zip([owing, moving, queued, requests]) {
+            for (series, sum) in self.totals.iter_mut().zip([moving, owing, queued, requests]) {
                 sum.into_iter().for_each(|sum| series.push(at_ns, sum, self.shift));
             }
         }
@@ -301,6 +277,11 @@ impl InstanceReadings<'_> {
 fn valid(instance: Instance, readings: &[Reading]) -> impl Iterator<Item = (usize, u64)> {
     let first_column = instance.first_column;
     readings.iter().filter_map(move |reading| Some((reading.column as usize - first_column, reading.value?)))
+}
+
+/// Adds `new` if the path is not there. `None` if there is no room for it.
+fn index_of<T>(map: &mut IndexMap<String, T>, path: String, most: usize, new: T) -> Option<usize> {
+    map.get_index_of(&path).or_else(|| (map.len() < most).then(|| map.insert_full(path, new).0))
 }
 
 fn path_in(instance: &str, part: &str) -> String {

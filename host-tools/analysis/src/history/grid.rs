@@ -1,11 +1,13 @@
 //! A device as cells: tiles or compute units where it has them, and its queues and other units in lists.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use serde::{Serialize, Serializer};
+use itertools::Itertools;
+use serde::Serialize;
 use stallscope_model::device::{self, Device, Queue, State, Unit, UnitState};
 use stallscope_model::finding::{Confidence, Finding};
 use stallscope_model::id::{DeviceId, Part};
+use strum::IntoStaticStr;
 
 use super::Chart;
 use super::device::{CellHistory, DeviceHistory, MOVING, OWING};
@@ -17,7 +19,9 @@ const MAX_SIDE: usize = 64;
 const MAX_LISTED: usize = 256;
 
 /// Ordered from the least telling to the most.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum CellState {
     /// It was not read.
     #[default]
@@ -35,15 +39,7 @@ pub enum CellState {
 
 impl CellState {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Unknown => "unknown",
-            Self::Idle => "idle",
-            Self::Running => "running",
-            Self::Busy => "busy",
-            Self::Stalled => "stalled",
-            Self::Suspect => "suspect",
-            Self::Cause => "cause",
-        }
+        self.into()
     }
 
     /// The state that a value of [`Cell::activity`] stands for.
@@ -53,12 +49,6 @@ impl CellState {
             OWING => Self::Busy,
             _ => Self::Idle,
         }
-    }
-}
-
-impl Serialize for CellState {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
     }
 }
 
@@ -93,7 +83,7 @@ pub struct Grid<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Sort {
+enum Section {
     OnTheMap,
     Queue,
     Unit,
@@ -102,7 +92,7 @@ enum Sort {
 struct Cells<'a, 'b> {
     device: &'b Device,
     id: DeviceId,
-    by_name: BTreeMap<String, (Sort, Cell<'a>)>,
+    by_name: BTreeMap<String, (Section, Cell<'a>)>,
 }
 
 pub(super) fn grids<'a>(device: &Device, history: Option<&'a DeviceHistory>, findings: &[Finding]) -> Vec<Grid<'a>> {
@@ -110,30 +100,32 @@ pub(super) fn grids<'a>(device: &Device, history: Option<&'a DeviceHistory>, fin
     cells.add_parts();
     history.into_iter().for_each(|history| cells.add_history(history));
     cells.add_findings(findings);
-    let mut by_sort: BTreeMap<Sort, Vec<Cell>> = BTreeMap::new();
-    for (sort, mut cell) in cells.by_name.into_values() {
+    let mut by_section: BTreeMap<Section, Vec<Cell>> = BTreeMap::new();
+    for (section, mut cell) in cells.by_name.into_values() {
         cell.units.sort_by_cached_key(|unit| natural(&unit.id.name));
-        by_sort.entry(sort).or_default().push(cell);
+        by_section.entry(section).or_default().push(cell);
     }
-    let grid = |(sort, cells)| match sort {
-        Sort::OnTheMap => Grid::map(device.map.0, cells, &device.map.1),
-        Sort::Queue => Grid::list("Queues", cells),
-        Sort::Unit => Grid::list("Units", cells),
+    let grid = |(section, cells)| match section {
+        Section::OnTheMap => Grid::map(device.map.0, cells, &device.map.1),
+        Section::Queue => Grid::list("Queues", cells),
+        Section::Unit => Grid::list("Units", cells),
     };
-    by_sort.into_iter().map(grid).collect()
+    by_section.into_iter().map(grid).collect()
 }
 
 impl<'a> Cells<'a, '_> {
-    /// The cell that is, or holds, a part. Failing that, a new one if it has a `sort`.
-    fn holder(&mut self, part: &Part, sort: Option<Sort>) -> Option<&mut Cell<'a>> {
+    /// The cell that is, or holds, a part. Failing that, a new one if it has a `section`.
+    fn holder(&mut self, part: &Part, section: Option<Section>) -> Option<&mut Cell<'a>> {
         if *part.device() != self.id {
             return None;
         }
         let is_held = self.by_name.contains_key(&*part.location.name);
         let name = if is_held { part.location.name.to_string() } else { part.within_device() };
-        if let Some(sort) = sort {
+        if let Some(section) = section {
             let shown = if name.is_empty() { &self.device.name } else { &name };
-            self.by_name.entry(name.clone()).or_insert_with(|| (sort, Cell { name: shown.clone(), ..Cell::default() }));
+            self.by_name
+                .entry(name.clone())
+                .or_insert_with(|| (section, Cell { name: shown.clone(), ..Cell::default() }));
         }
         self.by_name.get_mut(&name).map(|(_, cell)| cell)
     }
@@ -148,18 +140,18 @@ impl<'a> Cells<'a, '_> {
         for device::Cell { location, state, occupancy, .. } in &device.map.1 {
             let cell =
                 Cell { name: location.name.to_string(), state: state_of(*state), waves: *occupancy, ..Cell::default() };
-            self.by_name.insert(cell.name.clone(), (Sort::OnTheMap, cell));
+            self.by_name.insert(cell.name.clone(), (Section::OnTheMap, cell));
         }
         for queue in &device.queues {
             let is_own_cell = self.holder(&queue.id, None).is_none();
-            let Some(cell) = self.holder(&queue.id, Some(Sort::Queue)) else { continue };
+            let Some(cell) = self.holder(&queue.id, Some(Section::Queue)) else { continue };
             if is_own_cell {
                 cell.state = if queue.length == 0 { CellState::Idle } else { CellState::Busy };
             }
             cell.queues.push(queue.clone());
         }
         for unit in &device.units {
-            let Some(cell) = self.holder(&unit.id, Some(Sort::Unit)) else { continue };
+            let Some(cell) = self.holder(&unit.id, Some(Section::Unit)) else { continue };
             let is_stalled = unit.state == UnitState::Busy && device.state == State::Stalled;
             cell.state = cell.state.max(if is_stalled { CellState::Stalled } else { state_of(unit.state) });
             cell.units.push(unit.clone());
@@ -168,9 +160,9 @@ impl<'a> Cells<'a, '_> {
 
     fn add_history(&mut self, history: &'a DeviceHistory) {
         let now_ns = history.period.map_or(0, |period| period.to_ns);
-        for (name, &index) in &history.cell_at {
-            let Some((sort, cell)) = self.by_name.get_mut(name) else { continue };
-            let (past, is_on_the_map) = (&history.cells[index], *sort == Sort::OnTheMap);
+        for (name, past) in &history.cells {
+            let Some((section, cell)) = self.by_name.get_mut(name) else { continue };
+            let is_on_the_map = *section == Section::OnTheMap;
             cell.state = state_of(past, is_on_the_map && self.device.state == State::Stalled, now_ns);
             cell.activity = Chart::new(&cell.name, &past.activity, false, now_ns);
             for (name, series) in &past.queues {
@@ -212,11 +204,8 @@ fn state_of(past: &CellHistory, is_stalled: bool, now_ns: u64) -> CellState {
 
 impl<'a> Grid<'a> {
     fn map(title: &'static str, all: Vec<Cell<'a>>, map: &[device::Cell]) -> Self {
-        let headings = |pick: fn(&device::Cell) -> &String| {
-            let mut headings: Vec<String> = BTreeSet::from_iter(map.iter().map(pick)).into_iter().cloned().collect();
-            headings.sort_by_cached_key(|heading| natural(heading));
-            headings.truncate(MAX_SIDE);
-            headings
+        let headings = |pick: fn(&device::Cell) -> &String| -> Vec<String> {
+            map.iter().map(pick).unique().sorted_by_cached_key(|name| natural(name)).take(MAX_SIDE).cloned().collect()
         };
         let (rows, columns, count) = (headings(|at| &at.row), headings(|at| &at.column), all.len());
         let positions: BTreeMap<&str, _> = map.iter().map(|at| (&*at.location.name, at)).collect();

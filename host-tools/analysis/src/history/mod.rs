@@ -74,12 +74,12 @@ impl History {
         contents.records.iter().filter_map(|record| Event::of(contents, record)).for_each(|event| self.note(event));
         let Some(description) = contents.description.as_ref().filter(|_| !contents.sweeps.is_empty()) else { return };
         let known = self.devices.iter().position(|history| is_same_device(&history.description, description));
-        if known.is_none() && self.devices.len() < MAX_DEVICES {
+        let index = known.unwrap_or(self.devices.len());
+        if known.is_none() && index < MAX_DEVICES {
             self.devices.push(DeviceHistory::new(description.clone(), self.span_ns));
         }
         let max_points = MAX_POINTS / self.devices.len();
-        if let Some(history) = self.devices.iter_mut().find(|history| is_same_device(&history.description, description))
-        {
+        if let Some(history) = self.devices.get_mut(index) {
             history.add(contents, description, &self.charted, max_points);
         }
     }

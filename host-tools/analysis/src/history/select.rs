@@ -2,6 +2,7 @@
 
 use stallscope_protocol::frame::Header;
 use stallscope_protocol::reader::Contents;
+use wildmatch::WildMatch;
 
 /// A time of a frame on the wall clock, or as it is when the frame has none.
 pub fn clock(header: &Header, time_ns: u64) -> u64 {
@@ -55,28 +56,8 @@ impl Patterns {
     /// Whether one of them is the whole path, or its end from after a `/`.
     pub fn matches(&self, path: &str) -> bool {
         let ends = || [path].into_iter().chain(path.match_indices('/').map(|(at, _)| &path[at + 1..]));
-        self.0.is_empty() || self.0.iter().any(|pattern| ends().any(|end| is_match(pattern, end)))
-    }
-}
-
-fn is_match(pattern: &str, text: &str) -> bool {
-    let (mut pattern, mut text) = (pattern.chars(), text.chars());
-    // Where to go on from if the last star must take one more character.
-    let mut retry = None;
-    loop {
-        let before = text.clone();
-        match (pattern.next(), text.next()) {
-            (None, None) => return true,
-            (Some('*'), _) => (retry, text) = (Some((pattern.clone(), before.clone())), before),
-            (Some(wanted), Some(found)) if wanted == found || wanted == '?' => {}
-            _ => {
-                let Some((after_star, taken)) = &mut retry else { return false };
-                if taken.next().is_none() {
-                    return false;
-                }
-                (pattern, text) = (after_star.clone(), taken.clone());
-            }
-        }
+        let mut patterns = self.0.iter().map(|pattern| WildMatch::new(pattern));
+        self.0.is_empty() || patterns.any(|pattern| ends().any(|end| pattern.matches(end)))
     }
 }
 

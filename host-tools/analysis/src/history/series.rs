@@ -70,14 +70,8 @@ impl<'a> Chart<'a> {
     pub(super) fn new(name: &str, series: &'a Series, is_rate: bool, now_ns: u64) -> Option<Self> {
         let is_fresh = now_ns.saturating_sub(series.points.back()?.at_ns) <= GAP_NS;
         let peak = series.points.iter().map(|point| point.value).fold(0.0, f64::max);
-        Some(Self {
-            name: name.to_owned(),
-            is_rate,
-            now: is_fresh.then_some(series.last),
-            peak,
-            capacity: None,
-            series,
-        })
+        let now = is_fresh.then_some(series.last);
+        Some(Self { name: name.to_owned(), is_rate, now, peak, capacity: None, series })
     }
 
     /// The highest value in each of `count` equal parts of a period. `None` where nothing was read.

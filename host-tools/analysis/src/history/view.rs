@@ -1,13 +1,11 @@
 //! The verdict and the series joined, device by device.
 
-use std::time::UNIX_EPOCH;
-
 use serde::Serialize;
 use stallscope_model::device::{Device, State};
 use stallscope_model::explanation::Explanation;
 use stallscope_protocol::record::Mark;
 
-use super::device::DeviceHistory;
+use super::device::{DeviceHistory, TOTALS};
 use super::grid::{self, Cell, Grid, RECENT_NS};
 use super::{Chart, Event, History, Period};
 use crate::Analysis;
@@ -80,23 +78,14 @@ impl<'a> DeviceView<'a> {
     ) -> Self {
         let period = history.and_then(|history| history.period);
         let now_ns = period.map_or(0, |period| period.to_ns);
-        let totals = history.into_iter().flat_map(|DeviceHistory { totals, .. }| {
-            [
-                ("making progress", &totals.moving, false),
-                ("owing work", &totals.owing, false),
-                ("queued", &totals.queued, false),
-                ("NOC requests", &totals.requests, true),
-            ]
-        });
-        let registers = history
-            .iter()
-            .flat_map(|history| &history.registers)
-            .filter_map(|charted| Chart::new(&charted.path, &charted.series, charted.is_rate, now_ns));
+        let totals = history.iter().flat_map(|history| TOTALS.iter().zip(&history.totals));
+        let charts = totals.filter_map(|(&(name, is_rate), series)| Chart::new(name, series, is_rate, now_ns));
+        let registers = history.iter().flat_map(|history| &history.registers);
+        let registers = registers.filter_map(|(path, it)| Chart::new(path, &it.series, it.is_rate, now_ns));
         let detached = timeline.mark(Mark::DETACHED).map(|mark| mark.label.as_str());
-        let standstill = device.still_since.as_ref().zip(device.still_seconds).and_then(|(since, seconds)| {
-            let from_ns = humantime::parse_rfc3339(since).ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos() as u64;
-            Some(Period { from_ns, to_ns: from_ns.saturating_add((seconds * 1e9) as u64) })
-        });
+        let standstill = device.still_since_wall_ns.zip(device.still_seconds);
+        let standstill = standstill
+            .map(|(from_ns, seconds)| Period { from_ns, to_ns: from_ns.saturating_add((seconds * 1e9) as u64) });
         Self {
             name: device.name.clone(),
             arch: device.arch.clone(),
@@ -105,7 +94,7 @@ impl<'a> DeviceView<'a> {
             still_seconds: device.still_seconds,
             detached: detached.filter(|why| *why != Mark::AGENT_STOPPED),
             grids: grid::grids(device, history, &explanation.findings),
-            charts: totals.filter_map(|(name, series, is_rate)| Chart::new(name, series, is_rate, now_ns)).collect(),
+            charts: charts.collect(),
             registers: registers.collect(),
             period,
             standstill: standstill.filter(|period| device.state >= State::Stalled || period.length_ns() >= RECENT_NS),

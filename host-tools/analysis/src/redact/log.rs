@@ -8,6 +8,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use stallscope_protocol::user_data::RING_CONTENTS;
 
+use crate::dump::pattern;
+
 const UNKNOWN: &str = "x";
 const REGISTER_BLOCKS: [&str; 10] =
     ["GRBM_", "CP_", "SDMA", "VM_", "GCVM_", "MMVM_", "SQ_", "SPI_", "RLC_", "HSA_STATUS_"];
@@ -47,8 +49,7 @@ static PRIVATE: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         (r"(E[XF]:)[^:\n]{1,64}(:(?:0x)?[0-9a-fA-F]+:)[^:\n]{1,64}", "${1}x${2}x"),
         (r"(RINGDATA|VRAM@[0-9a-fx]+|SYSRAM@[0-9a-fx]+) = \{[^}]*\}?", "x"),
     ];
-    let compile = |(pattern, with)| (Regex::new(pattern).unwrap_or_else(|error| panic!("{error}")), with);
-    patterns.map(compile).into()
+    patterns.map(|(text, with)| (pattern(text), with)).into()
 });
 
 /// The words of `also` are kept too, and `hosts` go wherever they stand.

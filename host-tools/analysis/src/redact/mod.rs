@@ -20,10 +20,10 @@ use stallscope_protocol::record::{Mark, Record, Snapshot, Text};
 use stallscope_protocol::tenstorrent::Chip;
 use stallscope_protocol::user_data::{self, Privacy};
 use stallscope_protocol::writer::{FrameWriter, Moment, Origin};
-use xxhash_rust::xxh64::xxh64;
 
 use self::log::scrub;
 use crate::families::FAMILIES;
+use crate::import::derived_stream;
 use crate::{Replay, explain};
 
 /// The note that a redacted recording carries.
@@ -91,10 +91,9 @@ fn pseudonym(known: &mut BTreeMap<String, String>, name: &str, noun: &str) -> St
 impl Redactor {
     /// Frames are numbered afresh, so they belong to another stream.
     fn writer(&mut self, stream: StreamId) -> io::Result<&mut FrameWriter> {
-        let derived = u128::from(xxh64(&stream.0, 0)) << 64 | u128::from(xxh64(&stream.0, 1));
         Ok(match self.writers.entry(stream) {
             Entry::Occupied(writer) => writer.into_mut(),
-            Entry::Vacant(place) => place.insert(FrameWriter::new(StreamId(derived.to_le_bytes()))?),
+            Entry::Vacant(place) => place.insert(FrameWriter::new(derived_stream(&stream.0))?),
         })
     }
 
@@ -139,7 +138,8 @@ impl Redactor {
         let host = real.properties.get(HOST).map(|host| (HOST.to_owned(), pseudonym(&mut self.hosts, host, "host")));
         let kernel = real.properties.get_key_value("kernel").map(|(key, name)| (key.clone(), release(name).to_owned()));
         shown.properties.extend(host.into_iter().chain(kernel));
-        if is_window(real) {
+        let is_window = is_window(real);
+        if is_window {
             shown.name = pseudonym(&mut self.devices, &real.name, "window");
             for block in &mut shown.blocks {
                 block.name = "window".to_owned();
@@ -151,7 +151,6 @@ impl Redactor {
         } else {
             self.devices.insert(real.name.clone(), real.name.clone());
         }
-        let is_window = is_window(real);
         let is_withheld = real.instances().flat_map(|instance| {
             (0..).zip(&instance.block.registers).map(move |(index, register)| match is_window {
                 true => {
@@ -161,11 +160,8 @@ impl Redactor {
                 false => register.name == column::PID,
             })
         });
-        Ok(RedactedDevice {
-            origin: Origin::of(device, &shown)?,
-            is_withheld: is_withheld.collect(),
-            description: shown,
-        })
+        let origin = Origin::of(device, &shown)?;
+        Ok(RedactedDevice { description: shown, origin, is_withheld: is_withheld.collect() })
     }
 
     fn record(&self, record: Record, device: Option<&Description>) -> Option<Record> {

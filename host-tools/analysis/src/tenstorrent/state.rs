@@ -117,17 +117,20 @@ impl<'a> Registers<'a> {
         self.timeline.track(self.column(name)?)
     }
 
+    /// The value of that reading.
+    pub fn last(&self, name: &str) -> Option<u32> {
+        self.track(name).map(|track| track.value as u32)
+    }
+
     pub fn owes(&self) -> bool {
         self.track(column::OWED).is_some_and(|track| track.value != 0)
     }
 
     /// Of a tile that owes work which a dispatcher launched.
     fn turn(&self) -> Option<Turn> {
-        let last = |name: &str| self.track(name).map(|track| track.value as u32);
-        let go = last(column::GO).map(Go).filter(|go| go.is_running() || go.is_done())?;
-        let turn =
-            Turn { has_go: go.is_running(), launch_index: last(column::LAUNCH_INDEX)?, run_id: last(column::RUN_ID) };
-        (self.owes() && last(column::MODE)? == u32::from(LAUNCHED_BY_DISPATCHER)).then_some(turn)
+        let has_go = self.last(column::GO).map(Go).filter(|go| go.is_running() || go.is_done())?.is_running();
+        let turn = Turn { has_go, launch_index: self.last(column::LAUNCH_INDEX)?, run_id: self.last(column::RUN_ID) };
+        (self.owes() && self.last(column::MODE)? == u32::from(LAUNCHED_BY_DISPATCHER)).then_some(turn)
     }
 
     /// The last value, if it was read during the present standstill. An older one may be another launch's.
@@ -155,6 +158,13 @@ impl Memory<'_> {
 impl Kernel {
     pub fn memory(&self) -> Memory<'_> {
         Memory { address: self.entry, bytes: &self.code }
+    }
+}
+
+impl Core {
+    /// Its kernel, if the captured code holds `pc`.
+    pub fn kernel_at(&self, pc: u32) -> Option<&Kernel> {
+        self.kernel.as_ref().filter(|kernel| kernel.memory().word(pc).is_some())
     }
 }
 
@@ -263,24 +273,19 @@ impl<'a> Card<'a> {
             true => launch.finished_cores().any(|core| core == index),
             false => launch.enabled_cores().any(|core| core == index),
         };
+        let code = parts.code.iter().find(|(unit, _)| *unit == name);
         let kernel = launch.filter(runs_here).map(|launch| Kernel {
             id: launch.kernel_id(index),
             entry: self.chip.entry_point(index, launch.text_address(index)),
-            code: parts
-                .code
-                .iter()
-                .find(|(unit, _)| *unit == name)
-                .map(|(_, code)| code.bytes.into())
-                .unwrap_or_default(),
+            code: code.map(|(_, code)| code.bytes.into()).unwrap_or_default(),
         });
         let pcs = registers.samples(&column::of(name, column::PC));
-        let last = |register: &str| registers.track(register).map(|track| track.value as u32);
         let in_kernel = match index.checked_sub(1) {
             // Its sync bytes may be those of the next launch.
             _ if parts.finished => Some(false),
             _ if registers.turn().is_some_and(|turn| !turn.has_go) => Some(true),
-            Some(subordinate) => last(column::SYNC).map(|sync| subordinate_is_busy(sync, subordinate)),
-            None if last(column::GO).is_some_and(|go| !Go(go).is_running()) => Some(false),
+            Some(subordinate) => registers.last(column::SYNC).map(|sync| subordinate_is_busy(sync, subordinate)),
+            None if registers.last(column::GO).is_some_and(|go| !Go(go).is_running()) => Some(false),
             // BRISC has no sync byte. When its kernel is done it waits in firmware, which lies below the config base.
             None => launch.filter(|_| !pcs.is_empty()).map(|launch| pcs.iter().any(|&pc| pc >= launch.config_base())),
         };

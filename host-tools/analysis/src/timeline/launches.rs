@@ -95,18 +95,13 @@ enum Meaning {
     Pushed(usize),
 }
 
-/// Where things are among a tile's columns, and for the sensors among the card's.
-#[derive(Default)]
-struct Columns {
-    first: usize,
-    /// By register.
-    meanings: Vec<Option<Meaning>>,
-    sensors: [Option<usize>; SENSORS.len()],
-}
-
 #[derive(Default)]
 pub(crate) struct Launches {
-    columns: Columns,
+    /// The first tile's first column.
+    first_column: usize,
+    /// By a tile's register.
+    meanings: Vec<Option<Meaning>>,
+    sensor_columns: [Option<usize>; SENSORS.len()],
     tiles: Vec<Tile>,
     sensors: Sensors,
 }
@@ -120,30 +115,29 @@ impl Launches {
         for (index, queue) in tile.block.queues.iter().enumerate() {
             meanings[queue.produced as usize].get_or_insert(Meaning::Pushed(index));
         }
-        let columns =
-            Columns { first: tile.first_column, meanings, sensors: SENSORS.map(|(name, ..)| card?.column(name)) };
+        let sensor_columns = SENSORS.map(|(name, ..)| card?.column(name));
         let tiles = tile.block.instances.iter().take(MAX_TILES).map(|_| Tile::default()).collect();
-        Self { columns, tiles, ..Self::default() }
+        Self { first_column: tile.first_column, meanings, sensor_columns, tiles, ..Self::default() }
     }
 
     pub fn observe(&mut self, sweep: &Sweep) {
-        let (columns, now) = (&self.columns, sweep.start_ns);
-        if columns.meanings.is_empty() || self.tiles.is_empty() {
+        let (first, now) = (self.first_column, sweep.start_ns);
+        if self.meanings.is_empty() || self.tiles.is_empty() {
             return;
         }
-        for (sensor, column) in self.sensors.iter_mut().zip(columns.sensors) {
+        for (sensor, column) in self.sensors.iter_mut().zip(self.sensor_columns) {
             *sensor = column.and_then(|column| sweep.readings.value(column)).or(*sensor);
         }
-        let (mut digest, mut reading, width) = (None, TileReading::default(), columns.meanings.len());
-        let (mut index, end) = (0, columns.first + self.tiles.len() * width);
+        let (mut digest, mut reading, width) = (None, TileReading::default(), self.meanings.len());
+        let (mut index, end) = (0, first + self.tiles.len() * width);
         for span in sweep.readings.spans().filter(|span| span.valid) {
-            for column in (span.first_column as usize).max(columns.first)..span.end_column().min(end) {
-                if column - columns.first >= (index + 1) * width {
+            for column in (span.first_column as usize).max(first)..span.end_column().min(end) {
+                if column - first >= (index + 1) * width {
                     digest = digest.or(self.tiles[index].observe(now, &mut reading, self.sensors));
-                    index = (column - columns.first) / width;
+                    index = (column - first) / width;
                 }
                 let value = || sweep.readings.value_at(span.positions.start + column - span.first_column as usize);
-                match columns.meanings[column - columns.first - index * width] {
+                match self.meanings[column - first - index * width] {
                     Some(Meaning::Fact(fact)) => reading.facts[fact] = Some(value()),
                     Some(Meaning::Pushed(queue)) => reading.pushed.push((queue, value())),
                     None => {}

@@ -39,10 +39,15 @@ impl Capture {
         self.samples.of(column)
     }
 
+    /// It ran to its end.
+    pub fn is_whole(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| end.label.is_empty())
+    }
+
     /// One that could read nothing, as during a reset, may not. One that only looks again must be whole.
     fn may_replace_another(&self) -> bool {
         let is_again = self.begin.as_ref().is_some_and(|begin| begin.label == Mark::AGAIN);
-        !self.snapshots.is_empty() && (!is_again || self.end.as_ref().is_some_and(|end| end.label.is_empty()))
+        !self.snapshots.is_empty() && (!is_again || self.is_whole())
     }
 }
 
@@ -135,6 +140,10 @@ impl Timeline {
         self.tracks.get(column)
     }
 
+    pub fn texts_from(&self, source: &str) -> impl DoubleEndedIterator<Item = &Text> {
+        self.texts.iter().filter(move |text| text.source == source)
+    }
+
     /// The newest mark of a kind.
     pub fn mark(&self, kind: &str) -> Option<&Mark> {
         self.marks.iter().rev().find(|mark| mark.kind == kind)
@@ -204,6 +213,12 @@ impl Timeline {
         })
     }
 
+    /// Every queue that was read.
+    pub fn queues(&self) -> impl Iterator<Item = Queue> {
+        let instances = self.description.instances();
+        instances.flat_map(move |it| it.block.queues.iter().filter_map(move |queue| self.queue(it, queue, 0)))
+    }
+
     /// The device with no units or queues, in the state that the stall rule alone gives.
     pub fn outline(&self) -> Device {
         let state = match self.activity() {
@@ -219,6 +234,7 @@ impl Timeline {
             state,
             still_seconds: self.still_seconds(),
             still_since: self.still_since_ns().and_then(|since| self.wall_clock_text(since)),
+            still_since_wall_ns: self.still_since_ns().and_then(|since| self.wall_time(since)),
             ..Device::default()
         }
     }

@@ -7,13 +7,13 @@ mod waits;
 use std::collections::BTreeSet;
 
 use stallscope_model::finding::{Confidence, Finding, Kind};
-
-use super::code::mnemonic;
-use super::counted;
-use super::group::{Group, Hold, commonest};
-use super::wave::Wave;
 use stallscope_model::id::DeviceId;
 use stallscope_protocol::amdgpu::schema::snapshot;
+
+use super::code::mnemonic;
+use super::group::{Group, Hold, commonest};
+use super::wave::Wave;
+use crate::wording::counted;
 
 /// Those after the PC tell unnamed kernels apart. Every dump with code has this many.
 const INSTRUCTIONS_IN_SIGNATURE: usize = 3;
@@ -92,11 +92,8 @@ impl<'a> Waves<'a> {
     ) -> Finding {
         if !picked.elsewhere.is_empty() {
             let pcs = picked.elsewhere.iter().map(|wave| wave.pc()).collect::<BTreeSet<_>>().len();
-            evidence.push(format!(
-                "the same holds for {} at {}",
-                counted(picked.elsewhere.len(), "more wave"),
-                counted(pcs, "other PC")
-            ));
+            let (waves, pcs) = (counted(picked.elsewhere.len(), "more wave"), counted(pcs, "other PC"));
+            evidence.push(format!("the same holds for {waves} at {pcs}"));
         }
         let function = picked.waves[0].text(snapshot::FUNCTION).unwrap_or_default();
         let next = picked.group.window.onward().iter().skip(1).take(INSTRUCTIONS_IN_SIGNATURE).map(mnemonic);

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::system::{Node, Status, Wait};
+use stallscope_protocol::amdgpu::schema::snapshot;
 
 use super::{Picked, Waves};
 use crate::amdgpu::data::reserved_bits;
 use crate::amdgpu::group::{Group, Hold};
-use crate::amdgpu::listed;
 use crate::amdgpu::wave::Wave;
-use stallscope_protocol::amdgpu::schema::snapshot;
+use crate::wording::listed;
 
 /// Waves that stay within so many bytes are taken to be in one loop.
 const SMALL_LOOP_BYTES: u64 = 1024;
@@ -19,21 +19,20 @@ const MAX_WAVES_A_WORKGROUP: usize = 32;
 impl<'a> Waves<'a> {
     /// Loops and waits, the cause first. Whoever waits at a barrier is the victim of any other.
     pub fn waits(&self) -> Vec<Finding> {
-        let holds = |kind, is_permanent| self.hold(kind, is_permanent);
         let causes = [
-            holds(Kind::SpinLoop, true),
-            holds(Kind::ExportWait, true),
-            holds(Kind::SpinLoop, false),
-            self.circling(),
-            holds(Kind::MemoryWait, false),
-            holds(Kind::ExportWait, false),
-            holds(Kind::BarrierWait, false),
+            self.hold(Kind::SpinLoop, true),
+            self.hold(Kind::ExportWait, true),
+            self.hold(Kind::SpinLoop, false),
+            self.looping(),
+            self.hold(Kind::MemoryWait, false),
+            self.hold(Kind::ExportWait, false),
+            self.hold(Kind::BarrierWait, false),
         ];
         causes.into_iter().flatten().collect()
     }
 
     /// Whether some wave is held by what nothing can release.
-    pub fn is_hopeless(&self) -> bool {
+    pub fn has_permanent_hold(&self) -> bool {
         self.pick(|_, wave, hold| !wave.has_ended && hold.is_some_and(|hold| hold.is_permanent)).is_some()
     }
 
@@ -78,9 +77,9 @@ impl<'a> Waves<'a> {
         evidence.extend(picked.instruction());
         let words = picked.group.stale_words.as_deref().unwrap_or_default();
         let reserved = picked.group.instruction.as_ref().map_or(0, |instruction| reserved_bits(instruction, words));
-        evidence.extend(
-            (reserved != 0).then(|| format!("its reserved bits {reserved:#010x} are set, so no compiler made it")),
-        );
+        if reserved != 0 {
+            evidence.push(format!("its reserved bits {reserved:#010x} are set, so no compiler made it"));
+        }
         evidence.extend(picked.readings(if kind == Kind::MemoryWait { &["IB_STS"] } else { &["STATUS"] }));
         evidence.extend(match first.pcs.len() {
             1 if !is_permanent && !self.is_stalled => {
@@ -101,11 +100,11 @@ impl<'a> Waves<'a> {
     }
 
     /// Waves that stay, and move, while nothing completes.
-    fn circling(&self) -> Option<Finding> {
-        let circles = |_: &Group, wave: &Wave, hold: Option<&Hold>| {
+    fn looping(&self) -> Option<Finding> {
+        let loops = |_: &Group, wave: &Wave, hold: Option<&Hold>| {
             self.is_stalled && wave.moves() && !wave.has_ended && hold.is_none_or(|hold| hold.kind != Kind::SpinLoop)
         };
-        let picked = self.pick(circles)?;
+        let picked = self.pick(loops)?;
         let pcs: BTreeSet<u64> = picked.all().flat_map(|wave| wave.pcs.iter().copied()).collect();
         let (lowest, highest) = pcs.first().zip(pcs.last())?;
         let confidence = if highest - lowest <= SMALL_LOOP_BYTES { Confidence::Likely } else { Confidence::Possible };
@@ -132,10 +131,10 @@ impl<'a> Waves<'a> {
         let workgroups: BTreeSet<_> = picked.all().filter_map(|wave| picked.group.layout.workgroup(wave)).collect();
         let all = self.missing_members().into_iter().filter(|(workgroup, _)| workgroups.contains(workgroup));
         let missing: Vec<&Wave> = all.flat_map(|(_, waves)| waves).collect();
-        let places: Vec<String> = missing.iter().map(|wave| format!("{} at {:#x}", wave.place, wave.pc())).collect();
-        let evidence = match places.is_empty() {
+        let places = missing.iter().map(|wave| format!("{} at {:#x}", wave.place, wave.pc()));
+        let evidence = match missing.is_empty() {
             true => "no other wave of their workgroups was seen".to_owned(),
-            false => format!("not at the barrier: {}", listed(places.iter().map(String::as_str), 2)),
+            false => format!("not at the barrier: {}", listed(places, 2)),
         };
         finding.evidence.insert(0, evidence);
         finding.suspect = missing.first().map(|wave| wave.id(self.device));

@@ -1,13 +1,12 @@
 //! What the events of a log are reported as.
 
-use std::collections::BTreeSet;
-
+use itertools::Itertools;
 use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::id::DeviceId;
 
 use super::{Before, Event, Log, What};
-use crate::amdgpu::counted;
 use crate::amdgpu::page_fault::PageFault;
+use crate::wording::counted;
 
 impl Log {
     /// In the order of their first events, except that a fault leads the timeout that it caused.
@@ -19,15 +18,11 @@ impl Log {
             events = self.events.iter().collect();
         }
         events.sort_by_key(|event| (event.episode, event.is_stall()));
-        let mut seen = BTreeSet::new();
-        let firsts = events.iter().filter(|event| seen.insert(self.key(event))).take(32);
-        let mut findings: Vec<Finding> = firsts
-            .map(|first| {
-                let alike: Vec<&Event> =
-                    events.iter().copied().filter(|event| self.key(event) == self.key(first)).collect();
-                self.finding(&alike, device, generation)
-            })
-            .collect();
+        let finding = |key| {
+            let alike: Vec<&Event> = events.iter().copied().filter(|event| self.key(event) == key).collect();
+            self.finding(&alike, device, generation)
+        };
+        let mut findings: Vec<_> = events.iter().map(|event| self.key(event)).unique().take(32).map(finding).collect();
         if findings.is_empty() && self.has_reset() {
             let summary = "the driver reset the GPU, for a reason that is not in these lines";
             let advice = "Include the kernel log from a minute before the reset.".to_owned();
@@ -62,13 +57,11 @@ impl Log {
                 PageFault::finding(&faults.collect::<Vec<_>>(), device, generation)
             }
             What::Timeout { ring, fences } => timeout(device, ring, *fences),
-            what => Finding { signature: first.key().1.to_owned(), ..simple_finding(what, alike.len()) },
+            _ => simple_finding(first, alike.len()),
         };
         if first.key().0 != Kind::PageFault && !matches!(first.what, What::Timeout { fences: Some(_), .. }) {
-            let mut seen = BTreeSet::new();
-            let quotes =
-                alike.iter().filter(|event| seen.insert(&event.quote)).take(if first.is_stall() { 3 } else { 1 });
-            finding.evidence.extend(quotes.map(|event| format!("\"{}\"", event.quote)));
+            let quotes = alike.iter().map(|event| &event.quote).unique().take(if first.is_stall() { 3 } else { 1 });
+            finding.evidence.extend(quotes.map(|quote| format!("\"{quote}\"")));
         }
         match (&first.before, process) {
             (Before::Breakdown, _)
@@ -129,68 +122,58 @@ fn timeout(device: &DeviceId, ring: &str, fences: Option<(u64, u64)>) -> Finding
     }
 }
 
-fn simple_finding(what: &What, count: usize) -> Finding {
+fn simple_finding(event: &Event, count: usize) -> Finding {
     const FIND_THE_WAVE: &str =
         "The log does not say where. Run the program under rocr-debug-agent, or take the waves.";
     let reports = counted(count, "report");
-    let (kind, confidence, summary, advice) = match what {
+    let (confidence, summary, advice) = match event.what {
         What::UserQueueHang => (
-            Kind::QueueStall,
             Confidence::Likely,
             "the scheduler firmware did not answer, or could not take a user queue off the GPU".to_owned(),
             "User queues have no timeout, so one may have hung long before this. `stallscope agent` sees it stop.",
         ),
-        What::WaveError(Kind::IllegalInstruction) => (
-            Kind::IllegalInstruction,
-            Confidence::Certain,
-            format!("waves ran an illegal instruction ({reports})"),
-            FIND_THE_WAVE,
-        ),
-        What::WaveError(kind) => {
-            (*kind, Confidence::Certain, format!("waves made a memory violation ({reports})"), FIND_THE_WAVE)
+        What::WaveError(Kind::IllegalInstruction) => {
+            (Confidence::Certain, format!("waves ran an illegal instruction ({reports})"), FIND_THE_WAVE)
+        }
+        What::WaveError(_) => {
+            (Confidence::Certain, format!("waves made a memory violation ({reports})"), FIND_THE_WAVE)
         }
         What::EccError => (
-            Kind::MemoryViolation,
             Confidence::Likely,
             format!("waves met an uncorrectable ECC error ({reports})"),
             "This points at the hardware: check the card's RAS counters.",
         ),
         What::IllegalCommand => (
-            Kind::IllegalInstruction,
             Confidence::Certain,
             "the command processor met an illegal packet in a command buffer".to_owned(),
             "Look for a command buffer that was freed or overwritten while in use. `umr -RS RING` decodes the ring.",
         ),
         What::HardwareError => (
-            Kind::HardwareError,
             Confidence::Certain,
             "the GPU reported an uncorrectable hardware error".to_owned(),
             "No program causes this. Check the card's RAS counters, and replace it if the error returns.",
         ),
         What::SmuSilent => (
-            Kind::FirmwareCrash,
             Confidence::Likely,
             format!("the SMU, the GPU's power-management firmware, stopped answering ({reports})"),
             "Power the card off and on, and check its firmware and its power supply.",
         ),
         What::ContextLost => (
-            Kind::QueueStall,
             Confidence::Likely,
             "a program lost its context, because the GPU was reset or its job was killed".to_owned(),
             "The kernel log from the same time says why.",
         ),
         What::DeviceLost => (
-            Kind::DeviceLost,
             Confidence::Certain,
             "the GPU fell off the bus".to_owned(),
             "Check its power, cooling and PCIe link. Errors after this one mean nothing.",
         ),
         _ => (
-            Kind::QueueStall,
             Confidence::Possible,
             "the driver waited for the GPU in vain".to_owned(),
             "Include the kernel log from before and after these lines.",
         ),
     };
-    Finding { advice: advice.to_owned(), ..Finding::new(kind, confidence, summary) }
+    let (kind, signature) = event.key();
+    Finding { advice: advice.to_owned(), signature: signature.to_owned(), ..Finding::new(kind, confidence, summary) }
 }

@@ -14,11 +14,16 @@ const NEARBY: usize = 1500;
 const MAX_STEPS: usize = 6;
 const MAX_QUOTE: usize = 240;
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 enum What {
     Fault(PageFault),
-    Timeout { ring: String, fences: Option<(u64, u64)> },
+    Timeout {
+        ring: String,
+        fences: Option<(u64, u64)>,
+    },
     UserQueueHang,
+    /// Says that something is stuck, and not what.
+    #[default]
     Symptom,
     WaveError(Kind),
     EccError,
@@ -29,6 +34,7 @@ enum What {
     ContextLost,
 }
 
+#[derive(Default)]
 struct Event {
     what: What,
     quote: String,
@@ -89,7 +95,7 @@ pub(super) struct Log {
     early_process: Option<String>,
     hub: Option<String>,
     /// Of the first event, in the order of time.
-    first_line: Option<usize>,
+    pub first_line: Option<usize>,
     /// When each reset began.
     pub resets: Vec<Option<f64>>,
     /// It has the lines of several cards, so one ring's name may stand for several rings.
@@ -124,10 +130,6 @@ impl Log {
         self.recovery.iter().any(|step| step.contains("fail") || step.contains("ret = -"))
     }
 
-    pub fn first_line(&self) -> Option<usize> {
-        self.first_line
-    }
-
     /// Whether the driver gave up on some work, other than in the course of a reset.
     pub fn has_hang(&self) -> bool {
         self.events.iter().any(|event| event.is_stall() && event.what != What::Symptom && !event.is_in_recovery)
@@ -136,19 +138,7 @@ impl Log {
     /// For a fault that a register showed, unless the log has one.
     pub fn add_latched(&mut self, fault: PageFault) {
         if !fault.is_blank() && !self.events.iter().any(|event| matches!(event.what, What::Fault(_))) {
-            let (what, quote) = (What::Fault(fault), String::new());
-            let (seconds, device, process, before) = (None, None, None, Before::Nothing);
-            self.events.push(Event {
-                what,
-                quote,
-                end: 0,
-                seconds,
-                device,
-                process,
-                episode: 0,
-                is_in_recovery: false,
-                before,
-            });
+            self.events.push(Event { what: What::Fault(fault), ..Event::default() });
         }
     }
 
@@ -199,10 +189,8 @@ impl Log {
 
     fn push(&mut self, what: What, mention: &Mention) {
         let process = self.early_process.take_if(|_| matches!(what, What::Timeout { .. }));
-        let is_after_stall = self
-            .events
-            .last()
-            .is_some_and(|last| last.episode == self.episode && (last.is_stall() || last.is_in_recovery));
+        let previous = self.events.last().filter(|last| last.episode == self.episode);
+        let is_after_stall = previous.is_some_and(|last| last.is_stall() || last.is_in_recovery);
         // A reset cannot make a memory error, and firmware that falls silent after a hang fails in recovering from it.
         let is_in_recovery = match what {
             What::HardwareError | What::DeviceLost => false,
@@ -260,14 +248,7 @@ impl Log {
     fn add_fault_line(&mut self, mention: &Mention) {
         let mut part = PageFault::from_line(mention);
         if let Some(What::Fault(fault)) = self.events.last_mut().map(|event| &mut event.what)
-            && !matches!(
-                mention.message,
-                Message::Fault
-                    | Message::OldFault
-                    | Message::RuntimeFault
-                    | Message::MesaFault
-                    | Message::CoredumpFault
-            )
+            && !mention.message.starts_a_fault()
             && fault.absorb(&part)
         {
             return;

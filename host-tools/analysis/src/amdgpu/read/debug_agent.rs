@@ -2,9 +2,10 @@
 
 use std::sync::LazyLock;
 
+use stallscope_protocol::amdgpu::schema::snapshot;
+
 use super::listing::{Bank, Listing};
 use crate::amdgpu::scan::{Phrase, Phrases, Scanner};
-use stallscope_protocol::amdgpu::schema::snapshot;
 
 #[derive(Clone, Copy)]
 enum Item {
@@ -21,7 +22,7 @@ enum Item {
     /// A line of `llvm-objdump`, whose addresses are offsets into the code object.
     Words,
     FaultyOffset,
-    Ornament,
+    Decoration,
 }
 
 static PHRASES: LazyLock<Phrases<Item>> = LazyLock::new(|| Phrases::new(ITEMS));
@@ -44,9 +45,9 @@ const ITEMS: &[(&str, Item)] = &[
     ("Faulty PC offset: %x", Item::FaultyOffset),
     ("Disassembly for function %s):", Item::Function),
     ("Disassembly for function %w:", Item::Function),
-    ("registers:", Item::Ornament),
-    ("Local memory content:", Item::Ornament),
-    ("End of disassembly", Item::Ornament),
+    ("registers:", Item::Decoration),
+    ("Local memory content:", Item::Decoration),
+    ("End of disassembly", Item::Decoration),
     ("%i: %x", Item::Register),
 ];
 
@@ -70,7 +71,7 @@ pub(super) fn read(text: &str, listing: &mut Listing) {
     let mut reader = Reader { scanner: Scanner::new(text, &PHRASES), listing, pc: None, lane: 0, words: Vec::new() };
     while let Some((item, phrase)) = reader.scanner.next() {
         match reader.add(item, &phrase) {
-            Some(()) => reader.listing.used(phrase.span.start..reader.scanner.position()),
+            Some(()) => reader.listing.spans.push(phrase.span.start..reader.scanner.position()),
             None => reader.scanner.reject(&phrase),
         }
     }
@@ -82,7 +83,7 @@ impl Reader<'_, '_> {
         match item {
             Item::Wave => self.open(format!("wave{}", numbers[0]), numbers[1])?,
             Item::WavesAtPc => {
-                self.open(format!("wave{}", self.listing.wave_count()), numbers[2])?;
+                self.open(format!("wave{}", self.listing.waves.len()), numbers[2])?;
                 self.listing.wave()?.set(snapshot::COPIES, numbers[0]);
             }
             _ if self.pc.is_none() => return None,
@@ -105,7 +106,7 @@ impl Reader<'_, '_> {
             }
             Item::Instruction => {
                 let text = instruction_text(self.scanner.rest())?;
-                self.listing.add_instruction(numbers[0], text);
+                self.listing.instructions.entry(numbers[0]).or_insert(text);
             }
             Item::Words => self.words.extend((numbers[0]..u64::MAX).step_by(4).zip(self.scanner.take_words(3))),
             Item::FaultyOffset => {
@@ -114,7 +115,7 @@ impl Reader<'_, '_> {
                     .drain(..)
                     .for_each(|(offset, word)| self.listing.add_code(0, base.wrapping_add(offset), word));
             }
-            Item::Ornament => {}
+            Item::Decoration => {}
         }
         Some(())
     }

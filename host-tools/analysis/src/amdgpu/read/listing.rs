@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use stallscope_protocol::record::{Code, Record, Snapshot};
-
 use stallscope_protocol::amdgpu::schema::{address_space, snapshot};
+use stallscope_protocol::record::{Code, Record, Snapshot};
 
 /// Several times what the largest GPU holds.
 const MAX_WAVES: usize = 100_000;
@@ -123,12 +122,12 @@ pub(super) struct Listing {
     pub remarks: Vec<String>,
     /// The parts of the text that were read.
     pub spans: Vec<Range<usize>>,
-    waves: Vec<ListedWave>,
+    pub waves: Vec<ListedWave>,
     is_full: bool,
     bulk_words: usize,
     /// By VMID and address.
-    code: BTreeMap<(u8, u64), u32>,
-    instructions: BTreeMap<u64, String>,
+    pub code: BTreeMap<(u8, u64), u32>,
+    pub instructions: BTreeMap<u64, String>,
 }
 
 impl Listing {
@@ -151,28 +150,12 @@ impl Listing {
         self.waves.last_mut().filter(|_| !self.is_full)
     }
 
-    pub fn wave_count(&self) -> usize {
-        self.waves.len()
-    }
-
     pub fn has_waves(&self) -> bool {
         self.waves.iter().any(ListedWave::has_pc)
     }
 
-    pub fn has_code(&self) -> bool {
-        !self.code.is_empty()
-    }
-
     pub fn add_code(&mut self, vmid: u64, address: u64, word: u32) {
         self.code.entry((vmid as u8, address)).or_insert(word);
-    }
-
-    pub fn add_instruction(&mut self, address: u64, text: String) {
-        self.instructions.entry(address).or_insert(text);
-    }
-
-    pub fn used(&mut self, span: Range<usize>) {
-        self.spans.push(span);
     }
 
     pub fn remark(&mut self, text: impl Into<String>) {
@@ -188,13 +171,13 @@ impl Listing {
         if !without_pc.is_empty() {
             self.remark(format!("waves left out because their PC is missing: {}", without_pc.len()));
         }
-        let (mut records, mut tenants, mut passes) = (Vec::new(), HashMap::new(), HashMap::new());
+        let (mut records, mut occupants, mut passes) = (Vec::new(), HashMap::new(), HashMap::new());
         for (number, wave) in waves.into_iter().enumerate() {
             let place = if wave.place.is_empty() { format!("wave{number}") } else { wave.place.clone() };
             let identity = ["HW_ID", "HW_ID1", "HW_ID2", "GPR_ALLOC", "PC_HI"].map(|name| wave.get(name));
             let (subject, pass) = passes.entry((place.clone(), identity)).or_insert_with(|| {
-                let tenant = *tenants.entry(place.clone()).and_modify(|count| *count += 1).or_insert(1);
-                (if tenant == 1 { place } else { format!("{place}#{tenant}") }, 0)
+                let occupant = *occupants.entry(place.clone()).and_modify(|count| *count += 1).or_insert(1);
+                (if occupant == 1 { place } else { format!("{place}#{occupant}") }, 0)
             });
             wave.add_records(subject, *pass, &mut records);
             *pass += 1;

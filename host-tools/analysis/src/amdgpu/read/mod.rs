@@ -7,13 +7,11 @@ mod umr;
 use std::ops::Range;
 
 use stallscope_isa::target::Target;
-use stallscope_protocol::description::Description;
-use stallscope_protocol::record::{Record, Text};
-
-use super::{ARCH, driver_files, messages};
-use crate::dump::{Dump, ImportError, Imported, errors, wrapping};
-use listing::Listing;
 use stallscope_protocol::amdgpu::schema::text;
+
+use self::listing::Listing;
+use super::{ARCH, driver_files, messages};
+use crate::dump::{Dump, ImportError, Imported, errors, text_record, wrapping};
 
 const TEXT_RECORD_BYTES: usize = 32 << 10;
 const QUOTED_CHARACTERS: usize = 40;
@@ -38,15 +36,14 @@ pub(crate) fn understood(text: &str) -> usize {
 pub(crate) fn import(dump: &Dump) -> Result<Vec<Imported>, ImportError> {
     let (mut listing, kept) = read(dump.text);
     if kept.is_empty() && !listing.has_waves() && listing.remarks.is_empty() {
-        return match listing.has_umr_header || listing.has_code() || listing.wave_count() > 1 {
+        return match listing.has_umr_header || !listing.code.is_empty() || listing.waves.len() > 1 {
             true => Err(ImportError::Malformed(
                 "it is part of a umr wave dump, and no wave's PC is in it; `stallscope disasm` reads code alone".into(),
             )),
             false => Ok(Vec::new()),
         };
     }
-    let description = Description { name: "gpu0".to_owned(), arch: ARCH.to_owned(), ..Description::default() };
-    let mut imported = Imported { description, records: listing.take_records() };
+    let mut imported = Imported::new("gpu0", ARCH, listing.take_records());
     if let Some(arch) = dump.arch {
         imported.records.push(text_record(text::ARCH_OVERRIDE, checked_arch(arch)?));
     }
@@ -61,10 +58,6 @@ pub(crate) fn import(dump: &Dump) -> Result<Vec<Imported>, ImportError> {
     Ok(vec![imported])
 }
 
-fn text_record(source: &str, text: &str) -> Record {
-    Record::Text(Text { time_ns: 0, source: source.to_owned(), text: text.to_owned() })
-}
-
 fn checked_arch(arch: &str) -> Result<&str, ImportError> {
     match arch.parse() {
         Ok(Target::Amd(_)) => Ok(arch),
@@ -75,7 +68,7 @@ fn checked_arch(arch: &str) -> Result<&str, ImportError> {
 
 /// The lines that `kept` touches or that report errors, and a remark on the others that `read` does not touch.
 fn sort_lines(text: &str, kept: Vec<Range<usize>>, read: Vec<Range<usize>>) -> (String, Option<String>) {
-    let (mut is_kept, mut is_read) = (toucher(kept), toucher(read));
+    let (mut is_kept, mut is_read) = (overlap_test(kept), overlap_test(read));
     let (mut lines, mut start, mut count, mut first) = (String::new(), 0, 0, None);
     for (number, line) in (1..).zip(text.split_inclusive('\n')) {
         let span = start..start + line.len();
@@ -108,7 +101,7 @@ fn sort_lines(text: &str, kept: Vec<Range<usize>>, read: Vec<Range<usize>>) -> (
 }
 
 /// Says whether a line overlaps any of `spans`. Ask for lines in order.
-fn toucher(mut spans: Vec<Range<usize>>) -> impl FnMut(&Range<usize>) -> bool {
+fn overlap_test(mut spans: Vec<Range<usize>>) -> impl FnMut(&Range<usize>) -> bool {
     spans.sort_by_key(|span| span.start);
     let mut spans = spans.into_iter().peekable();
     move |line| {

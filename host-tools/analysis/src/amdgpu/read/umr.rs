@@ -20,7 +20,7 @@ enum Item {
     Vector,
     Code,
     NoWaves,
-    Ornament,
+    Decoration,
 }
 
 static PHRASES: LazyLock<Phrases<Item>> = LazyLock::new(|| Phrases::new(ITEMS));
@@ -44,12 +44,12 @@ const ITEMS: &[(&str, Item)] = &[
     ("%i: %8", Item::Value),
     ("%i[%8]:", Item::Heading),
     ("No active waves", Item::NoWaves),
-    ("Main Registers:", Item::Ornament),
-    ("Register Bits:", Item::Ornament),
-    ("PGM_MEM", Item::Ornament),
-    ("End of disassembly", Item::Ornament),
-    ("t63", Item::Ornament),
-    ("t31", Item::Ornament),
+    ("Main Registers:", Item::Decoration),
+    ("Register Bits:", Item::Decoration),
+    ("PGM_MEM", Item::Decoration),
+    ("End of disassembly", Item::Decoration),
+    ("t63", Item::Decoration),
+    ("t31", Item::Decoration),
 ];
 
 const REGISTERS: &str = "STATUS PC_HI PC_LO INST_DW0 INST_DW1 EXEC_HI EXEC_LO HW_ID HW_ID1 HW_ID2 GPR_ALLOC LDS_ALLOC \
@@ -86,7 +86,7 @@ pub(super) fn read(text: &str, listing: &mut Listing) {
     let mut reader = Reader { scanner, listing, columns: None, bank: Bank::Scalar, is_open: false, named: Vec::new() };
     while let Some((item, phrase)) = reader.scanner.next() {
         match reader.add(item, &phrase) {
-            Some(()) => reader.listing.used(phrase.span.start..reader.scanner.position()),
+            Some(()) => reader.listing.spans.push(phrase.span.start..reader.scanner.position()),
             None => reader.scanner.reject(&phrase),
         }
     }
@@ -124,7 +124,7 @@ impl Reader<'_, '_> {
                 self.listing.add_code(vmid, numbers[1].checked_add(numbers[2])?, numbers[3] as u32);
             }
             Item::NoWaves => self.listing.remark("umr found no active wave"),
-            Item::Ornament => self.is_open.then_some(())?,
+            Item::Decoration => self.is_open.then_some(())?,
         }
         Some(())
     }
@@ -150,15 +150,13 @@ impl Reader<'_, '_> {
             Some(Columns { array: phrase.texts[0].to_lowercase(), unit: phrase.texts[1].to_lowercase(), registers });
     }
 
-    fn row(&mut self, numbers: &[u64]) -> Option<()> {
+    fn row(&mut self, numbers: &[u64; 10]) -> Option<()> {
         let header = self.columns.as_ref().filter(|columns| !columns.registers.is_empty());
         let values = self.scanner.take_words(header.map_or(MAX_COLUMNS, |columns| columns.registers.len()));
         let (is_listed, status) = (header.is_some(), *values.first()?);
         let Columns { array, unit, registers } = header.cloned().or_else(|| guess_columns(values.len(), status))?;
-        self.open(format!(
-            "se{}/{array}{}/{unit}{}/simd{}/wave{}",
-            numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
-        ));
+        let [se, sh, cu, simd, slot, ..] = *numbers;
+        self.open(format!("se{se}/{array}{sh}/{unit}{cu}/simd{simd}/wave{slot}"));
         let wave = self.listing.wave()?;
         registers.iter().zip(&values).for_each(|(name, &value)| wave.set(name, value.into()));
         if is_listed && values.len() < registers.len() {

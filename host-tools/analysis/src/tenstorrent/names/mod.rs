@@ -68,17 +68,16 @@ impl<'a> Names<'a> {
     }
 
     fn frames(&mut self, tile: &Tile, core: &Core, pc: u32) -> Option<Vec<Frame>> {
-        let (what, symbols, code, linked_at) =
-            match core.kernel.as_ref().filter(|kernel| kernel.memory().word(pc).is_some()) {
-                Some(kernel) => {
-                    let symbols = self.files.get(format!("{}/{}", kernel.id, core.name).as_str())?;
-                    (Program::Kernel(kernel.id), symbols, kernel.memory(), symbols.text_address)
-                }
-                None => {
-                    let window = *tile.code_windows.iter().find(|window| window.word(pc).is_some())?;
-                    (Program::Firmware(core.name), self.files.get(core.name)?, window, window.address.into())
-                }
-            };
+        let (what, symbols, code, linked_at) = match core.kernel_at(pc) {
+            Some(kernel) => {
+                let symbols = self.files.get(format!("{}/{}", kernel.id, core.name).as_str())?;
+                (Program::Kernel(kernel.id), symbols, kernel.memory(), symbols.text_address)
+            }
+            None => {
+                let window = *tile.code_windows.iter().find(|window| window.word(pc).is_some())?;
+                (Program::Firmware(core.name), self.files.get(core.name)?, window, window.address.into())
+            }
+        };
         if !symbols.matches(linked_at, code.bytes) {
             self.mismatched.insert(what);
             return None;

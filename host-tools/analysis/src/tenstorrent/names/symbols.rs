@@ -23,12 +23,8 @@ impl<'a> Symbols<'a> {
         let section =
             |name: &str| file.section_by_name(name).and_then(|section| section.data().ok()).unwrap_or_default();
         let dwarf = Dwarf::load(|id| Ok::<_, ()>(EndianSlice::new(section(id.name()), LittleEndian))).ok()?;
-        Some(Self {
-            lines: addr2line::Context::from_dwarf(dwarf).ok(),
-            text_address: text.address(),
-            text: text.data().ok()?,
-            file,
-        })
+        let lines = addr2line::Context::from_dwarf(dwarf).ok();
+        Some(Self { lines, text_address: text.address(), text: text.data().ok()?, file })
     }
 
     /// Whether `code`, linked at `address`, is this file's. Names from another build would be confidently wrong.
@@ -43,26 +39,15 @@ impl<'a> Symbols<'a> {
 
     /// The innermost first.
     pub fn frames(&self, address: u64) -> Vec<Frame> {
-        let mut frames = Vec::new();
         let mut found = self.lines.as_ref().and_then(|lines| lines.find_frames(address).skip_all_loads().ok());
-        while let Some(frame) =
-            found.as_mut().and_then(|found| found.next().ok()?).filter(|_| frames.len() < MAX_FRAMES)
-        {
-            frames.push(Frame {
-                function: frame
-                    .function
-                    .and_then(|function| Some(function.demangle().ok()?.into_owned()))
-                    .or_else(|| self.symbol(address)),
-                file: frame.location.as_ref().and_then(|at| at.file).map(str::to_owned),
-                line: frame.location.and_then(|at| at.line),
-            });
+        let mut frames = Vec::new();
+        for frame in std::iter::from_fn(|| found.as_mut()?.next().ok()?).take(MAX_FRAMES) {
+            let function = frame.function.and_then(|function| Some(function.demangle().ok()?.into_owned()));
+            let (file, line) = frame.location.map_or((None, None), |at| (at.file.map(str::to_owned), at.line));
+            frames.push(Frame { function: function.or_else(|| self.symbol(address)), file, line });
         }
         if frames.is_empty() {
-            frames.extend(self.symbol(address).map(|function| Frame {
-                function: Some(function),
-                file: None,
-                line: None,
-            }));
+            frames.extend(self.symbol(address).map(|name| Frame { function: Some(name), ..Frame::default() }));
         }
         frames
     }

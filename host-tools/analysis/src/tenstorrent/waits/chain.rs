@@ -2,7 +2,7 @@
 
 use stallscope_isa::tensix::Core;
 use stallscope_model::id::UnitId;
-use stallscope_protocol::stall;
+use stallscope_protocol::stall::Activity;
 
 use super::cluster::{Cluster, Risc};
 use super::need::{self, Need, Supply, Wait, WordNeed};
@@ -38,7 +38,7 @@ pub fn risc_of(unit: usize) -> usize {
 
 impl Dependency {
     /// Someone who should have released it never will.
-    pub fn is_let_down(&self) -> bool {
+    pub fn has_lost_releaser(&self) -> bool {
         self.releasers.iter().any(|releaser| releaser.ability != Ability::Able)
     }
 
@@ -46,11 +46,9 @@ impl Dependency {
     pub fn is_futile(&self, cluster: &Cluster) -> bool {
         match &self.wait.need {
             Need::Buffer(need) => !matches!(need.supply(), Supply::Short | Supply::Unknown),
-            Need::Word(need) if need.has_overshot() => self
-                .releasers
-                .iter()
-                .filter_map(|releaser| releaser.risc)
-                .all(|risc| only_increments(&cluster.riscs[risc], need)),
+            Need::Word(need) if need.has_overshot() => {
+                self.releasers.iter().filter_map(|it| it.risc).all(|risc| only_increments(&cluster.riscs[risc], need))
+            }
             Need::Word(need) => need.is_met == Some(true),
             _ => false,
         }
@@ -71,23 +69,16 @@ impl<'a> Chain<'a> {
             Search { cluster: &cluster, thread_is_occupied: &thread_is_occupied, fabric_senders: Default::default() };
         let mut dependencies = Vec::new();
         for (risc, (core, thread)) in of_cores.into_iter().zip(of_threads).enumerate() {
+            let dependency = |wait| Dependency { releasers: search.releasers(risc, &wait), wait };
             for waits in [core, thread.unwrap_or_default()] {
-                dependencies.push(
-                    waits
-                        .into_iter()
-                        .map(|wait| Dependency { releasers: search.releasers(risc, &wait), wait })
-                        .collect(),
-                );
+                dependencies.push(waits.into_iter().map(dependency).collect());
             }
         }
         let thread_id = |(risc, is_occupied): (&Risc, bool)| {
             is_occupied.then(|| risc.tile.id.unit(&format!("{}/thread", risc.which)))
         };
-        Self {
-            thread_ids: cluster.riscs.iter().zip(thread_is_occupied).map(thread_id).collect(),
-            cluster,
-            dependencies,
-        }
+        let thread_ids = cluster.riscs.iter().zip(thread_is_occupied).map(thread_id).collect();
+        Self { cluster, dependencies, thread_ids }
     }
 
     pub fn risc(&self, unit: usize) -> &Risc<'a> {
@@ -131,17 +122,18 @@ impl<'a> Chain<'a> {
     pub fn may_end_unseen(&self, unit: usize, dependency: &Dependency) -> bool {
         match &dependency.wait.need {
             Need::OwnThread => self.is_fed_freely(unit),
-            Need::Word(need) => dependency.releasers.is_empty() && self.may_come_from_afar(self.risc(unit), need),
+            Need::Word(need) => {
+                dependency.releasers.is_empty() && self.may_come_from_another_card(self.risc(unit), need)
+            }
             _ => false,
         }
     }
 
     /// A card that moves is not captured, so nothing shows whether it will write the word. Over a sound link it may.
-    fn may_come_from_afar(&self, risc: &Risc, need: &WordNeed) -> bool {
+    fn may_come_from_another_card(&self, risc: &Risc, need: &WordNeed) -> bool {
         let cards = self.cluster.cards;
-        let moves = |other: usize| {
-            other != risc.card && matches!(cards[other].activity, stall::Activity::Running | stall::Activity::Suspect)
-        };
+        let moves =
+            |other: usize| other != risc.card && matches!(cards[other].activity, Activity::Running | Activity::Suspect);
         need.semaphore.is_none()
             && (need.is_fabric_credit || self.is_data(risc, need.address))
             && (0..cards.len()).any(moves)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use stallscope_isa::tensix::{self, Chip, Code, Kernel, Launch, Launched, Site};
+use stallscope_isa::tensix::{self, Chip, Code, Kernel, Launch, Launched, Request, Site};
 use stallscope_model::device::UnitState;
 use stallscope_protocol::stall::Activity;
 use stallscope_protocol::tenstorrent::{CONFIG_SLOT_BYTES, column};
@@ -56,10 +56,8 @@ fn cores<'a>(tile: &'a Tile) -> impl Iterator<Item = (tensix::Core, &'a Core)> {
 }
 
 fn key(card: &Card, which: tensix::Core, core: &Core) -> Option<Key> {
-    core.kernel
-        .as_ref()
-        .filter(|kernel| !kernel.code.is_empty())
-        .map(|kernel| (card.chip, which, kernel.entry, kernel.code.clone()))
+    let kernel = core.kernel.as_ref().filter(|kernel| !kernel.code.is_empty())?;
+    Some((card.chip, which, kernel.entry, kernel.code.clone()))
 }
 
 fn first_stream(card: &Card) -> u32 {
@@ -176,6 +174,11 @@ impl Risc<'_> {
             CoreState::HeldByThread(sites) | CoreState::HeldByFifo(sites, _) => sites.clone(),
             _ => Vec::new(),
         }
+    }
+
+    /// The NOC requests in its code.
+    pub fn requests(&self) -> impl Iterator<Item = &Request> {
+        self.code.iter().flat_map(|code| code.requests())
     }
 
     pub fn register(&self, name: &str) -> Option<u32> {

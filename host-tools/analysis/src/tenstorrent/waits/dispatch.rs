@@ -1,5 +1,6 @@
 //! A dispatcher that is stuck inside a command while every worker is idle.
 
+use itertools::Itertools;
 use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_protocol::tenstorrent::column;
 
@@ -10,17 +11,14 @@ pub fn stall(card: &Card) -> Option<Finding> {
         return None;
     }
     // A stuck dispatcher holds up the prefetcher that feeds it, never the other way round.
-    let stage = card
-        .dispatchers
-        .iter()
-        .filter(|stage| stage.owes())
-        .min_by_key(|stage| !stage.instance.name.ends_with(column::DISPATCH_STAGE))?;
+    let owing = card.dispatchers.iter().filter(|stage| stage.owes());
+    let stage = owing.min_by_key(|stage| !stage.instance.name.ends_with(column::DISPATCH_STAGE))?;
     let (tile, role) = stage.instance.name.split_once('/')?;
     let name = card.timeline.id.at(tile).unit(role);
     let count = |what: &str, index: u32| stage.value(&format!("{what}{index}"));
-    let workers =
+    let mut workers =
         (0..).map_while(|index| count(column::WORKERS_FINISHED, index).zip(count(column::WORKERS_EXPECTED, index)));
-    let behind = workers.into_iter().find(|(finished, expected)| finished != expected);
+    let behind = workers.find(|(finished, expected)| finished != expected);
     let (summary, advice) = match behind {
         Some((finished, expected)) => (
             format!("{name} has counted {finished} finished workers and expects {expected}, but no worker is running."),
@@ -33,21 +31,17 @@ pub fn stall(card: &Card) -> Option<Finding> {
         ),
     };
     let counter = |counter: &str| Some(format!("{counter} {}", stage.value(counter)?));
-    let counters: Vec<_> =
-        [column::HANDLED, column::BLOCKED, column::UNBLOCKED].into_iter().filter_map(counter).collect();
+    let counters = [column::HANDLED, column::BLOCKED, column::UNBLOCKED].into_iter().filter_map(counter).join(", ");
+    let (confidence, story) =
+        if behind.is_some() { (Confidence::Likely, "workers") } else { (Confidence::Possible, "command") };
     Some(Finding {
         evidence: vec![format!(
-            "its telemetry stands at {}; equal counts mean that it is not waiting for input",
-            counters.join(", ")
+            "its telemetry stands at {counters}; equal counts mean that it is not waiting for input"
         )],
         advice: advice.to_owned(),
-        signature: format!("{role} {}", if behind.is_some() { "workers" } else { "command" }),
+        signature: format!("{role} {story}"),
         unit: Some(name),
         folds_at: Some(card.timeline.id.at("")),
-        ..Finding::new(
-            Kind::DispatchStall,
-            if behind.is_some() { Confidence::Likely } else { Confidence::Possible },
-            summary,
-        )
+        ..Finding::new(Kind::DispatchStall, confidence, summary)
     })
 }

@@ -58,7 +58,7 @@ pub fn of_tile(chain: &Chain, explanation: &Explanation, chosen: usize) -> Graph
         let sampled = risc.code.as_ref().zip(risc.core.pcs.last()).and_then(|(code, &pc)| code.site_at(pc));
         marks.extend(sampled.filter(|_| !is_marked).map(|site| Mark { core: risc.which, site, missing: None }));
         if stands_still(cluster.card_of(risc)) && !matches!(risc.state, CoreState::Idle) {
-            notes.push(format!("{} {}", risc.core.id, phrases::doing(&chain, index)));
+            notes.push(format!("{} {}", risc.core.id, phrases::doing(chain, index)));
         }
     }
     let cores: Vec<_> =

@@ -33,12 +33,8 @@ pub fn listings(chain: &Chain, explanation: &Explanation) -> Option<Annotated> {
             suspect.filter(|&suspect| suspect == unit)?;
             let waits = chain.dependencies[core_unit(index)..=thread_unit(index)].iter().flatten();
             let sites = waits.flat_map(|it| &it.releasers).filter(|it| it.name == *unit).filter_map(|it| it.site);
-            core_lines(
-                card,
-                risc,
-                &[],
-                sites.map(|site| (site.pc, format!("would release {}", home.core.id))).collect(),
-            )
+            let unmet = sites.map(|site| (site.pc, format!("would release {}", home.core.id)));
+            core_lines(card, risc, &[], unmet.collect())
         };
         let source =
             explanation.device(unit.device())?.units.iter().find(|it| it.id == *unit).and_then(|it| it.source.clone());
@@ -65,10 +61,9 @@ fn core_lines(
     nodes: &[&Node],
     unmet: BTreeSet<(u32, String)>,
 ) -> Vec<AnnotatedLine> {
-    let is_in_kernel = |pc: &u32| core.kernel.as_ref().is_some_and(|kernel| kernel.memory().word(*pc).is_some());
     // A core that has finished waits in firmware, which explains nothing.
     let is_busy = core.state == UnitState::Busy;
-    let seen = core.pcs.iter().copied().filter(|pc| is_busy || is_in_kernel(pc));
+    let seen = core.pcs.iter().copied().filter(|&pc| is_busy || core.kernel_at(pc).is_some());
     let current: BTreeSet<u32> =
         seen.chain(nodes.iter().filter(|node| node.current).map(|node| node.pc.0 as u32)).collect();
     let anchors = current.iter().take(MAX_ANCHORS).chain(unmet.iter().map(|(pc, _)| pc).take(MAX_ANCHORS));

@@ -128,8 +128,7 @@ impl WordNeed {
         let value = address.and_then(|address| read(risc.tile, address));
         let (mut home, mut address) = (Some(risc.tile.coordinates), address);
         if let Some(site) = fetched_by {
-            let requests = risc.code.iter().filter(|_| risc.is_on_known_path).flat_map(|code| code.requests());
-            let request = requests.into_iter().find(|request| request.site == site);
+            let request = risc.requests().find(|request| risc.is_on_known_path && request.site == site);
             home = request.and_then(|request| Some(request.tiles.as_ref()?.first()?[0]));
             address = request.and_then(|request| request.addresses.as_ref()?.first().copied());
         }
@@ -225,11 +224,8 @@ pub fn of_core(cluster: &Cluster, risc: &Risc) -> Vec<Wait> {
                 polls.iter().map(|poll| of_poll(cluster, risc, poll)).partition(|wait| wait.need.is_met());
             // A TRISC compares with its own count, which runs ahead of the register while its thread holds the update.
             let may_run_ahead = |wait: &&Wait| thread_may_hold && wait.need.is_short() == Some(false);
-            let lagging = if waits.is_empty() { &met } else { &waits }
-                .iter()
-                .find(may_run_ahead)
-                .map(|wait| own_thread(wait.site));
-            waits.extend(lagging);
+            let lagging = if waits.is_empty() { &met } else { &waits }.iter().find(may_run_ahead);
+            waits.extend(lagging.map(|wait| own_thread(wait.site)));
             if waits.is_empty() { met } else { waits }
         }
         CoreState::Unseen => {

@@ -66,8 +66,9 @@ fn node(chain: &Chain, unit: usize, signature: &Arc<str>) -> Node {
         CoreState::Unseen => Status::Unseen,
         _ => Status::Finished,
     };
-    let is_let_down = dependencies.iter().any(Dependency::is_let_down);
-    let finding = (is_let_down || !chain.has_live_releaser(unit)).then(|| findings::at_end(chain, unit, signature));
+    let has_lost_releaser = dependencies.iter().any(Dependency::has_lost_releaser);
+    let finding =
+        (has_lost_releaser || !chain.has_live_releaser(unit)).then(|| findings::at_end(chain, unit, signature));
     Node {
         unit: chain.id(unit).clone(),
         part_of: is_thread.then(|| risc.core.id.clone()),

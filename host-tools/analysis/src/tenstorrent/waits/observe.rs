@@ -1,5 +1,6 @@
 //! What a core, and the Tensix thread that it feeds, were doing during the capture.
 
+use itertools::izip;
 use stallscope_isa::tensix::{Code, Core, Kernel, Launch, Launched, Poll, Polled, Signal, Site, Standing};
 use stallscope_model::device::UnitState;
 use stallscope_protocol::tenstorrent::column;
@@ -34,9 +35,8 @@ pub enum CoreState {
 /// A state that no other core can end. Most carry the PC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
-    WatcherAssert {
-        line: u32,
-    },
+    /// With its line.
+    WatcherAssert(u32),
     Trapped(u32),
     Parked(u32),
     Invalid(u32),
@@ -103,7 +103,9 @@ pub fn observe(card: &Card, risc: &mut Risc, launch: Launch) {
         Standing::Frozen(pc) => CoreState::Stopped(Stop::Frozen(pc)),
         Standing::Working => CoreState::Working,
         // A capture that ran to its end has the code round every PC, unless that lies among the data.
-        Standing::Elsewhere if has_no_code && risc.code.is_some() && is_capture_whole(card) && !in_firmware => {
+        Standing::Elsewhere
+            if has_no_code && risc.code.is_some() && card.timeline.capture.is_whole() && !in_firmware =>
+        {
             CoreState::Stopped(Stop::Astray(pcs[0]))
         }
         Standing::Elsewhere => CoreState::Unseen,
@@ -118,14 +120,10 @@ pub fn observe(card: &Card, risc: &mut Risc, launch: Launch) {
     }
 }
 
-fn is_capture_whole(card: &Card) -> bool {
-    card.timeline.capture.end.as_ref().is_some_and(|end| end.label.is_empty())
-}
-
 fn recorded_stop(risc: &Risc) -> Option<Stop> {
     let tripped = risc.register(column::ASSERT).filter(|record| record >> 16 & 0xff >= ASSERT_TRIPPED);
     if let Some(record) = tripped.filter(|record| record >> 24 == risc.which as u32) {
-        return Some(Stop::WatcherAssert { line: record & 0xffff });
+        return Some(Stop::WatcherAssert(record & 0xffff));
     }
     let is_held = risc.register(column::SOFT_RESET)? >> RESET_BITS[risc.which as usize] & 1 == 1;
     (is_held && risc.core.state == UnitState::Busy).then_some(Stop::InReset)
@@ -154,12 +152,7 @@ fn addresses_read(risc: &Risc) -> Vec<u32> {
 fn thread(card: &Card, risc: &Risc) -> Thread {
     let Some(index) = Core::TRISCS.iter().position(|&core| core == risc.which) else { return Thread::Idle };
     let [first, low, high] = [0, 1, 2].map(|word| risc.tile.registers.samples(&column::gate(index, word)));
-    let gates: Vec<_> = first
-        .iter()
-        .zip(low)
-        .zip(high)
-        .map(|((&first, low), high)| card.chip.gate_instruction([first, low, high]))
-        .collect();
+    let gates: Vec<_> = izip!(first, low, high).map(|words| card.chip.gate_instruction(words.into())).collect();
     let count = |gate: &Option<u32>| gates.iter().filter(|other| *other == gate).count();
     match gates.iter().max_by_key(|gate| count(gate)) {
         _ if gates.len() < MIN_SAMPLES => Thread::Unseen,

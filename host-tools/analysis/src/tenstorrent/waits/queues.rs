@@ -9,11 +9,9 @@ use crate::tenstorrent::{CircularBuffer, Tile};
 /// starvation at the first empty one.
 pub fn standing_queue(tile: &Tile) -> Option<Finding> {
     let is_full = |queue: &Queue| queue.capacity.is_some_and(|pages| pages > 0 && queue.length >= pages);
-    let full =
-        tile.buffers.iter().rev().find(|buffer| is_full(&buffer.queue)).map(|buffer| (buffer, Kind::QueueFull, "full"));
-    let empty =
-        tile.buffers.iter().find(|buffer| buffer.queue.length == 0).map(|buffer| (buffer, Kind::QueueEmpty, "empty"));
-    let (CircularBuffer { index, queue }, kind, how) = full.or(empty)?;
+    let full = tile.buffers.iter().rfind(|buffer| is_full(&buffer.queue));
+    let CircularBuffer { index, queue } = full.or(tile.buffers.iter().find(|buffer| buffer.queue.length == 0))?;
+    let (kind, how) = if full.is_some() { (Kind::QueueFull, "full") } else { (Kind::QueueEmpty, "empty") };
     let summary = format!("{} has stood {how} for {:.1} s", queue.id, queue.still_seconds);
     Some(Finding {
         resource: Some(queue.id.clone()),
@@ -27,8 +25,6 @@ pub fn standing_queue(tile: &Tile) -> Option<Finding> {
 
 fn describe(CircularBuffer { index, queue }: &CircularBuffer) -> String {
     let capacity = queue.capacity.map(|pages| format!(" of {pages}")).unwrap_or_default();
-    format!(
-        "CB {index}: received {}, acked {}, so it holds {}{capacity} pages",
-        queue.produced, queue.consumed, queue.length
-    )
+    let Queue { produced, consumed, length, .. } = queue;
+    format!("CB {index}: received {produced}, acked {consumed}, so it holds {length}{capacity} pages")
 }

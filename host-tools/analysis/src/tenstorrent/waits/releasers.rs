@@ -79,9 +79,8 @@ impl Search<'_> {
                     && !matches!(other.state, CoreState::Idle)
                     && other.code.as_ref().is_none_or(|code| !code.is_understood())
             };
-            found.extend(
-                self.cluster.tile_mates(waiter).filter(is_obscure).map(|risc| self.releaser(risc, &[], true, false)),
-            );
+            let obscure = self.cluster.tile_mates(waiter).filter(is_obscure);
+            found.extend(obscure.map(|risc| self.releaser(risc, &[], true, false)));
         }
         found
     }
@@ -100,13 +99,7 @@ impl Search<'_> {
             _ if is_past() => Ability::Past,
             _ => Ability::Able,
         };
-        Releaser {
-            name: risc.core.id.clone(),
-            risc: Some(index),
-            site: sites.last().copied(),
-            by_thread,
-            ability,
-            is_sure,
-        }
+        let site = sites.last().copied();
+        Releaser { name: risc.core.id.clone(), risc: Some(index), site, by_thread, ability, is_sure }
     }
 }

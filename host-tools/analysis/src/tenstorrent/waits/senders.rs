@@ -25,13 +25,18 @@ fn covers(&[(x0, y0), (x1, y1)]: &[(u8, u8); 2], (x, y): (u8, u8)) -> bool {
 }
 
 fn goes_to(request: &Request, tile: Option<(u8, u8)>) -> Option<bool> {
-    Some(request.tiles.as_ref()?.iter().any(|corners| tile.is_some_and(|tile| covers(corners, tile))))
-        .filter(|_| tile.is_some())
+    let tile = tile?;
+    Some(request.tiles.as_ref()?.iter().any(|corners| covers(corners, tile)))
 }
 
 fn lands_on(request: &Request, address: Option<u32>) -> Option<bool> {
     let (address, bytes) = (address?, request.bytes.unwrap_or(4));
     Some(request.addresses.as_ref()?.iter().any(|&start| address.wrapping_sub(start) < bytes))
+}
+
+/// Whether a request goes to the word's tile, and whether to its address, where each is known.
+fn fits(request: &Request, need: &WordNeed) -> [Option<bool>; 2] {
+    [goes_to(request, need.home), lands_on(request, need.address)]
 }
 
 fn is_signal(request: &Request) -> bool {
@@ -45,8 +50,7 @@ pub fn of_word(search: &Search, waiter: usize, need: &WordNeed) -> Vec<Releaser>
     let on_card = |accepts: &dyn Fn(&Request) -> bool, is_sure| {
         others().filter_map(|risc| sender(search, risc, accepts, is_sure)).collect::<Vec<_>>()
     };
-    let fits = |request: &Request| [goes_to(request, need.home), lands_on(request, need.address)];
-    let mut found = on_card(&|request| fits(request) == [Some(true); 2], true);
+    let mut found = on_card(&|request| fits(request, need) == [Some(true); 2], true);
     if let Some(address) = need.address {
         let holder = || cluster.riscs_of(at.card).find(|&risc| Some(cluster.riscs[risc].tile.coordinates) == need.home);
         let asker = if need.is_remote { holder().map(|first| first + Core::Trisc1 as usize) } else { Some(waiter) };
@@ -58,14 +62,12 @@ pub fn of_word(search: &Search, waiter: usize, need: &WordNeed) -> Vec<Releaser>
         }
     }
     // Some of several senders may compute their target as they go.
-    let may_fit = |request: &Request| is_signal(request) && !fits(request).contains(&Some(false));
-    let possible = on_card(
-        &|request| may_fit(request) && (found.is_empty() || lands_on(request, need.address) == Some(true)),
-        false,
-    );
+    let may_fit = |request: &Request| is_signal(request) && !fits(request, need).contains(&Some(false));
+    let is_plausible = |request: &Request| found.is_empty() || lands_on(request, need.address) == Some(true);
+    let possible = on_card(&|request| may_fit(request) && is_plausible(request), false);
     let is_new = |releaser: &Releaser| found.iter().all(|known| known.risc != releaser.risc);
     found.extend(possible.into_iter().filter(is_new).collect::<Vec<_>>());
-    found.extend(vanished_peers(cluster, at, need, &found));
+    found.extend(exited_peers(cluster, at, need, &found));
     if found.is_empty() && need.semaphore.is_none() {
         found = through_the_fabric(search, waiter, need);
     }
@@ -74,7 +76,7 @@ pub fn of_word(search: &Search, waiter: usize, need: &WordNeed) -> Vec<Releaser>
 
 /// The risc as a releaser, if `accepts` any request by which its code writes.
 fn sender(search: &Search, risc: usize, accepts: &dyn Fn(&Request) -> bool, is_sure: bool) -> Option<Releaser> {
-    let requests = search.cluster.riscs[risc].code.as_ref()?.requests().iter();
+    let requests = search.cluster.riscs[risc].requests();
     let sends = requests.filter(|request| request.kind != RequestKind::Read && accepts(request));
     let sites: Vec<_> = sends.map(|request| request.site).collect();
     (!sites.is_empty()).then(|| search.releaser(risc, &sites, false, is_sure))
@@ -82,19 +84,18 @@ fn sender(search: &Search, risc: usize, accepts: &dyn Fn(&Request) -> bool, is_s
 
 /// Whether all that the sender's code does to the word is to increment it.
 pub fn only_increments(sender: &Risc, need: &WordNeed) -> bool {
-    let requests = sender.code.iter().flat_map(|code| code.requests());
-    let mut to_the_word = requests.filter(|request| lands_on(request, need.address) == Some(true)).peekable();
+    let mut to_the_word = sender.requests().filter(|request| lands_on(request, need.address) == Some(true)).peekable();
     to_the_word.peek().is_some() && to_the_word.all(|request| request.kind == RequestKind::Atomic)
 }
 
 /// Cores that signal the waiter's tile at another address, or this address on another tile.
 pub fn near_misses(cluster: &Cluster, waiter: usize, need: &WordNeed) -> Vec<usize> {
     let misses = |request: &Request| {
-        let fits = [goes_to(request, need.home), lands_on(request, need.address)];
+        let fits = fits(request, need);
         is_signal(request) && fits.contains(&Some(true)) && fits.contains(&Some(false))
     };
     let all = cluster.riscs_of(cluster.riscs[waiter].card).filter(|&risc| risc != waiter);
-    all.filter(|&risc| cluster.riscs[risc].code.iter().flat_map(|code| code.requests()).any(misses)).collect()
+    all.filter(|&risc| cluster.riscs[risc].requests().any(misses)).collect()
 }
 
 /// A command buffer keeps its last request. On some chips it rewrites the coordinates, and is of no use.
@@ -103,10 +104,7 @@ fn last_sent_to(cluster: &Cluster, risc: &Risc, need: &WordNeed) -> bool {
     let (Some(code), card) = (risc.code.as_deref().filter(may_send), cluster.card_of(risc)) else { return false };
     let Some(launch) = card.launch(risc.tile).filter(|_| card.chip.tensix().keeps_coordinates) else { return false };
     // What an earlier program left says nothing, so the code must have a request that could have been this one.
-    let could = |request: &&Request| {
-        request.kind != RequestKind::Read
-            && ![goes_to(request, need.home), lands_on(request, need.address)].contains(&Some(false))
-    };
+    let could = |request: &&Request| request.kind != RequestKind::Read && !fits(request, need).contains(&Some(false));
     let mut nocs: Vec<_> = code.requests().iter().filter(could).map(|request| request.noc).collect();
     if !code.kernel().is_complete() && risc.which <= Core::Ncrisc {
         nocs.push(u32::from(launch.brisc_noc()) ^ risc.which as u32);
@@ -122,11 +120,10 @@ fn last_sent_to(cluster: &Cluster, risc: &Risc, need: &WordNeed) -> bool {
 }
 
 /// Tiles that the waiter signals, and that had left the program before the capture. A handshake has two directions.
-fn vanished_peers(cluster: &Cluster, waiter: &Risc, need: &WordNeed, known: &[Releaser]) -> Vec<Releaser> {
-    let signals: Vec<_> =
-        waiter.code.iter().flat_map(|code| code.requests()).filter(|request| is_signal(request)).collect();
-    let vanished = cluster.card_of(waiter).tiles.iter().filter(|tile| !tile.owed && tile.launch.is_none());
-    let peers = vanished.filter(|tile| {
+fn exited_peers(cluster: &Cluster, waiter: &Risc, need: &WordNeed, known: &[Releaser]) -> Vec<Releaser> {
+    let signals: Vec<_> = waiter.requests().filter(|request| is_signal(request)).collect();
+    let exited = cluster.card_of(waiter).tiles.iter().filter(|tile| !tile.owed && tile.launch.is_none());
+    let peers = exited.filter(|tile| {
         let is_home = need.is_remote && need.home == Some(tile.coordinates);
         is_home || signals.iter().any(|request| goes_to(request, Some(tile.coordinates)) == Some(true))
     });
@@ -147,14 +144,15 @@ fn vanished_peers(cluster: &Cluster, waiter: &Risc, need: &WordNeed, known: &[Re
 /// was given the word's address as an argument, only those.
 fn through_the_fabric(search: &Search, waiter: usize, need: &WordNeed) -> Vec<Releaser> {
     let all = search.fabric_senders.get_or_init(|| fabric_senders(search));
-    let afar = || all.iter().filter(|sender| sender.card != search.cluster.riscs[waiter].card);
-    let knowing = || afar().filter(|sender| need.address.is_some_and(|address| sender.arguments.contains(&address)));
+    let on_other_cards = || all.iter().filter(|sender| sender.card != search.cluster.riscs[waiter].card);
+    let knowing =
+        || on_other_cards().filter(|sender| need.address.is_some_and(|address| sender.arguments.contains(&address)));
     let mut found: Vec<_> = knowing().filter_map(|sender| sender.to_a_router.clone()).collect();
     if found.is_empty() {
         found.extend(knowing().filter_map(|sender| sender.to_anywhere.clone()));
     }
     if found.is_empty() {
-        found.extend(afar().filter_map(|sender| sender.to_a_router.clone()));
+        found.extend(on_other_cards().filter_map(|sender| sender.to_a_router.clone()));
     }
     found
 }
@@ -186,10 +184,8 @@ pub fn link_trouble(card: &Card) -> Vec<String> {
             (false, true) => "retrained",
             (false, false) => return None,
         };
-        Some(format!(
-            "the link of {}/{} {what} during the recording, so packets may be lost",
-            card.name, port.instance.name
-        ))
+        let link = card.timeline.id.at(port.instance.name);
+        Some(format!("the link of {link} {what} during the recording, so packets may be lost"))
     });
     troubled.collect()
 }

@@ -1,7 +1,8 @@
 //! A chain that ends at a circular buffer.
 
 use stallscope_isa::tensix::Signal;
-use stallscope_model::finding::{Confidence, Finding, Kind};
+use stallscope_model::finding::Confidence::{self, Certain, Likely, Possible};
+use stallscope_model::finding::{Finding, Kind};
 
 use super::End;
 use super::phrases::{buffer_name, buffer_wait, pages};
@@ -18,43 +19,26 @@ pub(super) fn describe(end: &End, need: BufferNeed) -> Finding {
     let of_kind = |kind, confidence, story: &str, summary, advice: &str| {
         end.finding(kind, confidence, &format!("{resource} {} {story}", count.unwrap_or(0)), summary, advice)
     };
+    let overshot = |signal, story, fault: &str, advice| {
+        let summary = format!("{waits} Its counters have overshot: more pages were {fault}.");
+        let offender = mates(end).find(|risc| gives(risc).any(|given| given == signal));
+        Finding { suspect: offender.map(|risc| risc.core.id.clone()), ..of_kind(kind, Likely, story, summary, advice) }
+    };
     let mut finding = match need.supply() {
         Supply::Impossible => {
             let capacity = need.level.and_then(|level| level.capacity).unwrap_or_default();
-            let confidence = if need.is_inferred { Confidence::Likely } else { Confidence::Certain };
+            let confidence = if need.is_inferred { Likely } else { Certain };
             let summary = format!("{waits} The buffer has room for only {}, so that can never be.", pages(capacity));
-            of_kind(
-                kind,
-                confidence,
-                "undersized",
-                summary,
-                &format!("Make {name} larger, or take fewer pages at a time."),
-            )
+            let advice = format!("Make {name} larger, or take fewer pages at a time.");
+            of_kind(kind, confidence, "undersized", summary, &advice)
         }
-        supply @ (Supply::Overfilled | Supply::Overdrawn) => {
-            let (signal, story, fault, advice) = match supply {
-                Supply::Overfilled => (
-                    Signal::CbFilled(need.cb),
-                    "overfilled",
-                    "pushed than it has room for",
-                    "Each cb_push_back needs a cb_reserve_back for as many pages.",
-                ),
-                _ => (
-                    Signal::CbFreed(need.cb),
-                    "overdrawn",
-                    "popped than were pushed",
-                    "Each cb_pop_front needs a cb_wait_front for as many pages.",
-                ),
-            };
-            let finding = of_kind(
-                kind,
-                Confidence::Likely,
-                story,
-                format!("{waits} Its counters have overshot: more pages were {fault}."),
-                advice,
-            );
-            let offender = mates(end).find(|risc| gives(risc).any(|given| given == signal));
-            Finding { suspect: offender.map(|risc| risc.core.id.clone()), ..finding }
+        Supply::Overfilled => {
+            let advice = "Each cb_push_back needs a cb_reserve_back for as many pages.";
+            overshot(Signal::CbFilled(need.cb), "overfilled", "pushed than it has room for", advice)
+        }
+        Supply::Overdrawn => {
+            let advice = "Each cb_pop_front needs a cb_wait_front for as many pages.";
+            overshot(Signal::CbFreed(need.cb), "overdrawn", "popped than were pushed", advice)
         }
         Supply::Enough => {
             let summary = format!(
@@ -62,7 +46,7 @@ pub(super) fn describe(end: &End, need: BufferNeed) -> Finding {
             );
             let advice = "Look for a second core that pushes or pops the same buffer, and for a stack overflow \
                 or stray store in this one.";
-            of_kind(Kind::SpinLoop, Confidence::Possible, "met", summary, advice)
+            of_kind(Kind::SpinLoop, Possible, "met", summary, advice)
         }
         Supply::Short | Supply::Unknown => {
             let mut finding = of_kind(kind, confidence(end, need), "short", waits, "");
@@ -99,9 +83,9 @@ fn confidence(end: &End, need: BufferNeed) -> Confidence {
         is_live && (risc.code.as_ref().is_none_or(|code| !code.is_understood()) || gives(risc).any(is_vague))
     };
     match releasers.len() {
-        1.. if is_shown && all_have_finished && !mates(end).any(may_hide_one) => Confidence::Certain,
-        _ if need.cb.is_some() && releasers.iter().all(|releaser| releaser.is_sure) => Confidence::Likely,
-        _ => Confidence::Possible,
+        1.. if is_shown && all_have_finished && !mates(end).any(may_hide_one) => Certain,
+        _ if need.cb.is_some() && releasers.iter().all(|releaser| releaser.is_sure) => Likely,
+        _ => Possible,
     }
 }
 

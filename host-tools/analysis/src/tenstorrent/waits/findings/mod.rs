@@ -73,7 +73,8 @@ impl End<'_> {
 }
 
 pub fn at_end(chain: &Chain, unit: usize, signature: &str) -> Option<Finding> {
-    let dependency = chain.dependencies[unit].iter().min_by_key(|it| (!it.is_let_down(), it.releasers.is_empty()))?;
+    let dependency =
+        chain.dependencies[unit].iter().min_by_key(|it| (!it.has_lost_releaser(), it.releasers.is_empty()))?;
     let end = End { chain, index: risc_of(unit), risc: chain.risc(unit), dependency, signature };
     let mut finding = match &dependency.wait.need {
         Need::Buffer(need) => buffers::describe(&end, *need),
@@ -89,10 +90,9 @@ pub fn at_end(chain: &Chain, unit: usize, signature: &str) -> Option<Finding> {
         finding.evidence.insert(0, format!("{}{who} {}", end.risc.which, place_in_code(end.risc, site.pc)));
     }
     let waypoint = end.risc.register(&column::of(end.risc.core.name, column::WAYPOINT)).map(u32::to_le_bytes);
-    let waypoint =
-        waypoint.map(|bytes| bytes.into_iter().take_while(u8::is_ascii_graphic).map(char::from).collect::<String>());
-    finding
-        .evidence
-        .extend(waypoint.filter(|text| !text.is_empty()).map(|text| format!("its watcher waypoint is {text}")));
+    let waypoint: String = waypoint.into_iter().flatten().take_while(u8::is_ascii_graphic).map(char::from).collect();
+    if !waypoint.is_empty() {
+        finding.evidence.push(format!("its watcher waypoint is {waypoint}"));
+    }
     Some(finding)
 }

@@ -1,7 +1,8 @@
 //! A chain that ends at the NOC, or at a loop that waits for no other core.
 
 use stallscope_isa::tensix::{Polled, corners};
-use stallscope_model::finding::{Confidence, Finding, Kind};
+use stallscope_model::finding::Confidence::{Likely, Possible};
+use stallscope_model::finding::{Finding, Kind};
 use stallscope_protocol::tenstorrent::column;
 
 use super::End;
@@ -13,24 +14,16 @@ const BLOCKED: &str =
 pub(super) fn describe(end: &End, polled: &Polled) -> Finding {
     let waits = format!("{} {}.", end.subject(), need(&end.dependency.wait.need));
     let (noc, mut finding) = match *polled {
-        Polled::NocReady { noc, .. } => {
-            (noc, end.finding(Kind::NocBlocked, Confidence::Likely, "unaccepted", waits, BLOCKED))
-        }
+        Polled::NocReady { noc, .. } => (noc, end.finding(Kind::NocBlocked, Likely, "unaccepted", waits, BLOCKED)),
         Polled::NocCounter { noc, index } => (noc, barrier(end, noc, index, waits)),
         Polled::Register(ref name) => {
             let summary = format!("{waits} Nothing in the capture shows what should change it.");
-            return end.finding(
-                Kind::SpinLoop,
-                Confidence::Possible,
-                name,
-                summary,
-                "Look up the loop in the kernel's source.",
-            );
+            return end.finding(Kind::SpinLoop, Possible, name, summary, "Look up the loop in the kernel's source.");
         }
         _ => {
             let summary = format!("{waits} The loop reads nothing that another core could change.");
             let advice = "Look for a condition that the loop never updates, or a shared word that is not volatile.";
-            return end.finding(Kind::SpinLoop, Confidence::Likely, "endless", summary, advice);
+            return end.finding(Kind::SpinLoop, Likely, "endless", summary, advice);
         }
     };
     finding.resource = Some(end.risc.tile.id.resource(&format!("noc{noc}")));
@@ -51,47 +44,32 @@ fn barrier(end: &End, noc: u32, index: u32, waits: String) -> Finding {
     let counts = counter(sent).zip(counter(answered));
     // A multicast collects more acknowledgements than it sends requests, so only a deficit means anything.
     let unanswered = counts.map(|(sent, answered)| sent.wrapping_sub(answered) as i32).filter(|&missing| missing > 0);
-    let is_unaccepted = (0..4).any(|buffer| {
-        end.risc.register(&column::command_field(noc, buffer, column::BUSY)).is_some_and(|busy| busy & 1 == 1)
-    });
     let of_kind = |kind, confidence, story: &str, rest: &str, advice| {
         end.finding(kind, confidence, &format!("{what} {story}"), format!("{waits} {rest}"), advice)
     };
     let mut finding = if end.risc.saw_move(&column::noc_counter(noc, answered)) {
         let advice = "It is polling a word on another tile; the last read below shows which.";
-        of_kind(
-            Kind::SpinLoop,
-            Confidence::Possible,
-            "repeated",
-            "Answers do come, but it reads the same address over and over.",
-            advice,
-        )
+        let rest = "Answers do come, but it reads the same address over and over.";
+        of_kind(Kind::SpinLoop, Possible, "repeated", rest, advice)
     } else if let Some(missing) = unanswered {
-        of_kind(
-            Kind::NocBlocked,
-            Confidence::Likely,
-            "unanswered",
-            &format!("No answer has come to {missing} of its {what}."),
-            BLOCKED,
-        )
-    } else if is_unaccepted {
-        of_kind(
-            Kind::NocBlocked,
-            Confidence::Likely,
-            "unaccepted",
-            "The NOC has not accepted its last request.",
-            BLOCKED,
-        )
+        let rest = format!("No answer has come to {missing} of its {what}.");
+        of_kind(Kind::NocBlocked, Likely, "unanswered", &rest, BLOCKED)
+    } else if (0..4).any(|buffer| is_unaccepted(end, noc, buffer)) {
+        of_kind(Kind::NocBlocked, Likely, "unaccepted", "The NOC has not accepted its last request.", BLOCKED)
     } else if counts.is_none() {
-        of_kind(Kind::NocBarrier, Confidence::Possible, "unread", "The NOC's counters were not read.", BLOCKED)
+        of_kind(Kind::NocBarrier, Possible, "unread", "The NOC's counters were not read.", BLOCKED)
     } else {
         let rest = format!("None of its {what} is outstanding, so the total that it expects is wrong.");
         let advice = "Look for a request that bypasses the API's count, a multicast with the wrong number of \
             destinations, or a second core on this NOC.";
-        of_kind(Kind::NocBarrier, Confidence::Likely, "miscounted", &rest, advice)
+        of_kind(Kind::NocBarrier, Likely, "miscounted", &rest, advice)
     };
     finding.evidence.extend(counts.map(|counts| format!("NOC{noc}: {sent} {}, {answered} {}", counts.0, counts.1)));
     finding
+}
+
+fn is_unaccepted(end: &End, noc: u32, buffer: u32) -> bool {
+    end.risc.register(&column::command_field(noc, buffer, column::BUSY)).is_some_and(|busy| busy & 1 == 1)
 }
 
 fn last_request(end: &End, noc: u32, buffer: u32) -> Option<String> {
@@ -106,7 +84,7 @@ fn last_request(end: &End, noc: u32, buffer: u32) -> Option<String> {
         Some(packed) => (packed, ""),
         None => (field(middle)? >> 4, "raw "),
     };
-    let state = if field(column::BUSY).is_some_and(|busy| busy & 1 == 1) { ", not yet accepted" } else { "" };
+    let state = if is_unaccepted(end, noc, buffer) { ", not yet accepted" } else { "" };
     let ([(x, y), _], address) = (corners(packed), field(low)?);
     Some(format!("NOC{noc} command buffer {buffer} last held a {kind} {how}{x},{y} at {address:#x}{state}"))
 }

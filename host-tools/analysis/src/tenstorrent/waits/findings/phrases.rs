@@ -1,11 +1,13 @@
 //! Pieces of sentences that several findings share.
 
+use itertools::Itertools;
 use stallscope_isa::tensix::{Polled, Signal, Source};
 
 use crate::tenstorrent::waits::chain::{Chain, core_unit, thread_unit};
 use crate::tenstorrent::waits::cluster::Risc;
 use crate::tenstorrent::waits::need::{BufferNeed, Need, WordNeed};
 use crate::tenstorrent::waits::observe::{CoreState, Stop};
+use crate::wording::counted;
 
 /// What tt-metal's compute library uses each Tensix semaphore for.
 const SEMAPHORE_ROLES: [&str; 8] = [
@@ -20,7 +22,7 @@ const SEMAPHORE_ROLES: [&str; 8] = [
 ];
 
 pub fn pages(count: u32) -> String {
-    format!("{count} page{}", if count == 1 { "" } else { "s" })
+    counted(count as usize, "page")
 }
 
 /// Such as `0x9630 (kernel 7 + 0x330): lw a5, 0x28(a2)`.
@@ -102,7 +104,7 @@ pub fn need(need: &Need) -> String {
         }
         Need::Hardware(Polled::Register(name)) => format!("polls {name}"),
         Need::Hardware(_) => "is in a loop that nothing can end".to_owned(),
-        Need::Stop(Stop::WatcherAssert { .. } | Stop::Trapped(_) | Stop::Parked(_)) => "has stopped itself".to_owned(),
+        Need::Stop(Stop::WatcherAssert(_) | Stop::Trapped(_) | Stop::Parked(_)) => "has stopped itself".to_owned(),
         Need::Stop(Stop::Invalid(_) | Stop::Astray(_)) => "is at something that is not code".to_owned(),
         Need::Stop(Stop::Frozen(_) | Stop::InReset) => "does not execute".to_owned(),
         Need::Stop(Stop::NoGo) => "waits for its go".to_owned(),
@@ -113,13 +115,10 @@ pub fn need(need: &Need) -> String {
 pub fn doing(chain: &Chain, risc: usize) -> String {
     let (core, thread) = (&chain.dependencies[core_unit(risc)], &chain.dependencies[thread_unit(risc)]);
     let is_held = !thread.is_empty() && core.iter().all(|dependency| matches!(dependency.wait.need, Need::OwnThread));
-    let mut phrases: Vec<_> =
-        if is_held { thread } else { core }.iter().map(|dependency| need(&dependency.wait.need)).collect();
-    phrases.sort();
-    phrases.dedup();
+    let waits = if is_held { thread } else { core };
     match chain.cluster.riscs[risc].state {
         CoreState::Working => "is computing".to_owned(),
-        _ if !phrases.is_empty() => phrases.join(", or "),
+        _ if !waits.is_empty() => waits.iter().map(|it| need(&it.wait.need)).sorted().dedup().join(", or "),
         CoreState::Unseen => "was not seen".to_owned(),
         _ => "has finished".to_owned(),
     }

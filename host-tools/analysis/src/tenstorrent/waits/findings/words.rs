@@ -1,7 +1,9 @@
 //! A chain that ends at a semaphore, or at any other word of L1.
 
+use itertools::Itertools;
 use stallscope_isa::tensix::Wanted;
-use stallscope_model::finding::{Confidence, Finding, Kind};
+use stallscope_model::finding::Confidence::{Likely, Possible};
+use stallscope_model::finding::{Finding, Kind};
 
 use super::End;
 use super::phrases::word_wait;
@@ -15,81 +17,57 @@ const SENDERS_LISTED: usize = 4;
 const MAILBOX_END: u32 = 0x34E0;
 
 pub(super) fn describe(end: &End, need: &WordNeed) -> Finding {
-    let card = end.chain.cluster.card_of(end.risc);
+    let (card, releasers) = (end.chain.cluster.card_of(end.risc), &end.dependency.releasers);
     let waits = format!("{} {}.", end.subject(), word_wait(need));
     let name = end.dependency.wait.need.signature();
     let of_kind = |kind, confidence, story: &str, rest: &str, advice: &str| {
         end.finding(kind, confidence, &format!("{name} {story}"), format!("{waits}{rest}"), advice)
     };
-    let is_in_firmware_memory =
-        !end.chain.is_data(end.risc, need.address) && end.dependency.releasers.iter().all(|r| !r.is_sure);
-    let mut finding = if need.is_met == Some(true) {
-        let is_cached = card.chip.tensix().has_data_cache && !need.is_fenced;
-        let (confidence, rest, advice) = match is_cached {
-            true => (
-                Confidence::Likely,
-                " So the condition is already true: the loop has no fence, and reads a stale copy from the data cache.",
-                "Call invalidate_l1_cache() inside the loop.",
-            ),
-            false => (
-                Confidence::Possible,
-                " So the condition is already true, and the core does not see it.",
-                "Check that the word is read through a volatile pointer, at the address shown.",
-            ),
-        };
-        of_kind(Kind::SpinLoop, confidence, "met", rest, advice)
+    let is_in_firmware_memory = !end.chain.is_data(end.risc, need.address) && releasers.iter().all(|it| !it.is_sure);
+    let is_cached = card.chip.tensix().has_data_cache && !need.is_fenced;
+    let mut finding = if need.is_met == Some(true) && is_cached {
+        let rest =
+            " So the condition is already true: the loop has no fence, and reads a stale copy from the data cache.";
+        of_kind(Kind::SpinLoop, Likely, "met", rest, "Call invalidate_l1_cache() inside the loop.")
+    } else if need.is_met == Some(true) {
+        let rest = " So the condition is already true, and the core does not see it.";
+        let advice = "Check that the word is read through a volatile pointer, at the address shown.";
+        of_kind(Kind::SpinLoop, Possible, "met", rest, advice)
     } else if is_go_message(card, need.address) {
         let advice = "Look at the dispatcher, and at the launch before this one.";
-        of_kind(Kind::DispatchStall, Confidence::Possible, "go", " That is the go signal.", advice)
+        of_kind(Kind::DispatchStall, Possible, "go", " That is the go signal.", advice)
     } else if need.is_fabric_credit {
         let rest = " That word is a fabric credit: the router has no room for another packet.";
         let advice = "The router waits for the chip at the other end of its link. See what that chip is doing, and \
             whether the link is up.";
-        of_kind(Kind::PeerWait, Confidence::Possible, "credit", rest, advice)
+        of_kind(Kind::PeerWait, Possible, "credit", rest, advice)
     } else if is_in_firmware_memory && need.address >= Some(MAILBOX_END) {
         let rest = " That word lies in the firmware's part of L1, and no captured kernel writes it.";
-        of_kind(
-            Kind::SpinLoop,
-            Confidence::Possible,
-            "firmware",
-            rest,
-            "Look up its address in tt-metal's dev_mem_map.h.",
-        )
+        of_kind(Kind::SpinLoop, Possible, "firmware", rest, "Look up its address in tt-metal's dev_mem_map.h.")
     } else if is_in_firmware_memory {
         let rest = " That word lies in the tile's mailbox, which the host serves, as it does a debug print buffer.";
         let advice = "If the kernel prints, check that the host's print server is running; if it pauses for the \
             watcher, release it.";
-        of_kind(Kind::SpinLoop, Confidence::Possible, "host", rest, advice)
+        of_kind(Kind::SpinLoop, Possible, "host", rest, advice)
     } else if need.has_overshot() && need.wanted != Some(Wanted::Exactly(0)) {
         let advice =
             "Wait with noc_semaphore_wait_min, or make sure that no signal comes before the last one is consumed.";
-        let finding = of_kind(
-            Kind::SemaphoreWait,
-            Confidence::Likely,
-            "overshot",
-            " It has overshot, and the wait is for equality.",
-            advice,
-        );
-        let only_sender = if let [sender] = &end.dependency.releasers[..] { Some(sender.name.clone()) } else { None };
-        Finding { suspect: only_sender, ..finding }
+        let rest = " It has overshot, and the wait is for equality.";
+        let suspect = if let [only_sender] = &releasers[..] { Some(only_sender.name.clone()) } else { None };
+        Finding { suspect, ..of_kind(Kind::SemaphoreWait, Likely, "overshot", rest, advice) }
     } else {
-        let mut finding = of_kind(Kind::SemaphoreWait, Confidence::Possible, "unsignalled", "", "");
+        let mut finding = of_kind(Kind::SemaphoreWait, Possible, "unsignalled", "", "");
         explain_silence(end, need, &mut finding);
         finding
     };
-    finding
-        .evidence
-        .extend(need.address.zip(need.value).map(|(address, value)| format!("L1[{address:#x}] = {value:#x}")));
-    if end.dependency.releasers.len() > 1 {
-        let describe = |releaser: &Releaser| {
-            format!("{}{}", releaser.name, if releaser.ability == Ability::Able { "" } else { " (done)" })
-        };
-        let listed: Vec<_> = end.dependency.releasers.iter().take(SENDERS_LISTED).map(describe).collect();
-        finding.evidence.push(format!(
-            "{} cores signal it, among them {}",
-            end.dependency.releasers.len(),
-            listed.join(", ")
-        ));
+    if let Some((address, value)) = need.address.zip(need.value) {
+        finding.evidence.push(format!("L1[{address:#x}] = {value:#x}"));
+    }
+    if releasers.len() > 1 {
+        let describe =
+            |it: &Releaser| format!("{}{}", it.name, if it.ability == Ability::Able { "" } else { " (done)" });
+        let listed = releasers.iter().take(SENDERS_LISTED).map(describe).join(", ");
+        finding.evidence.push(format!("{} cores signal it, among them {listed}", releasers.len()));
     }
     if need.semaphore.is_none() {
         let trouble: Vec<_> = end.chain.cluster.cards.iter().flat_map(link_trouble).take(SENDERS_LISTED).collect();
@@ -109,11 +87,8 @@ fn explain_silence(end: &End, need: &WordNeed, finding: &mut Finding) {
         end.blame(finding, culprit, if need.is_remote { "set it" } else { "signal it" });
         // Of several that have finished, nothing shows which one signalled too little.
         let done = end.dependency.releasers.iter().filter(|releaser| releaser.ability != Ability::Able).count();
-        finding.confidence = if done == 1 && (culprit.is_sure || end.dependency.releasers.len() > 1) {
-            Confidence::Likely
-        } else {
-            Confidence::Possible
-        };
+        let is_singled_out = done == 1 && (culprit.is_sure || end.dependency.releasers.len() > 1);
+        finding.confidence = if is_singled_out { Likely } else { Possible };
         finding.advice = format!(
             "Compare how often {} signals with how often {} waits, and check the semaphore's first value.",
             culprit.name.seen_from(&end.risc.tile.id),
