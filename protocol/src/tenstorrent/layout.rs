@@ -116,7 +116,7 @@ impl Layout {
 }
 
 /// Checked layouts, oldest first.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Layouts {
     layout: Vec<Layout>,

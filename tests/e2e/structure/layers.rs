@@ -31,13 +31,14 @@ fn first_steps(mut text: &str) -> Vec<&str> {
 
 fn modules_in_circles(source: &Path) -> Vec<String> {
     let (mut texts, mut owners) = (Vec::new(), BTreeMap::new());
+    let import = Regex::new(r"use (?:self::|crate::)?([a-z_]+)::([^;]+);").unwrap();
     for file in files_under(source, "rs") {
         let (relative, text) =
             (file.strip_prefix(source).unwrap().with_extension(""), fs::read_to_string(&file).unwrap());
         let module = relative.iter().next().unwrap().to_str().unwrap().to_owned();
         if ["lib", "main"].contains(&module.as_str()) {
             // What the root imports or exports can be reached under its name too.
-            for found in Regex::new(r"use (?:self::|crate::)?([a-z_]+)::([^;]+);").unwrap().captures_iter(&text) {
+            for found in import.captures_iter(&text) {
                 let names = found[2].split(|c: char| !c.is_alphanumeric() && c != '_').filter(|name| !name.is_empty());
                 names.for_each(|name| _ = owners.entry(name.to_owned()).or_insert(found[1].to_owned()));
             }

@@ -125,8 +125,8 @@ fn merge(mut from_waves: Vec<Finding>, reported: Vec<Finding>) -> Vec<Finding> {
             Some(same) if report.kind == Kind::PageFault && report.resource.is_some() => {
                 let waves = &mut from_waves[same];
                 report.evidence.insert(0, waves.summary.clone());
-                *waves =
-                    Finding { unit: waves.unit.take(), confidence: waves.confidence.max(report.confidence), ..report };
+                let (unit, alike) = (waves.unit.take(), std::mem::take(&mut waves.alike));
+                *waves = Finding { unit, alike, confidence: waves.confidence.max(report.confidence), ..report };
             }
             Some(same) => from_waves[same].evidence.push(format!("the log agrees: {}", report.summary)),
             None if index == 0 && report.kind == Kind::PageFault && report.confidence == Confidence::Certain => {
