@@ -57,7 +57,10 @@ def dumps() -> Iterator[bytes]:
         text = path.read_bytes()
         yield from (text[start : start + 6000] for start in range(0, min(len(text), 24000), 6000))
     yield from (
-        text.encode() for folder in ("tests/e2e/dumps", "tests/e2e/hexagon") for text in literals(folder) if len(text) > 200
+        text.encode()
+        for folder in ("tests/e2e/dumps", "tests/e2e/hexagon")
+        for text in literals(folder)
+        if len(text) > 200
     )
     # A DSP's core dump: an ELF header, one segment, and a crash message in it.
     memory = b"err_qdi.c:1040:EX:conv_skel:0x2:worker_3:0x7b:PC=0x88900040\0".ljust(64, b"\0") + b"\0\xc0\0\x7f" * 8
