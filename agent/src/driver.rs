@@ -8,7 +8,7 @@ use std::time::Duration;
 use stallscope_protocol::control::DeviceState;
 use stallscope_protocol::description::Description;
 use stallscope_protocol::lock::FileLock;
-use stallscope_protocol::record::{Mark, Record};
+use stallscope_protocol::record::{LostBy, Mark, Record};
 use stallscope_protocol::stall::StallRule;
 use stallscope_protocol::sweep::{Depth, Readings};
 
@@ -113,8 +113,8 @@ pub enum Fault {
     #[error("{0}")]
     Failed(String),
     /// It stopped answering, which is an incident.
-    #[error("{0}")]
-    Lost(String),
+    #[error("{0}: {1}")]
+    Lost(LostBy, String),
     /// It was lost earlier, and is not tried again.
     #[error("{0}")]
     LeftAlone(String),
@@ -133,7 +133,7 @@ impl Fault {
         match self {
             Self::Unavailable(_) | Self::OtherOwner(_) | Self::NoWorkload | Self::Changed => DeviceState::Waiting,
             Self::Failed(_) => DeviceState::Failed,
-            Self::Lost(_) | Self::LeftAlone(_) => DeviceState::Unreadable,
+            Self::Lost(..) | Self::LeftAlone(_) => DeviceState::Unreadable,
         }
     }
 }

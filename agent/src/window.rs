@@ -8,14 +8,14 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use stallscope_protocol::description::{self, Block, Description, Kind, Queue, Role, low_bits};
+use stallscope_protocol::description::{self, Block, Description, Kind, Queue, Role, WINDOW, low_bits};
+use stallscope_protocol::record::LostBy;
 use stallscope_protocol::sweep::{Depth, Readings};
 
 use crate::driver::{Attachment, CapturePart, Driver, Fault, Progress};
 use crate::mmio::{Access, Mapping, Run};
 use crate::sysroot::Sysroot;
 
-pub const ARCH: &str = "window";
 const DEFAULT_PERIOD: Duration = Duration::from_millis(10);
 const GRACE_NS: u64 = crate::clock::millis(500);
 
@@ -95,7 +95,7 @@ impl WindowDriver {
     fn not_opened(&self, error: io::Error) -> Fault {
         let is_gone = matches!(error.raw_os_error(), Some(nix::libc::ENOENT | nix::libc::ENODEV | nix::libc::ENXIO));
         match is_gone && self.was_mapped {
-            true => Fault::Lost(format!("its file is gone: {}", self.path.display())),
+            true => Fault::Lost(LostBy::Removal, self.path.display().to_string()),
             false => self.failed(error),
         }
     }
@@ -104,7 +104,7 @@ impl WindowDriver {
     fn check_answers(&self, mapping: &mut Mapping) -> Result<(), Fault> {
         let mut registers = self.settings.registers.iter();
         match registers.all(|register| mapping.load(register.offset as usize).is_ok_and(|word| word == u32::MAX)) {
-            true => Err(Fault::Lost(format!("every register reads as all ones: {}", self.path.display()))),
+            true => Err(Fault::Lost(LostBy::AllOnes, self.path.display().to_string())),
             false => Ok(()),
         }
     }
@@ -172,9 +172,9 @@ impl WindowDriver {
         let (registers, queues) = (registers.collect(), self.settings.queues.clone());
         Description {
             name: self.settings.name.clone(),
-            arch: ARCH.to_owned(),
+            arch: WINDOW.to_owned(),
             properties: [("path".to_owned(), self.settings.path.display().to_string())].into(),
-            blocks: vec![Block { name: ARCH.to_owned(), instances: vec![String::new()], registers, queues }],
+            blocks: vec![Block { name: WINDOW.to_owned(), instances: vec![String::new()], registers, queues }],
         }
     }
 }

@@ -17,6 +17,14 @@ const MAX_INDEPENDENT_QUEUES: usize = 4096;
 pub const STALL_AFTER_NS: &str = "stall_after_ns";
 /// The property that names the machine on which the device was recorded.
 pub const HOST: &str = "host";
+/// The properties that tell one card from another, the most lasting first.
+pub const SERIAL: &str = "serial";
+pub const ASIC_ID: &str = "asic_id";
+pub const PCI_ADDRESS: &str = "pci_address";
+/// The property that holds the firmware's version, or a DSP's firmware file.
+pub const FIRMWARE: &str = "firmware";
+/// The architecture, and the one block, of a device that only the configuration describes.
+pub const WINDOW: &str = "window";
 
 /// Columns are numbered through the blocks, then each block's instances, then its registers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -75,10 +75,24 @@ impl Text {
     pub const IMPORT_NOTE: &str = "import-note";
 }
 
+/// How a device stopped answering. The label of a [`Mark::LOST`] begins with one of these codes, which never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
+pub enum LostBy {
+    #[strum(to_string = "the NOC is wedged")]
+    WedgedNoc,
+    #[strum(to_string = "NOC0 is wedged")]
+    WedgedManagement,
+    #[strum(to_string = "the PCIe link is down")]
+    DeadLink,
+    #[strum(to_string = "its file is gone")]
+    Removal,
+    #[strum(to_string = "every register reads as all ones")]
+    AllOnes,
+}
+
 impl Mark {
-    /// The label of a [`Self::LOST`] mark starts with the way in which the device was lost, up to any colon.
-    pub fn cause(&self) -> &str {
-        self.label.split(':').next().unwrap_or_default()
+    pub fn lost_by(&self) -> Option<LostBy> {
+        <LostBy as strum::IntoEnumIterator>::iter().find(|code| self.label.starts_with(&code.to_string()))
     }
 
     /// The agent took the device: what came before says nothing about what follows.

@@ -2,7 +2,7 @@
 
 use stallscope_protocol::amdgpu::schema::{ARCH, block, column, property};
 use stallscope_protocol::amdgpu::wave::Slot;
-use stallscope_protocol::description::{Block, Description, Kind, Queue, Register, Role};
+use stallscope_protocol::description::{Block, Description, Kind, PCI_ADDRESS, Queue, Register, Role};
 use stallscope_protocol::sweep::{Depth, Reading, Readings};
 
 use super::identity::{Identity, Shape};
@@ -57,7 +57,7 @@ pub fn describe(
     let generation = identity.generation.map_or(property::UNKNOWN_GENERATION, |generation| &generation.name);
     let Shape { engines, arrays, cus, .. } = identity.shape;
     let properties = [
-        (property::PCI_ADDRESS, Some(paths.pci_address.clone())),
+        (PCI_ADDRESS, Some(paths.pci_address.clone())),
         (property::PCI_DEVICE, identity.pci_device.map(|id| format!("{id:#06x}"))),
         (property::GC_VERSION, identity.gc_version.clone()),
         (property::TARGET, identity.target.clone()),

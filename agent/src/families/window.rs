@@ -1,12 +1,13 @@
 //! Windows, which only the configuration names.
 
 use stallscope_protocol::control::DeviceStatus;
+use stallscope_protocol::description::WINDOW;
 
 use super::{Context, Diagnose, Family, Found, Scan};
 use crate::check::{Check, Outcome, REGISTERS};
 use crate::config::{Config, WindowConfig};
 use crate::privileges::{DropIn, is_denied};
-use crate::window::{ARCH, WindowDriver};
+use crate::window::WindowDriver;
 
 pub struct Windows;
 
@@ -21,7 +22,7 @@ impl Family for Windows {
             let gap = || DropIn::DeviceFiles.lacking(REGISTERS, "the window's file may not be read");
             scan.present(key, &[is_denied(&host.sysroot.resolve(&window.path)).then(gap)], || {
                 let driver = Box::new(WindowDriver::new(window.settings(position), &host.sysroot));
-                Found { name: window.name(position), arch: ARCH.to_owned(), driver, heeds_resets: false }
+                Found { name: window.name(position), arch: WINDOW.to_owned(), driver, heeds_resets: false }
             });
         }
     }

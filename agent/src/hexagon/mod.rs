@@ -9,8 +9,8 @@ mod files;
 
 use std::time::Duration;
 
-use stallscope_protocol::description::{Description, Register, Role};
-use stallscope_protocol::hexagon::{ARCH, COLUMNS, CRASH, FIRMWARE, PARENT};
+use stallscope_protocol::description::{Description, FIRMWARE, Register, Role};
+use stallscope_protocol::hexagon::{ARCH, COLUMNS, CRASH, PARENT};
 use stallscope_protocol::record::Mark;
 use stallscope_protocol::stall::StallRule;
 use stallscope_protocol::sweep::{Depth, Reading, Readings};

@@ -227,7 +227,7 @@ impl Sampler {
         let attachment = match self.context.driver.attach(now) {
             Ok(attachment) => attachment,
             // It has no history to give, but a lost device is an incident all the same.
-            Err(fault @ Fault::Lost(_)) if !self.is_lost => {
+            Err(fault @ Fault::Lost(..)) if !self.is_lost => {
                 self.context.driver.detach();
                 let description =
                     Description { name: self.context.name.clone(), arch: self.arch.clone(), ..Description::default() };

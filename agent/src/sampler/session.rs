@@ -141,7 +141,7 @@ impl Session {
     pub fn close(mut self, context: &mut Context, fault: &Fault) {
         let (now, why) = (context.clock.now(), fault.to_string());
         self.end_capture(context, &why);
-        if matches!(fault, Fault::Lost(_)) {
+        if matches!(fault, Fault::Lost(..)) {
             context.outbox.send(DeviceEvent::Trigger(self.mark(now, Mark::LOST, &why).into()));
         }
         context.outbox.send(DeviceEvent::Detached(Mark::new(now, Mark::DETACHED, why)));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stallscope_protocol::description::Description;
+use stallscope_protocol::description::{Description, PCI_ADDRESS};
 use stallscope_protocol::sweep::{Depth, Readings};
 use stallscope_protocol::tenstorrent::names;
 
@@ -54,7 +54,7 @@ impl Attached {
         let mut sensors = Sensors::find(info);
         let identity = sensors.identity(info).into_iter();
         let driver = info.driver_version().map(|version| ("driver", version));
-        let own = [("pci_address", info.pci_address.clone()), ("harvest_mask", format!("{:#x}", card.harvest_mask))];
+        let own = [(PCI_ADDRESS, info.pci_address.clone()), ("harvest_mask", format!("{:#x}", card.harvest_mask))];
         let mut attached = Self {
             properties: identity.chain(driver).chain(own).map(|(key, value)| (key.to_owned(), value)).collect(),
             detector: Detector::default(),

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use stallscope_protocol::record::LostBy;
 use stallscope_protocol::tenstorrent::{Address, Chip, Selector};
 
 use super::bus::{self, Bus, BusOptions, Coordinates, Window};
@@ -164,14 +165,14 @@ impl Card {
 
     fn diagnose(&mut self, (x, y): Coordinates) -> Fault {
         let wedged =
-            || Fault::Lost(format!("the NOC is wedged: tile {x},{y} reads as all ones, while BAR0 still answers"));
+            || Fault::Lost(LostBy::WedgedNoc, format!("tile {x},{y} reads as all ones, while BAR0 still answers"));
         check_link(&mut *self.bus, self.chip).err().unwrap_or_else(wedged)
     }
 }
 
 fn check_link(bus: &mut dyn Bus, chip: &Chip) -> Result<(), Fault> {
     match bus.load_bar(chip.bar_probe())? {
-        u32::MAX => Err(Fault::Lost("the PCIe link is down: BAR0 reads as all ones".to_owned())),
+        u32::MAX => Err(Fault::Lost(LostBy::DeadLink, "BAR0 reads as all ones".to_owned())),
         _ => Ok(()),
     }
 }

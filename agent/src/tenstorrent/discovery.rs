@@ -86,7 +86,7 @@ pub fn find_cards(sysroot: &Sysroot) -> (Vec<CardInfo>, Vec<(String, String)>) {
         let (Some(id), Ok(pci_path)) = (read_number(&pci.join("device")), fs::canonicalize(&pci)) else { continue };
         let mut refuse = |why: String| refused.push((format!("tt{number}"), why));
         match u16::try_from(id).ok().and_then(Chip::with_pci_device) {
-            None => refuse(format!("PCI device {id:#06x} is neither a Wormhole nor a Blackhole")),
+            None => refuse(format!("PCI device {id:#06x} is no chip that this release knows")),
             Some(_) if cards.len() == MAX_CARDS => refuse(format!("the limit is {MAX_CARDS} cards a host")),
             Some(chip) => cards.push(CardInfo {
                 number,

@@ -109,9 +109,9 @@ impl TenstorrentDriver {
 
     /// Lets go before it writes the note, since the disk may be slow.
     fn noting_loss<T>(&mut self, result: Result<T, Fault>) -> Result<T, Fault> {
-        if let Err(Fault::Lost(why)) = &result {
+        if let Err(lost @ Fault::Lost(..)) = &result {
             self.attached = None;
-            self.lost.remember(why, self.settings.noc);
+            self.lost.remember(&lost.to_string(), self.settings.noc);
         }
         result
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use stallscope_protocol::description::{Block, Role};
+use stallscope_protocol::description::{ASIC_ID, Block, FIRMWARE, Role, SERIAL};
 use stallscope_protocol::sweep::{Depth, Reading, Readings};
 use stallscope_protocol::tenstorrent::{column, names};
 
@@ -20,12 +20,8 @@ const HWMON: [(&str, &str); 4] = [
     ("current_ma", "curr1_input"),
     ("power_uw", "power1_input"),
 ];
-const IDENTITY: [(&str, &str); 4] = [
-    ("asic_id", "tt_asic_id"),
-    ("serial", "tt_serial"),
-    ("card_type", "tt_card_type"),
-    ("firmware", "tt_fw_bundle_ver"),
-];
+const IDENTITY: [(&str, &str); 4] =
+    [(ASIC_ID, "tt_asic_id"), (SERIAL, "tt_serial"), ("card_type", "tt_card_type"), (FIRMWARE, "tt_fw_bundle_ver")];
 
 /// On Blackhole each attribute is a read over NOC0, made under the lock that a reset needs. So after one slow read,
 /// no more are made until the card is attached again.

@@ -141,7 +141,7 @@ fn device_lost(timeline: &Timeline, lost: &Mark) -> Finding {
         unit: Some(timeline.id.as_unit()),
         evidence: [lost.label.clone()].into_iter().chain(last_good).collect(),
         advice: "Reset the device before anything reads it again. Only the history before this is evidence.".to_owned(),
-        signature: format!("{} {}", description.arch, lost.cause()),
+        signature: format!("{} {:?}", description.arch, lost.lost_by()),
         ..Finding::new(Kind::DeviceLost, Confidence::Certain, format!("{} stopped answering", description.name))
     }
 }

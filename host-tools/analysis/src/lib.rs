@@ -18,7 +18,7 @@ pub mod tenstorrent;
 mod time;
 pub mod timeline;
 mod window;
-mod wording;
+pub mod wording;
 
 pub use explain::{Analysis, explain};
 pub use replay::Replay;

@@ -14,11 +14,6 @@ pub(crate) fn amount(value: f64) -> String {
     }
 }
 
-/// Such as `1 hang` or `2 hangs`.
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// A value of a chart, with its unit.
 pub(crate) fn reading(chart: &Chart, value: f64) -> String {
     let capacity = chart.capacity.map(|capacity| format!(" of {capacity}")).unwrap_or_default();

@@ -15,5 +15,5 @@ pub mod status;
 pub mod top;
 pub mod wave;
 
-pub use figures::counted;
 pub use printable::printable;
+pub use stallscope_analysis::wording::counted;

@@ -36,10 +36,10 @@ pub fn regroup(core: &Core) {
         let Some(old) = core.index.incident(id)? else { return Ok(()) };
         let recording = verdict::read_bounded(&core.archive.path(&old.host, FileKind::Incident, &old.file))?;
         let new = Verdict::of(&old.host, &recording).filter(|new| new.unexplained.is_none());
-        Ok(new.map_or(Ok(()), |new| core.index.set_fingerprint(id, &new))?)
+        Ok(core.index.set_fingerprint(id, &new.ok_or("its recording cannot be explained")?)?)
     };
-    let ids = core.index.with_old_fingerprints().unwrap_or_default();
-    for id in ids.iter().take_while(|_| core.stop.sleep(Duration::ZERO)) {
+    let ids = core.index.with_old_fingerprints().inspect_err(|error| log::error!("cannot regroup incidents: {error}"));
+    for id in ids.iter().flatten().take_while(|_| core.stop.sleep(Duration::ZERO)) {
         regroup(id).unwrap_or_else(|error| log::warn!("incident {id} keeps its old fingerprint for now: {error}"));
     }
 }

@@ -12,6 +12,7 @@ use stallscope_analysis::timeline::Timeline;
 use stallscope_model::FINGERPRINT_VERSION;
 use stallscope_model::device::{Outlook, State, UnitState};
 use stallscope_model::explanation::Explanation;
+use stallscope_protocol::description::{ASIC_ID, FIRMWARE, PCI_ADDRESS, SERIAL};
 use stallscope_protocol::frame;
 use stallscope_protocol::incident::Completion;
 use stallscope_protocol::reader::Reader;
@@ -190,13 +191,13 @@ fn card(host: &str, timeline: &Timeline) -> Card {
     // Firmware that has no number to give reports zeros, or all ones.
     let is_real = |id: &String| !id.chars().all(|c| c == '0') && !id.chars().all(|c| c.eq_ignore_ascii_case(&'f'));
     let (serial, pci_address) =
-        (["serial", "asic_id"].into_iter().filter_map(property).find(is_real), property("pci_address"));
+        ([SERIAL, ASIC_ID].into_iter().filter_map(property).find(is_real), property(PCI_ADDRESS));
     Card {
         id: serial.unwrap_or_else(|| format!("{host}/{}", pci_address.as_ref().unwrap_or(&description.name))),
         device: description.name.clone(),
         arch: clip(&description.arch),
         pci_address,
-        firmware: property("firmware"),
+        firmware: property(FIRMWARE),
     }
 }
 

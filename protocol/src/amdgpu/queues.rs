@@ -10,7 +10,7 @@ const DWORDS_IN_A_ROW: u32 = 8;
 const AQL_PACKET_DWORDS: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum QueueSlot {
     /// In `hqds`: a slot of the compute front end.
     Pipe { xcc: u32, pipe: u32, queue: u32 },
     /// In `hqds`: the queue through which the driver talks to the scheduler.
@@ -25,7 +25,7 @@ pub enum Place {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KfdQueue {
-    pub place: Place,
+    pub place: QueueSlot,
     pub gpu_id: Option<u32>,
     pub pid: Option<u32>,
     /// Absent for SDMA, whose layout is not known here, and when the dump is cut off.
@@ -86,10 +86,10 @@ struct Section {
 impl Section {
     fn finish(self) -> KfdQueue {
         let start = match self.queue.place {
-            Place::Compute => Some(4 * REGISTERS_IN_DESCRIPTOR),
+            QueueSlot::Compute => Some(4 * REGISTERS_IN_DESCRIPTOR),
             // The first register's address differs between generations, so only a whole dump shows where it starts.
-            Place::Pipe { .. } | Place::Hiq => self.dwords.keys().next().copied(),
-            Place::Sdma | Place::SdmaEngine { .. } => None,
+            QueueSlot::Pipe { .. } | QueueSlot::Hiq => self.dwords.keys().next().copied(),
+            QueueSlot::Sdma | QueueSlot::SdmaEngine { .. } => None,
         };
         let dword = |index: u32| self.dwords.get(&start?.checked_add(4 * index)?).copied();
         KfdQueue { registers: QueueRegisters::decode(dword), ..self.queue }
@@ -109,15 +109,16 @@ pub fn parse(text: &str) -> Vec<KfdQueue> {
             ["Node", _, "gpu_id", id, ..] => (gpu_id, pid, xcc) = (hex(id), None, 0),
             ["Process", number, "PASID", ..] => pid = decimal(number),
             ["Inst", number, ..] => xcc = decimal(number).unwrap_or(0),
-            ["HIQ", "on", ..] => place = Some(Place::Hiq),
+            ["HIQ", "on", ..] => place = Some(QueueSlot::Hiq),
             ["CP", "Pipe", pipe, "Queue", queue, ..] => {
-                place = decimal(pipe).zip(decimal(queue)).map(|(pipe, queue)| Place::Pipe { xcc, pipe, queue });
+                place = decimal(pipe).zip(decimal(queue)).map(|(pipe, queue)| QueueSlot::Pipe { xcc, pipe, queue });
             }
             ["SDMA", "Engine", engine, "RLC", queue, ..] => {
-                place = decimal(engine).zip(decimal(queue)).map(|(engine, queue)| Place::SdmaEngine { engine, queue });
+                place =
+                    decimal(engine).zip(decimal(queue)).map(|(engine, queue)| QueueSlot::SdmaEngine { engine, queue });
             }
             [kind @ ("Compute" | "SDMA"), "queue", "on", "device", id, ..] => {
-                (gpu_id, place) = (hex(id), Some(if kind == "SDMA" { Place::Sdma } else { Place::Compute }));
+                (gpu_id, place) = (hex(id), Some(if kind == "SDMA" { QueueSlot::Sdma } else { QueueSlot::Compute }));
             }
             ["DIQ", "on", "device", ..] => queues.extend(section.take().map(Section::finish)),
             [address, ref row @ ..] => {
@@ -169,8 +170,8 @@ mod tests {
         for text in [text.clone(), text.replace('\n', " "), text.replace('\n', "\r\n> 12:00:01 ")] {
             let queues = parse(&text);
             let headings: Vec<_> = queues.iter().map(|queue| (queue.place, queue.gpu_id, queue.pid)).collect();
-            let slot = Place::Pipe { xcc: 2, pipe: 1, queue: 3 };
-            assert_eq!(headings, [(slot, Some(0x1F), None), (Place::Compute, Some(0x2A), Some(77))]);
+            let slot = QueueSlot::Pipe { xcc: 2, pipe: 1, queue: 3 };
+            assert_eq!(headings, [(slot, Some(0x1F), None), (QueueSlot::Compute, Some(0x2A), Some(77))]);
             for registers in queues.iter().map(|queue| queue.registers.unwrap()) {
                 assert_eq!((registers.vmid, registers.read_address), (8, 0x7F_0000_0080));
                 assert_eq!(registers.pending_packets(), Some(2));

@@ -10,7 +10,6 @@ pub const ARCH: &str = "amdgpu";
 /// Keys of a description's properties. One that is not known is absent.
 pub mod property {
     /// Such as `0000:03:00.0`.
-    pub const PCI_ADDRESS: &str = "pci_address";
     /// Such as `0x73bf`.
     pub const PCI_DEVICE: &str = "pci_device";
     /// Such as `10.3.0`.

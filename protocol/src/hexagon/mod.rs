@@ -8,8 +8,7 @@ use crate::record::{Record, Snapshot};
 
 pub const ARCH: &str = "hexagon";
 
-/// Properties: the firmware's file, and the platform device, which is how the kernel signs the firmware's last words.
-pub const FIRMWARE: &str = "firmware";
+/// A property: the platform device, which is how the kernel signs the firmware's last words.
 pub const PARENT: &str = "parent";
 
 /// Columns. `state` is an index into [`STATES`], and the times are ticks of the architected timer.

@@ -53,6 +53,20 @@ fn a_loop_is_endless_only_if_nothing_in_it_can_end_it() {
 }
 
 #[test]
+fn a_working_loop_has_one_fingerprint_wherever_it_is_seen_and_another_loop_has_another() {
+    let fingerprint = |code: &[u32], passes: [usize; 3]| {
+        let explanation = explain(passes.map(|at| columns(code, &[Wave::at(0, at)])).concat() + TIMEOUT);
+        assert_eq!(explanation["findings"][0]["kind"], "spin-loop");
+        explanation["fingerprint"].clone()
+    };
+    let (one, other) = ([MOVE, MOVE, COMPARE, back(4), END], [COMPARE, MOVE, COMPARE, back(4), END]);
+    assert_eq!(fingerprint(&one, [0, 1, 2]), fingerprint(&one, [3, 2, 1]));
+    assert_ne!(fingerprint(&one, [0, 1, 2]), fingerprint(&other, [0, 1, 2]));
+    // Neither of these loops fits in its dump.
+    assert_ne!(fingerprint(&[MOVE; 8], [0, 1, 2]), fingerprint(&[COMPARE; 8], [0, 1, 2]));
+}
+
+#[test]
 fn the_map_blames_each_compute_unit_in_a_loop_wherever_its_wave_stands() {
     let code = [MOVE, MOVE, back(3), MOVE, MOVE, END];
     let waves = [(0, 1), (1, 1), (2, 2), (3, 4)].map(|(compute_unit, at)| Wave { compute_unit, ..Wave::at(0, at) });

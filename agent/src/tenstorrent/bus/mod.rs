@@ -11,6 +11,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use nix::libc;
+use stallscope_protocol::record::LostBy;
 use stallscope_protocol::sim_window::MAGIC;
 use stallscope_protocol::tenstorrent::{Address, BarOffset, Selector, Space};
 
@@ -87,7 +88,7 @@ fn is_simulated(file: &File) -> bool {
 }
 
 pub fn noc0_wedged() -> Fault {
-    Fault::Lost("NOC0 is wedged: the kernel driver cannot reach the management core".to_owned())
+    Fault::Lost(LostBy::WedgedManagement, "the kernel driver cannot reach the management core".to_owned())
 }
 
 fn was_reset() -> Fault {

@@ -58,7 +58,7 @@ impl Logs {
                 caused.iter().any(|other| at.zip(*other).is_none_or(|(a, b)| (a - b).abs() < HIVE_SECONDS))
             };
             logs.cards.retain(|(_, log)| {
-                log.has_events() || (log.has_reset() && (log.has_failed_reset() || !log.resets.iter().all(is_shared)))
+                log.has_events() || (log.has_reset() && (log.has_failed_reset || !log.resets.iter().all(is_shared)))
             });
             logs.cards.sort_by_key(|(_, log)| log.first_line.unwrap_or(usize::MAX));
         }

@@ -9,7 +9,7 @@ use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::id::{DeviceId, Location};
 use stallscope_protocol::amdgpu::fences;
 use stallscope_protocol::amdgpu::generation::target_name;
-use stallscope_protocol::amdgpu::queues::{self, KfdQueue, Place};
+use stallscope_protocol::amdgpu::queues::{self, KfdQueue, QueueSlot};
 
 use super::identify::Hint;
 use super::scan::{Phrase, Phrases, Scanner};
@@ -242,15 +242,15 @@ impl DriverFiles {
         for (number, queue) in all.iter().enumerate() {
             let process = queue.pid.map(|pid| format!("pid{pid}/")).unwrap_or_default();
             let (kind, name) = match queue.place {
-                Place::Pipe { xcc, pipe, queue } => ("CP slot", format!("xcc{xcc}/pipe{pipe}/queue{queue}")),
-                Place::Hiq => ("HIQ", "hiq".to_owned()),
-                Place::SdmaEngine { .. } => ("SDMA slot", String::new()),
-                Place::Compute => ("compute queue", format!("{process}queue{number}")),
-                Place::Sdma => ("SDMA queue", String::new()),
+                QueueSlot::Pipe { xcc, pipe, queue } => ("CP slot", format!("xcc{xcc}/pipe{pipe}/queue{queue}")),
+                QueueSlot::Hiq => ("HIQ", "hiq".to_owned()),
+                QueueSlot::SdmaEngine { .. } => ("SDMA slot", String::new()),
+                QueueSlot::Compute => ("compute queue", format!("{process}queue{number}")),
+                QueueSlot::Sdma => ("SDMA queue", String::new()),
             };
             *counts.entry(kind).or_default() += 1;
             let node = queue.gpu_id.filter(|_| has_several).map(|id| format!("node{id:x}/")).unwrap_or_default();
-            let is_descriptor = queue.place == Place::Compute;
+            let is_descriptor = queue.place == QueueSlot::Compute;
             if let Some(registers) = queue.registers.filter(|registers| registers.active || is_descriptor) {
                 let queue =
                     ring(device.at(&format!("{node}{name}")), registers.read, registers.write, registers.ring_dwords);

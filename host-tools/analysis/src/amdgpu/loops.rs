@@ -111,8 +111,8 @@ fn is_taken(mnemonic: &str, flags: Flags) -> Option<bool> {
     CONDITIONS.iter().zip(flags).find_map(decide)
 }
 
-/// The innermost loop round the PC, if it stores nothing and reads one place over and over.
-pub(super) fn polling(window: &Window) -> Option<Loop<'_>> {
+/// The innermost loop round the PC, if the window has all of it.
+pub(super) fn innermost(window: &Window) -> Option<Loop<'_>> {
     let (all, here) = (window.program.instructions(), window.program.index_of(window.pc)?);
     let body = (here..all.len()).find_map(|end| match all[end].flow {
         Flow::Branch(target) | Flow::Jump(target) if target <= window.pc => {
@@ -120,7 +120,12 @@ pub(super) fn polling(window: &Window) -> Option<Loop<'_>> {
         }
         _ => None,
     })?;
-    let body = Loop(body.iter().collect());
+    Some(Loop(body.iter().collect()))
+}
+
+/// That loop, if it stores nothing and reads one place over and over.
+pub(super) fn polling(window: &Window) -> Option<Loop<'_>> {
+    let body = innermost(window)?;
     let is_read = |instruction: &&&Instruction<Detail>| {
         ["load", "atomic", "ds_read"].iter().any(|word| mnemonic(instruction).contains(word))
     };

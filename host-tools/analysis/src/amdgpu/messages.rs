@@ -56,6 +56,7 @@ pub(super) enum Message {
     Unexplained,
     RecoveryBegins,
     RecoveryStep,
+    RecoveryFails,
     RecoveryEnds,
     Coredump,
 }
@@ -156,15 +157,15 @@ const MESSAGES: &[(&str, Message)] = &[
     ("Ring timed out details", Harmless),
     ("GPU reset begin", RecoveryBegins),
     ("Starting %w ring reset", RecoveryBegins),
-    ("Ring %w reset failed", RecoveryStep),
-    ("Ring %w reset failure", RecoveryStep),
+    ("Ring %w reset failed", RecoveryFails),
+    ("Ring %w reset failure", RecoveryFails),
     ("MODE%n reset", RecoveryStep),
     ("BACO reset", RecoveryStep),
     ("GPU pci config reset", RecoveryStep),
     ("VRAM is lost", RecoveryStep),
-    ("ASIC reset failed", RecoveryStep),
-    ("GPU reset(%d) failed", RecoveryStep),
-    ("GPU reset end with ret = -%d", RecoveryStep),
+    ("ASIC reset failed", RecoveryFails),
+    ("GPU reset(%d) failed", RecoveryFails),
+    ("GPU reset end with ret = -%d", RecoveryFails),
     ("GPU reset succeeded", RecoveryStep),
     ("GPU recovery disabled", RecoveryStep),
     ("GPU reset(%d) succeeded", RecoveryEnds),
@@ -290,7 +291,7 @@ pub(super) fn ends_in_a_number(line: &str) -> bool {
 pub(super) fn spans(text: &str) -> Vec<Range<usize>> {
     let found: Vec<_> =
         Scanner::new(text, &PHRASES).filter(|(message, _)| !matches!(message, Uptime | Clock)).collect();
-    let is_vague = |message| matches!(message, Process | RecoveryStep | FaultAddress | Harmless);
+    let is_vague = |message| matches!(message, Process | RecoveryStep | RecoveryFails | FaultAddress | Harmless);
     let is_sure = |(message, phrase): &(Message, Phrase)| {
         !(is_vague(*message) || phrase.whole.to_ascii_lowercase().starts_with("ring name"))
             || phrase.whole.starts_with("in page")

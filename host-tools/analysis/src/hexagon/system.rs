@@ -4,8 +4,9 @@ use indexmap::IndexMap;
 use stallscope_model::device::{Device, State, Unit, UnitState};
 use stallscope_model::finding::{Confidence, Finding, Kind};
 use stallscope_model::system::System;
+use stallscope_protocol::description::FIRMWARE;
 use stallscope_protocol::hexagon::{
-    CRASH, Cause, EARLIER_TRACE, FIRMWARE, KERNEL_LOG, Message, NOTE, PARENT, STATE_CHANGE, STATES, TRACE, is_relevant,
+    CRASH, Cause, EARLIER_TRACE, KERNEL_LOG, Message, NOTE, PARENT, STATE_CHANGE, STATES, TRACE, is_relevant,
 };
 use stallscope_protocol::record::{Mark, Text};
 

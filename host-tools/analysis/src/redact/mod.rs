@@ -11,7 +11,7 @@ use std::io;
 use stallscope_model::explanation::Explanation;
 use stallscope_protocol::amdgpu::schema::{column, snapshot, text};
 use stallscope_protocol::codec::Packer;
-use stallscope_protocol::description::{Description, HOST, Kind, Queue};
+use stallscope_protocol::description::{Description, FIRMWARE, HOST, Kind, Queue, WINDOW};
 use stallscope_protocol::frame::StreamId;
 use stallscope_protocol::hexagon;
 use stallscope_protocol::phase::Phase;
@@ -133,7 +133,7 @@ impl Redactor {
     fn redact_description(&mut self, device: u32, real: &Description) -> io::Result<RedactedDevice> {
         let mut shown = real.clone();
         shown.properties.retain(|key, _| {
-            PROPERTIES.split_whitespace().any(|kept| kept == key) || (key == "firmware" && real.arch != hexagon::ARCH)
+            PROPERTIES.split_whitespace().any(|kept| kept == key) || (key == FIRMWARE && real.arch != hexagon::ARCH)
         });
         let host = real.properties.get(HOST).map(|host| (HOST.to_owned(), pseudonym(&mut self.hosts, host, "host")));
         let kernel = real.properties.get_key_value("kernel").map(|(key, name)| (key.clone(), release(name).to_owned()));
@@ -142,7 +142,7 @@ impl Redactor {
         if is_window {
             shown.name = pseudonym(&mut self.devices, &real.name, "window");
             for block in &mut shown.blocks {
-                block.name = "window".to_owned();
+                block.name = WINDOW.to_owned();
                 let named = block.instances.iter_mut().filter(|name| !name.is_empty());
                 named.zip(0..).for_each(|(name, n)| *name = format!("part{n}"));
                 block.registers.iter_mut().zip(0..).for_each(|(register, n)| register.name = format!("register{n}"));

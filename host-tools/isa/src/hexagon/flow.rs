@@ -18,12 +18,12 @@ const MAX_VISITS: usize = 128;
 const LOOP_STEPS_A_PACKET: usize = 32;
 
 /// A packet, and an instruction in it.
-pub type Place = (usize, usize);
+pub type InstructionIndex = (usize, usize);
 
 #[derive(Clone, Debug)]
 pub struct Dependency {
-    pub producer: Place,
-    pub consumer: Place,
+    pub producer: InstructionIndex,
+    pub consumer: InstructionIndex,
     pub registers: Registers,
     /// In packets on the shortest path: 1 for neighbours, and 0 within a packet.
     pub distance: u32,
@@ -185,10 +185,10 @@ impl<'a> Flow<'a> {
     }
 
     /// Searches backwards, breadth first, so that each producer is found by its shortest path.
-    fn find_producers(&self, consumer: Place, read: Access, reach: u32, found: &mut Vec<Dependency>) {
+    fn find_producers(&self, consumer: InstructionIndex, read: Access, reach: u32, found: &mut Vec<Dependency>) {
         let register = read.registers;
         let survives_calls = register.file == GENERAL && matches!(register.first, 16..=27 | 29 | 30);
-        let opcode = |(packet, index): Place| self.packets[packet].instructions[index].opcode;
+        let opcode = |(packet, index): InstructionIndex| self.packets[packet].instructions[index].opcode;
         let mut visits = vec![Visit { packet: consumer.0, distance: 0, has_crossed_call: false, successor: None }];
         for current in 0..MAX_VISITS {
             let Some(&Visit { packet, distance, has_crossed_call, successor }) = visits.get(current) else { break };

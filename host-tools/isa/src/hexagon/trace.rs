@@ -2,7 +2,7 @@
 
 use stallscope_model::graph::{Edge, Graph, Node};
 
-use super::flow::{Flow, Place};
+use super::flow::{Flow, InstructionIndex};
 use super::occupancy::{Occupancy, Stalls};
 use super::opcodes::Flag;
 use super::packet::Packet;
@@ -39,7 +39,9 @@ pub fn trace(version: Version, code: &CodeFile) -> Trace {
 fn add_packet(graph: &mut Graph, flow: &Flow, lane: &str, index: usize) -> Stalls {
     let packet = &flow.packets[index];
     let word_id = |packet: &Packet, word: usize| format!("{lane}@{:#x}", packet.pc_of_word(word));
-    let id = |(at, instruction): Place| word_id(&flow.packets[at], flow.packets[at].instructions[instruction].word);
+    let id = |(at, instruction): InstructionIndex| {
+        word_id(&flow.packets[at], flow.packets[at].instructions[instruction].word)
+    };
     for word in 0..packet.words.len() {
         let Some(class) = class(packet, word) else { continue };
         let site = text::word_site(packet, word);

@@ -9,6 +9,7 @@ use stallscope_protocol::amdgpu::schema::snapshot;
 use super::{Picked, Waves};
 use crate::amdgpu::data::reserved_bits;
 use crate::amdgpu::group::{Group, Hold};
+use crate::amdgpu::loops;
 use crate::amdgpu::wave::Wave;
 use crate::wording::listed;
 
@@ -90,8 +91,7 @@ impl<'a> Waves<'a> {
         });
         let mut finding = self.finding(&picked, (kind, confidence), summary, evidence, advice(kind, is_permanent));
         if kind == Kind::SpinLoop {
-            // Where in its loop a wave was seen is chance.
-            finding.signature = hold.signature.clone();
+            sign_loop(&mut finding, &picked, &hold.signature);
         }
         if kind == Kind::BarrierWait {
             self.add_missing_members(&picked, &mut finding);
@@ -101,10 +101,10 @@ impl<'a> Waves<'a> {
 
     /// Waves that stay, and move, while nothing completes.
     fn looping(&self) -> Option<Finding> {
-        let loops = |_: &Group, wave: &Wave, hold: Option<&Hold>| {
+        let goes_round = |_: &Group, wave: &Wave, hold: Option<&Hold>| {
             self.is_stalled && wave.moves() && !wave.has_ended && hold.is_none_or(|hold| hold.kind != Kind::SpinLoop)
         };
-        let picked = self.pick(loops)?;
+        let picked = self.pick(goes_round)?;
         let pcs: BTreeSet<u64> = picked.all().flat_map(|wave| wave.pcs.iter().copied()).collect();
         let (lowest, highest) = pcs.first().zip(pcs.last())?;
         let confidence = if highest - lowest <= SMALL_LOOP_BYTES { Confidence::Likely } else { Confidence::Possible };
@@ -112,8 +112,10 @@ impl<'a> Waves<'a> {
         let evidence =
             vec![format!("the same waves were there in {} passes, at changing PCs", picked.waves[0].pcs.len())];
         let advice = "A very long loop looks like an endless one. Check its bound and its exit condition.";
-        let finding = self.finding(&picked, (Kind::SpinLoop, confidence), summary, evidence, advice);
-        Some(Finding { signature: picked.waves[0].text(snapshot::FUNCTION).unwrap_or_default().to_owned(), ..finding })
+        let mut finding = self.finding(&picked, (Kind::SpinLoop, confidence), summary, evidence, advice);
+        let body = loops::innermost(&picked.group.window).map(|body| body.mnemonics());
+        sign_loop(&mut finding, &picked, &body.unwrap_or_default());
+        Some(finding)
     }
 
     /// By workgroup, the waves that are not at a barrier.
@@ -161,6 +163,14 @@ impl<'a> Waves<'a> {
             }
         };
         self.groups.iter().flat_map(|group| group.members().map(|(wave, hold)| node(group, wave, hold))).collect()
+    }
+}
+
+/// Where in its loop a wave was seen is chance, so the code at the PC stands in only when nothing else is known.
+fn sign_loop(finding: &mut Finding, picked: &Picked, mnemonics: &str) {
+    let function = picked.waves[0].text(snapshot::FUNCTION).unwrap_or_default();
+    if !(function.is_empty() && mnemonics.is_empty()) {
+        finding.signature = format!("{function} {mnemonics}");
     }
 }
 

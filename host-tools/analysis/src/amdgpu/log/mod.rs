@@ -98,6 +98,7 @@ pub(super) struct Log {
     pub first_line: Option<usize>,
     /// When each reset began.
     pub resets: Vec<Option<f64>>,
+    pub has_failed_reset: bool,
     /// It has the lines of several cards, so one ring's name may stand for several rings.
     pub is_pooled: bool,
     before: Before,
@@ -124,10 +125,6 @@ impl Log {
 
     pub fn has_reset(&self) -> bool {
         self.episode > 0 && !self.recovery.is_empty()
-    }
-
-    pub fn has_failed_reset(&self) -> bool {
-        self.recovery.iter().any(|step| step.contains("fail") || step.contains("ret = -"))
     }
 
     /// Whether the driver gave up on some work, other than in the course of a reset.
@@ -179,7 +176,11 @@ impl Log {
             Message::DeviceLost if !self.is_in_recovery || self.events.is_empty() => {
                 self.push(What::DeviceLost, mention)
             }
-            Message::RecoveryBegins | Message::RecoveryStep | Message::RecoveryEnds | Message::DeviceLost => {
+            Message::RecoveryBegins
+            | Message::RecoveryStep
+            | Message::RecoveryFails
+            | Message::RecoveryEnds
+            | Message::DeviceLost => {
                 self.add_recovery(mention);
             }
             Message::Uptime | Message::Clock | Message::Device | Message::Driver | Message::Coredump => {}
@@ -235,6 +236,7 @@ impl Log {
         match mention.message {
             Message::RecoveryBegins => (self.episode, self.is_in_recovery) = (self.episode + 1, true),
             Message::RecoveryEnds => (self.is_in_recovery, self.before) = (false, Before::Nothing),
+            Message::RecoveryFails => self.has_failed_reset = true,
             _ => {}
         }
         self.resets.extend((mention.message == Message::RecoveryBegins).then_some(mention.seconds));

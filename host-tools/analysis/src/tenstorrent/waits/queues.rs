@@ -2,6 +2,7 @@
 
 use stallscope_model::device::Queue;
 use stallscope_model::finding::{Confidence, Finding, Kind};
+use stallscope_protocol::tenstorrent::column;
 
 use crate::tenstorrent::{CircularBuffer, Tile};
 
@@ -18,7 +19,7 @@ pub fn standing_queue(tile: &Tile) -> Option<Finding> {
         evidence: tile.buffers.iter().map(describe).collect(),
         advice: format!("Compare the page counts of the kernels at the two ends of CB {index}."),
         folds_at: Some(tile.id.clone()),
-        signature: format!("cb{index}"),
+        signature: column::buffer(*index),
         ..Finding::new(kind, Confidence::Possible, summary)
     })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use stallscope_analysis::{Replay, redact};
-use stallscope_protocol::description::HOST;
+use stallscope_protocol::description::{HOST, PCI_ADDRESS};
 
 /// The kernel's options that bear on an accelerator. The others name disks and networks.
 const OPTIONS: [&str; 9] =
@@ -42,7 +42,7 @@ pub fn describe(sysroot: &Path, replay: &Replay, is_redacted: bool) -> BTreeMap<
     let mut facts: Vec<_> = general.map(|(name, value)| (name.to_owned(), value)).into();
     let is_address = |text: &&String| text.bytes().all(|byte| byte.is_ascii_hexdigit() || b":.".contains(&byte));
     // The link's present speed is left unread, since that wakes a sleeping GPU.
-    for address in here.iter().filter_map(|device| device.properties.get("pci_address")).filter(is_address) {
+    for address in here.iter().filter_map(|device| device.properties.get(PCI_ADDRESS)).filter(is_address) {
         for (name, file) in [("numa_node", "numa_node"), ("iommu", "iommu_group/type")] {
             facts.push((format!("{address} {name}"), read(&format!("sys/bus/pci/devices/{address}/{file}"))));
         }

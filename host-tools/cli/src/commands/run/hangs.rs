@@ -13,6 +13,7 @@ use stallscope_model::explanation::Explanation;
 use stallscope_model::finding::Finding;
 use stallscope_protocol::amdgpu::schema::{self as amdgpu, mark};
 use stallscope_protocol::control::{INCIDENT_DIRECTORY, Status};
+use stallscope_protocol::description::WINDOW;
 use stallscope_protocol::incident::Completion;
 use stallscope_protocol::record::Mark;
 use stallscope_protocol::stall::Activity;
@@ -23,7 +24,6 @@ use crate::{io, recordings};
 
 /// While the agent cannot write, an incident that has not grown for this long has all that it will get.
 const CUT_OFF_AFTER: Duration = Duration::from_secs(3);
-pub const WINDOW: &str = "window";
 const FAULTS: [&str; 5] = [Mark::LOST, hexagon::CRASH, mark::PAGE_FAULT, mark::TIMEOUT, mark::RESET];
 
 /// One device's standstill or fault.

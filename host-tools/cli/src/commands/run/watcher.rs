@@ -10,12 +10,13 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 use stallscope_model::device::{Outlook, State};
 use stallscope_protocol::control::{DeviceState, DeviceStatus, Request, Status};
+use stallscope_protocol::description::WINDOW;
 use stallscope_protocol::hexagon;
 use stallscope_protocol::phase::Phase;
 use stallscope_protocol::tenstorrent::Chip;
 use tempfile::TempDir;
 
-use super::hangs::{Hang, Incidents, WINDOW};
+use super::hangs::{Hang, Incidents};
 use super::processes::{DeviceUsers, ProcessTree};
 use super::recorder::Recorder;
 use super::summary;

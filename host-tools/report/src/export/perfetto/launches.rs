@@ -9,7 +9,7 @@ use stallscope_protocol::tenstorrent::column;
 use super::folder;
 use super::trace::{Trace, Track};
 
-const MAX_LANES: usize = 4096;
+const MAX_TRACKS: usize = 4096;
 
 enum Indicator {
     /// The column that says so, and those that tell one launch from the next.
@@ -25,7 +25,7 @@ enum Indicator {
     },
 }
 
-struct Lane {
+struct LaunchTrack {
     instance: String,
     name: String,
     indicator: Indicator,
@@ -34,17 +34,17 @@ struct Lane {
 }
 
 #[derive(Default)]
-pub struct Launches(Vec<Lane>);
+pub struct Launches(Vec<LaunchTrack>);
 
 impl Launches {
     pub fn of(description: &Description) -> Self {
-        Self(description.instances().flat_map(|instance| lanes(description, instance)).take(MAX_LANES).collect())
+        Self(description.instances().flat_map(|instance| tracks(description, instance)).take(MAX_TRACKS).collect())
     }
 
     pub fn observe(&mut self, trace: &mut Trace<impl Write>, device: Track, sweep: &Sweep, at_ns: u64) {
         let read = |column: usize| sweep.readings.value(column);
-        for lane in self.0.iter_mut().take_while(|_| !sweep.readings.is_empty()) {
-            let (owes, launch) = match lane.indicator {
+        for launches in self.0.iter_mut().take_while(|_| !sweep.readings.is_empty()) {
+            let (owes, launch) = match launches.indicator {
                 Indicator::Owed { column, run_id, launch_index } => {
                     (read(column).map(|owed| owed != 0), [run_id, launch_index].map(|column| read(column?)))
                 }
@@ -53,17 +53,17 @@ impl Launches {
                 }
             };
             match owes {
-                Some(false) => lane.close(trace, at_ns),
-                Some(true) if lane.open.is_none_or(|(_, open)| open != launch) => {
-                    let name = match (&lane.indicator, launch) {
+                Some(false) => launches.close(trace, at_ns),
+                Some(true) if launches.open.is_none_or(|(_, open)| open != launch) => {
+                    let name = match (&launches.indicator, launch) {
                         (Indicator::Queue { .. }, _) => "pending".to_owned(),
                         (_, [Some(run_id), _]) => format!("launch {run_id}"),
                         _ => "launch".to_owned(),
                     };
-                    let folder = folder(trace, device, &lane.instance);
-                    let track = trace.track(Some(folder), &lane.name);
+                    let folder = folder(trace, device, &launches.instance);
+                    let track = trace.track(Some(folder), &launches.name);
                     trace.begin(track, at_ns, &name, &[]);
-                    lane.open = Some((track, launch));
+                    launches.open = Some((track, launch));
                 }
                 _ => {}
             }
@@ -71,11 +71,11 @@ impl Launches {
     }
 
     pub fn close(&mut self, trace: &mut Trace<impl Write>, at_ns: u64) {
-        self.0.iter_mut().for_each(|lane| lane.close(trace, at_ns));
+        self.0.iter_mut().for_each(|launches| launches.close(trace, at_ns));
     }
 }
 
-impl Lane {
+impl LaunchTrack {
     fn close(&mut self, trace: &mut Trace<impl Write>, at_ns: u64) {
         if let Some((track, _)) = self.open.take() {
             trace.end(track, at_ns);
@@ -83,9 +83,9 @@ impl Lane {
     }
 }
 
-fn lanes(description: &Description, instance: Instance) -> Vec<Lane> {
+fn tracks(description: &Description, instance: Instance) -> Vec<LaunchTrack> {
     let Instance { block, first_column, .. } = instance;
-    let lane = |part: &str, what: &str, indicator| Lane {
+    let launches = |part: &str, what: &str, indicator| LaunchTrack {
         instance: instance.name.to_owned(),
         name: format!("{} {what}", description.path(instance.name, part)),
         indicator,
@@ -98,11 +98,11 @@ fn lanes(description: &Description, instance: Instance) -> Vec<Lane> {
             run_id: named(column::RUN_ID),
             launch_index: named(column::LAUNCH_INDEX),
         };
-        lane("", "launches", indicator)
+        launches("", "launches", indicator)
     });
     let queues = block.queues.iter().filter(|queue| queue.independent).map(|queue| {
         let [produced, consumed] = [queue.produced, queue.consumed].map(|index| first_column + index as usize);
-        lane(&queue.name, "work", Indicator::Queue { produced, consumed, mask: block.queue_mask(queue) })
+        launches(&queue.name, "work", Indicator::Queue { produced, consumed, mask: block.queue_mask(queue) })
     });
     owed.into_iter().chain(queues).collect()
 }
