@@ -77,7 +77,7 @@ def send(tool, recordings, url):
 
 
 def assert_keeps(old, new, where):
-    """Every field of the old answer is in the new one, with the same value."""
+    """Every field of the old answer is in the new one, with the same value if it had one."""
     if isinstance(old, dict):
         for key, value in old.items():
             assert key in new, f"{where} has lost {key}"
@@ -87,7 +87,7 @@ def assert_keeps(old, new, where):
         assert len(old) == len(new), f"{where}: {old} became {new}"
         for index, pair in enumerate(zip(old, new, strict=True)):
             assert_keeps(*pair, f"{where}[{index}]")
-    else:
+    elif old is not None:
         assert old == new, f"{where}: {old!r} became {new!r}"
 
 

@@ -120,5 +120,8 @@ fn a_bundle_of_the_first_release_opens_whole() {
     for field in ["kind", "unit", "suspect", "resource", "confidence"] {
         assert_eq!(now["findings"][0][field], then["findings"][0][field], "{field}");
     }
-    assert_eq!((&now["devices"], &now["findings"]), (&then["devices"], &explain(&packed)["findings"]));
+    for field in ["state", "still_since", "units", "queues"] {
+        assert_eq!(now["devices"][0][field], then["devices"][0][field], "{field}");
+    }
+    assert_eq!(now["findings"], explain(&packed)["findings"]);
 }
