@@ -73,7 +73,7 @@ impl Signal {
     /// The resource's name within its tile, such as `cb16`.
     pub fn resource(self) -> String {
         match self {
-            Self::CbFilled(Some(cb)) | Self::CbFreed(Some(cb)) => column::buffer(cb.into()),
+            Self::CbFilled(Some(cb)) | Self::CbFreed(Some(cb)) => column::buffer(cb),
             Self::CbFilled(None) | Self::CbFreed(None) => "cb?".into(),
             Self::SemaphoreRaised(index) | Self::SemaphoreLowered(index) | Self::SemaphoreSet(index) => {
                 format!("tensix_sem{index}")
