@@ -14,7 +14,8 @@ use crate::stream::{REGISTERS, SplitMix, Stream};
 
 const SEGMENT_BYTES: usize = 4 << 20;
 const SEGMENTS: usize = 256;
-const RECORDED: Duration = Duration::from_secs(300);
+/// About what fills a segment.
+const RECORDED: Duration = Duration::from_secs(6000);
 
 pub fn run() {
     let watched = on_disk();
@@ -58,29 +59,23 @@ fn write_watched(directory: &Path) {
     (0..RECORDED.div_duration_f64(SWEEP) as usize).for_each(|_| rig.step(SWEEP));
     let recording = rig.into_history();
     let starts: Vec<usize> = frame::frames(&recording).map(|frame| frame.unwrap().offset).collect();
-    let copies_a_segment = SEGMENT_BYTES.div_ceil(recording.len());
-    let mut later_copies = (SEGMENTS * copies_a_segment) as u64;
-    for index in 0..SEGMENTS {
-        let mut segment = recording.repeat(copies_a_segment);
-        for copy in segment.chunks_mut(recording.len()) {
-            later_copies -= 1;
-            starts.iter().for_each(|&start| antedate(&mut copy[start..][..HEADER_BYTES], index, later_copies));
-        }
+    let segments = (SEGMENTS * SEGMENT_BYTES).div_ceil(recording.len());
+    for index in 0..segments {
+        let mut segment = recording.clone();
+        starts.iter().for_each(|&start| antedate(&mut segment[start..][..HEADER_BYTES], (segments - 1 - index) as u64));
         write_segment(directory, index, &segment);
     }
 }
 
-/// Moves a frame to its segment's stream, that many recordings earlier. `docs/reference/format.md` gives the offsets.
-fn antedate(header: &mut [u8], segment: usize, recordings: u64) {
+/// Moves a frame to a stream of its own, that many recordings earlier. `docs/reference/format.md` gives the offsets.
+fn antedate(header: &mut [u8], recordings: u64) {
     const STREAM: usize = 24;
-    const SEQUENCE: usize = 40;
     const WALL_CLOCK: usize = 72;
     let mut change = |at: usize, change: &dyn Fn(u64) -> u64| {
         let field = header[at..].first_chunk_mut().unwrap();
         *field = change(u64::from_le_bytes(*field)).to_le_bytes();
     };
-    change(STREAM, &|_| segment as u64);
-    change(SEQUENCE, &|sequence| sequence + ((1 << 20) - recordings) * 1_000_000);
+    change(STREAM, &|_| recordings);
     change(WALL_CLOCK, &|wall_ns| wall_ns - recordings * (RECORDED + Duration::from_secs(1)).as_nanos() as u64);
     let (fields, checksum) = header.split_at_mut(HEADER_BYTES - 4);
     checksum.copy_from_slice(&crc32fast::hash(fields).to_le_bytes());
