@@ -149,7 +149,7 @@ TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], int, str | None]] = {
     "tensix": (tensix, 2048, None),
     "amdgpu": (amdgpu, 512, None),
     "hexagon": (hexagon, 512, None),
-    "listings": (listings, 16384, "host-tools/isa/src/amdgpu/listing.rs"),
+    "listings": (listings, 16384, "host-tools/isa/src/code_file/amd_listing.rs"),
     "control": (control, 4096, "protocol/src/phase.rs"),
     "ingest": (ingest, 8192, "protocol/src/uplink.rs"),
 }
