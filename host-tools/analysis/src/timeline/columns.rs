@@ -43,22 +43,17 @@ impl Tracks {
     pub fn observe(&mut self, sweep: &Sweep) {
         let now = sweep.start_ns;
         for span in sweep.readings.spans().filter(|span| span.valid) {
-            let (mut column, mut positions) = (span.first_column as usize, span.positions);
-            while !positions.is_empty()
-                && let Some(place) = self.places.get_mut(column / TRACKS_A_PAGE)
-            {
+            for (column, position) in (span.first_column as usize..).zip(span.positions) {
+                let Some(place) = self.places.get_mut(column / TRACKS_A_PAGE) else { continue };
                 if *place == 0 {
                     self.pages.push(Page::default());
                     *place = self.pages.len() as u32;
                 }
-                let (page, first) = (&mut self.pages[*place as usize - 1], column % TRACKS_A_PAGE);
-                for (at, position) in (first..TRACKS_A_PAGE).zip(&mut positions) {
-                    let (track, value) = (&mut page.tracks[at], sweep.readings.value_at(position));
-                    let stands = std::mem::replace(&mut page.is_read[at], true) & (track.value == value);
-                    let since_ns = std::hint::select_unpredictable(stands, track.since_ns, now);
-                    *track = Track { value, since_ns, read_ns: now };
-                }
-                column += TRACKS_A_PAGE - first;
+                let (page, at) = (&mut self.pages[*place as usize - 1], column % TRACKS_A_PAGE);
+                let (track, value) = (&mut page.tracks[at], sweep.readings.value_at(position));
+                let stands = std::mem::replace(&mut page.is_read[at], true) & (track.value == value);
+                let since_ns = std::hint::select_unpredictable(stands, track.since_ns, now);
+                *track = Track { value, since_ns, read_ns: now };
             }
         }
     }

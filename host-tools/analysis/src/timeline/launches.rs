@@ -1,8 +1,6 @@
 //! Each Tensix tile's launches, as far as the sweeps caught them.
 
-use std::collections::VecDeque;
-use std::num::NonZeroU64;
-use std::sync::Arc;
+use std::collections::{BTreeMap, VecDeque};
 
 use stallscope_model::difference::LastGood;
 use stallscope_model::id::Location;
@@ -25,21 +23,21 @@ const SENSORS: [(&str, &str, &str, u64, u64); 3] = [
     (column::TEMPERATURE, "temperature", "C", 1000, 5),
 ];
 
-/// Shared, since a card keeps tens of thousands of launches.
-type Sensors = Arc<[Option<u64>; SENSORS.len()]>;
+type Sensors = [Option<u64>; SENSORS.len()];
 
+#[derive(Default)]
 struct Launch {
-    run_id: Option<u32>,
-    index: Option<u32>,
+    run_id: Option<u64>,
+    index: Option<u64>,
     /// A digest of its kernels' ids.
-    kernels: Option<NonZeroU64>,
+    kernels: Option<u64>,
     /// The sweeps before it, at its start, at its end and after it.
-    before_ns: Option<NonZeroU64>,
+    before_ns: Option<u64>,
     first_ns: u64,
     last_ns: u64,
     after_ns: u64,
     /// By queue: how many pages it had pushed when last seen.
-    pushed: Box<[(usize, u64)]>,
+    pushed: BTreeMap<usize, u64>,
     sensors: Sensors,
 }
 
@@ -55,7 +53,7 @@ impl Launch {
 
 #[derive(Default)]
 struct Tile {
-    seen_ns: Option<NonZeroU64>,
+    seen_ns: Option<u64>,
     running: Option<Launch>,
     ended: VecDeque<Launch>,
 }
@@ -70,36 +68,22 @@ struct TileReading {
 
 impl Tile {
     /// Empties `reading`. Gives the launch's run id and its kernels' digest, if this sweep read that here.
-    fn observe(&mut self, now: u64, reading: &mut TileReading, sensors: &Sensors) -> Option<(Option<u32>, NonZeroU64)> {
+    fn observe(&mut self, now: u64, reading: &mut TileReading, sensors: Sensors) -> Option<(Option<u64>, u64)> {
         let ([owed, run_id, index, kernels], pushed) = (std::mem::take(&mut reading.facts), reading.pushed.drain(..));
         let is_owed = owed? != 0;
-        let [run_id, index] = [run_id, index].map(|word| word.map(|word| word as u32));
-        let differs = |new: Option<u32>, old: Option<u32>| new.zip(old).is_some_and(|(new, old)| new != old);
+        let differs = |new: Option<u64>, old: Option<u64>| new.zip(old).is_some_and(|(new, old)| new != old);
         let is_over = |launch: &mut Launch| !is_owed || differs(run_id, launch.run_id) || differs(index, launch.index);
         // A tile that owes nothing and still has a run id was put in reset, and did not finish.
         if let Some(launch) = self.running.take_if(is_over).filter(|_| is_owed || run_id.is_none()) {
             self.ended.drain(..(self.ended.len() + 1).saturating_sub(KEPT_A_TILE));
             self.ended.push_back(Launch { after_ns: now, ..launch });
         }
-        let before_ns = std::mem::replace(&mut self.seen_ns, NonZeroU64::new(now));
-        let begun = || {
-            let (kernels, pushed, sensors) = (None, Box::default(), sensors.clone());
-            Launch { run_id, index, kernels, before_ns, first_ns: now, last_ns: now, after_ns: 0, pushed, sensors }
-        };
+        let before_ns = self.seen_ns.replace(now);
+        let begun = || Launch { run_id, index, before_ns, first_ns: now, ..Launch::default() };
         let launch = is_owed.then(|| self.running.get_or_insert_with(begun))?;
-        launch.last_ns = now;
-        if !Arc::ptr_eq(&launch.sensors, sensors) {
-            launch.sensors = sensors.clone();
-        }
-        for (queue, count) in pushed {
-            match launch.pushed.binary_search_by_key(&queue, |known| known.0) {
-                Ok(at) => launch.pushed[at].1 = count,
-                Err(at) => {
-                    launch.pushed = [&launch.pushed[..at], &[(queue, count)], &launch.pushed[at..]].concat().into()
-                }
-            }
-        }
-        kernels.and_then(NonZeroU64::new).map(|kernels| (run_id, kernels))
+        (launch.last_ns, launch.sensors) = (now, sensors);
+        launch.pushed.extend(pushed);
+        kernels.filter(|&kernels| kernels != 0).map(|kernels| (run_id, kernels))
     }
 }
 
@@ -141,18 +125,15 @@ impl Launches {
         if self.meanings.is_empty() || self.tiles.is_empty() {
             return;
         }
-        let read =
-            |at: usize| self.sensor_columns[at].and_then(|column| sweep.readings.value(column)).or(self.sensors[at]);
-        let sensors = std::array::from_fn(read);
-        if sensors != *self.sensors {
-            self.sensors = Arc::new(sensors);
+        for (sensor, column) in self.sensors.iter_mut().zip(self.sensor_columns) {
+            *sensor = column.and_then(|column| sweep.readings.value(column)).or(*sensor);
         }
         let (mut digest, mut reading, width) = (None, TileReading::default(), self.meanings.len());
         let (mut index, end) = (0, first + self.tiles.len() * width);
         for span in sweep.readings.spans().filter(|span| span.valid) {
             for column in (span.first_column as usize).max(first)..span.end_column().min(end) {
                 if column - first >= (index + 1) * width {
-                    digest = digest.or(self.tiles[index].observe(now, &mut reading, &self.sensors));
+                    digest = digest.or(self.tiles[index].observe(now, &mut reading, self.sensors));
                     index = (column - first) / width;
                 }
                 let value = || sweep.readings.value_at(span.positions.start + column - span.first_column as usize);
@@ -163,7 +144,7 @@ impl Launches {
                 }
             }
         }
-        digest = digest.or(self.tiles[index].observe(now, &mut reading, &self.sensors));
+        digest = digest.or(self.tiles[index].observe(now, &mut reading, self.sensors));
         // The agent reads the digest on one tile of a launch.
         if let Some((run_id, kernels)) = digest {
             let running = self.tiles.iter_mut().filter_map(|tile| tile.running.as_mut());
@@ -185,22 +166,21 @@ impl Timeline {
         let last = good.last()?;
         Some(LastGood {
             tile: location.clone(),
-            run_id: last.run_id.filter(|&id| id != 0).map(u64::from),
+            run_id: last.run_id.filter(|&id| id != 0),
             seen: good.len(),
             seconds_before: seconds_between(last.last_ns, hung.first_ns),
-            took_at_most_seconds: last.before_ns.map(|before_ns| seconds_between(before_ns.get(), last.after_ns)),
+            took_at_most_seconds: last.before_ns.map(|before_ns| seconds_between(before_ns, last.after_ns)),
             differences: differences(instance, last, hung),
         })
     }
 }
 
 fn differences(tile: Instance, good: &Launch, hung: &Launch) -> Vec<String> {
-    let pushed = good.pushed.iter().filter_map(|&(queue, then)| {
-        let ((_, now), name) =
-            (hung.pushed.iter().find(|now| now.0 == queue && now.1 < then)?, &tile.block.queues.get(queue)?.name);
+    let pushed = good.pushed.iter().filter_map(|(&queue, then)| {
+        let (now, name) = (hung.pushed.get(&queue).filter(|&now| now < then)?, &tile.block.queues.get(queue)?.name);
         Some(format!("{name} got at least {then} pages then, and {now} now"))
     });
-    let readings = SENSORS.iter().zip(good.sensors.iter().zip(*hung.sensors));
+    let readings = SENSORS.iter().zip(good.sensors.iter().zip(hung.sensors));
     let sensors = readings.filter_map(|(&(_, name, unit, scale, least), (&then, now))| {
         let (then, now) = (then? / scale, now? / scale);
         (then.abs_diff(now) >= least).then(|| format!("the {name} was {then} {unit} then, and is {now} now"))
