@@ -152,13 +152,13 @@ impl Checker {
         cores::map(parts::of(section, enough_bytes, |code| self.last_end_in(code)), |part| {
             let is_window = part.is_midway || (is_window && part.is_first);
             let program = self.decoder.program(&part.code);
-            let mut report = self.report(&program, &part.code, is_window, file.stages());
+            let (mut report, invalid) = self.report(&program, &part.code, is_window, file.stages());
             report.notes.extend(part.note());
             let branches_out = program.instructions().iter().any(|each| match each.flow {
                 Flow::Branch(target) | Flow::Jump(target) => holds(section, target) && !holds(&part.code, target),
                 _ => false,
             });
-            Linted { report, invalid: Invalid::of(&program), branches_out }
+            Linted { report, invalid, branches_out }
         })
     }
 
@@ -178,8 +178,8 @@ impl Checker {
 
     /// For code cut from a dump. What ran before it is unknown, so its first instructions are reported as unchecked.
     pub fn lint_window(&self, program: &Program<Detail>) -> Report {
-        let mut report = self.report(program, &Section::default(), true, Stages::Mixed);
-        report.notes.splice(..0, self.invalid_note(Invalid::of(program)));
+        let (mut report, invalid) = self.report(program, &Section::default(), true, Stages::Mixed);
+        report.notes.splice(..0, self.invalid_note(invalid));
         report
     }
 
@@ -200,14 +200,21 @@ impl Checker {
         graph
     }
 
-    fn report(&self, program: &Program<Detail>, section: &Section, is_window: bool, stages: Stages) -> Report {
+    fn report(
+        &self,
+        program: &Program<Detail>,
+        section: &Section,
+        is_window: bool,
+        stages: Stages,
+    ) -> (Report, Option<Invalid>) {
+        let invalid = Invalid::of(program);
         let code = Code::new(&self.decoder, &self.rules, program, &section.symbols);
         let (mut faults, reach) = dependencies(&code, Goal::Faults);
         let doubts = doubts::remove(&mut faults, &code, stages);
         faults.dedup_by_key(|fault| (fault.consumer, fault.rule.id));
         let mut report = Report {
             instructions: code.len(),
-            invalid: (0..code.len()).filter(|&index| code.at(index).detail.operation.is_none()).count(),
+            invalid: invalid.map_or(0, |invalid| invalid.count),
             findings: faults.iter().map(|fault| present::finding(&self.decoder, &code, fault, &section.name)).collect(),
             notes: [self.notes(reach), doubts].concat(),
             ..Report::default()
@@ -216,7 +223,7 @@ impl Checker {
             report.unchecked = present::unchecked(&code);
             report.notes.push("loads and lasting hazards from before the first instruction are not seen".into());
         }
-        report
+        (report, invalid)
     }
 
     fn invalid_note(&self, parts: impl IntoIterator<Item = Invalid>) -> Option<String> {
