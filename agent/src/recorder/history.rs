@@ -22,6 +22,8 @@ const MAX_SEGMENT_BYTES: u64 = 4 << 20;
 /// Compacted segments are small, and each costs the uplink and every reader a look. So their number has a limit too.
 const BYTES_A_SEGMENT: u64 = 1 << 20;
 const MIN_SEGMENTS: u64 = 1024;
+/// Each start makes a segment. However often an agent restarts, their number leaves it this share of its limit.
+const SAFE_SHARE: u64 = 16;
 const REDESCRIBE_NS: u64 = millis(60_000);
 const DRAFT: &str = ".compacted";
 
@@ -251,8 +253,9 @@ impl History {
 
     fn shrink_to(&mut self, limit: u64) {
         let mut total = self.bytes();
-        let most_segments = MIN_SEGMENTS.max(self.limit / BYTES_A_SEGMENT);
-        while (total > limit || self.segments.len() as u64 > most_segments) && self.segments.len() > 1 {
+        let (most_segments, safe_bytes) = (MIN_SEGMENTS.max(self.limit / BYTES_A_SEGMENT), self.limit / SAFE_SHARE);
+        let is_over = |total: u64, count: usize| total > limit || count as u64 > most_segments && total > safe_bytes;
+        while is_over(total, self.segments.len()) && self.segments.len() > 1 {
             let oldest = &self.segments[0];
             match files::remove(&oldest.path) {
                 Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => return,

@@ -176,3 +176,21 @@ fn zstd_accepts_every_kind_of_file() {
     let whole = std::fs::read(&files[0]).unwrap();
     assert!(!zstd(&[rig.scratch.write("cut.stall", &whole[..whole.len() - 3])]));
 }
+
+#[test]
+fn only_a_large_history_loses_segments_for_their_number() {
+    for (config, bytes, kept) in
+        [("", 100 << 10, 1024), ("", 4 << 10, 1101), ("storage.history_size = '1050MiB'", 100 << 10, 1050)]
+    {
+        let scratch = Scratch::new();
+        let fpga = Fpga::new(&scratch, "fpga0");
+        for number in 1..=1100 {
+            let path = scratch.write(&format!("agent/history/{number:08}.stall"), "");
+            std::fs::File::create(path).unwrap().set_len(bytes).unwrap();
+        }
+        run(&mut scratch.stepped_agent(&format!("{config}\n{}", fpga.config)), 1, |_| {});
+        let segments = scratch.recordings("history");
+        assert_eq!(segments.len(), kept, "{bytes} bytes each, with {config:?}");
+        assert!(segments[0].ends_with(format!("{:08}.stall", 1102 - kept)), "{:?}", segments[0]);
+    }
+}
