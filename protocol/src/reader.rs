@@ -82,10 +82,7 @@ impl Reader {
     fn members_of<'a>(&mut self, file: &'a [u8]) -> impl Iterator<Item = Result<Member<'a>, Damage>> + use<'a> {
         // Any copy of a description serves the whole file, even a later one.
         frame::frames(file).flatten().for_each(|frame| self.learn(&frame));
-        frame::frames(file).flat_map(|item| {
-            let damage = item.as_ref().err().cloned().map(Err);
-            item.into_iter().flat_map(members).chain(damage)
-        })
+        frame::frames(file).flat_map(members)
     }
 
     /// Takes the description that a frame holds, if it holds one.

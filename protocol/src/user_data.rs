@@ -7,7 +7,7 @@ use crate::amdgpu::schema::{snapshot, text};
 use crate::frame::{Frame, Header};
 use crate::record::{Record, Text};
 use crate::tenstorrent::names;
-use crate::writer::seal;
+use crate::writer::EncodedFrame;
 use crate::{hexagon, process};
 
 /// The source of the text that stands in for what was withheld.
@@ -63,7 +63,7 @@ fn is_user_data(record: &Record) -> bool {
 
 /// The same frame with a note in place of its user data, or `None` if it has none. One that might have some and cannot
 /// be decoded keeps only the note.
-pub fn withhold(frame: &Frame) -> io::Result<Option<Vec<u8>>> {
+pub fn withhold(frame: &Frame) -> io::Result<Option<EncodedFrame>> {
     if frame.header.kinds & !NEVER_USER_DATA == 0 {
         return Ok(None);
     }
@@ -88,5 +88,5 @@ pub fn withhold(frame: &Frame) -> io::Result<Option<Vec<u8>>> {
     let mut raw = Vec::new();
     records.iter().try_for_each(|record| record.encode(&mut raw)).map_err(io::Error::other)?;
     let kinds = records.iter().fold(0, |kinds, record| kinds | 1 << record.kind());
-    seal(Header { kinds, ..frame.header }, &raw).map(Some)
+    EncodedFrame::replacing(Header { kinds, ..frame.header }, &raw).map(Some)
 }

@@ -5,7 +5,7 @@ use std::io;
 use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 use crate::description::Description;
-use crate::frame::{Header, MAX_RAW_BYTES, NO_DEVICE, StreamId};
+use crate::frame::{Frame, Header, MAX_RAW_BYTES, NO_DEVICE, StreamId};
 use crate::record::{Record, is_thin};
 
 const ZSTD_LEVEL: i32 = 1;
@@ -47,11 +47,22 @@ pub struct EncodedFrame {
     pub is_thin: bool,
 }
 
-/// A frame of encoded records that takes the place of another, and so keeps its header.
-pub(crate) fn seal(header: Header, raw: &[u8]) -> io::Result<Vec<u8>> {
-    let body = zstd::bulk::compress(raw, ZSTD_LEVEL)?;
-    let (body_bytes, raw_bytes, body_crc) = (body.len() as u32, raw.len() as u32, crc32fast::hash(&body));
-    Ok([Header { body_bytes, raw_bytes, body_crc, ..header }.encode(), body].concat())
+impl EncodedFrame {
+    /// Fills in what the header says of the body.
+    fn of(header: Header, raw_bytes: usize, body: &[u8]) -> Self {
+        let (body_bytes, raw_bytes, body_crc) = (body.len() as u32, raw_bytes as u32, crc32fast::hash(body));
+        let header = Header { body_bytes, raw_bytes, body_crc, ..header };
+        Self { header, bytes: [&header.encode()[..], body].concat(), is_thin: false }
+    }
+
+    /// A frame of encoded records that takes the place of another, and so keeps its header.
+    pub(crate) fn replacing(header: Header, raw: &[u8]) -> io::Result<Self> {
+        Ok(Self::of(header, raw.len(), &zstd::bulk::compress(raw, ZSTD_LEVEL)?))
+    }
+
+    pub(crate) fn copy_of(frame: &Frame) -> Self {
+        Self::of(frame.header, frame.header.raw_bytes as usize, frame.body)
+    }
 }
 
 /// Numbers the frames of one stream.
@@ -81,11 +92,8 @@ impl FrameWriter {
             return Err(io::Error::other(format!("{} bytes of records do not fit in one frame", raw.len())));
         }
         let is_long_block = matches!(records, [Record::Sweeps(_)]) && !is_thin(records);
-        self.compressor.set_parameter(CParameter::TargetLength(if is_long_block {
-            LONG_BLOCK_SEARCH_STEP
-        } else {
-            0
-        }))?;
+        let search_step = if is_long_block { LONG_BLOCK_SEARCH_STEP } else { 0 };
+        self.compressor.set_parameter(CParameter::TargetLength(search_step))?;
         body.reserve(zstd::zstd_safe::compress_bound(raw.len()));
         self.compressor.compress_to_buffer(&raw, &mut body)?;
         let (start_ns, end_ns) = records
@@ -103,18 +111,16 @@ impl FrameWriter {
             start_ns,
             end_ns,
             wall_ns: if now.wall_ns == 0 { 0 } else { now.wall_ns.wrapping_sub(age_ns) },
-            body_bytes: body.len() as u32,
-            raw_bytes: raw.len() as u32,
-            body_crc: crc32fast::hash(&body),
+            ..Header::default()
         };
         self.next_sequence += 1;
-        let bytes = [&header.encode()[..], &body].concat();
+        let frame = EncodedFrame { is_thin: is_thin(records), ..EncodedFrame::of(header, raw.len(), &body) };
         if raw.capacity() <= MAX_KEPT_BYTES {
             raw.clear();
             body.clear();
             (self.raw, self.body) = (raw, body);
         }
-        Ok(EncodedFrame { header, bytes, is_thin: is_thin(records) })
+        Ok(frame)
     }
 
     /// Two frames of the same description, so that one damaged copy loses nothing.

@@ -63,29 +63,28 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    fn add(&mut self, frame: &Frame, bytes: &[u8], with_user_data: bool) -> io::Result<()> {
-        let cleaned = if with_user_data { None } else { user_data::withhold(frame)? };
-        self.frames.extend_from_slice(cleaned.as_deref().unwrap_or(bytes));
-        if !frame.header.holds(Record::DESCRIPTION_KIND) {
-            self.next.newest = self.next.newest.max(Some(frame.header.sequence));
+    fn add(&mut self, header: &Header, bytes: &[u8]) {
+        self.frames.extend_from_slice(bytes);
+        if !header.holds(Record::DESCRIPTION_KIND) {
+            self.next.newest = self.next.newest.max(Some(header.sequence));
         }
-        Ok(())
     }
 
     /// Adds the members that have not been sent, each as the frame that it was. False if some must wait for the next chunk.
     fn add_members(&mut self, compacted: Frame, with_user_data: bool) -> io::Result<bool> {
         let sent = self.next.newest;
         let is_new = move |header: &Header| Some(header.sequence) > sent;
-        let all = is_new(&compacted.header).then(|| members(compacted).map_while(Result::ok)).into_iter().flatten();
         let mut raw_bytes = 0;
-        for member in all.filter(|member| is_new(&member.header)) {
-            if self.frames.len() >= CHUNK_BYTES || raw_bytes > MAX_BATCH_RAW_BYTES / 4 {
-                return Ok(false);
-            }
-            let bytes = member.encode()?;
-            for frame in frame::frames(&bytes).flatten() {
-                raw_bytes += u64::from(frame.header.raw_bytes);
-                self.add(&frame, &bytes, with_user_data)?;
+        for member in is_new(&compacted.header).then_some(Ok(compacted)).into_iter().flat_map(members) {
+            match member {
+                Ok(member) if !is_new(&member.header) => {}
+                Ok(_) if self.frames.len() >= CHUNK_BYTES || raw_bytes > MAX_BATCH_RAW_BYTES / 4 => return Ok(false),
+                Ok(member) => {
+                    let frame = member.encode(with_user_data)?;
+                    raw_bytes += u64::from(frame.header.raw_bytes);
+                    self.add(&frame.header, &frame.bytes);
+                }
+                Err(damage) => log::warn!("up to five minutes of history cannot be sent: {}", damage.fault),
             }
         }
         Ok(true)
@@ -110,7 +109,8 @@ pub fn read(file: &File, length: u64, from: Position, with_user_data: bool) -> i
                 }
                 let (bytes, start) = (frame_bytes(&buffer, &frame), from.offset + frame.offset as u64);
                 if !frame.header.is_compacted() {
-                    chunk.add(&frame, bytes, with_user_data)?;
+                    let cleaned = if with_user_data { None } else { user_data::withhold(&frame)? };
+                    chunk.add(&frame.header, cleaned.as_ref().map_or(bytes, |it| &it.bytes));
                 } else if !chunk.frames.is_empty() || !chunk.add_members(frame, with_user_data)? {
                     return Ok(Chunk { is_last: false, ..chunk });
                 }

@@ -52,7 +52,6 @@ impl<'a> Backlog<'a> {
         let pending = timelines.iter_mut().zip(frames).filter(|(_, frames)| !frames.is_empty());
         for (integrity, damage) in cores::map(pending, |(timeline, frames)| self.feed(timeline, frames)) {
             self.integrity.count_blocks(&integrity);
-            self.integrity.damaged_frames += damage.len() as u64;
             self.damage.extend(damage);
         }
         self.readings = 0;

@@ -81,8 +81,7 @@ impl CountingReader {
     /// Gives every readable frame that an earlier file did not hold.
     pub fn read<'a>(&'a mut self, file: &'a str, bytes: &'a [u8]) -> impl Iterator<Item = Contents> + 'a {
         let integrity = &mut self.integrity;
-        integrity.files += 1;
-        integrity.bytes += bytes.len() as u64;
+        integrity.count_file(bytes);
         self.reader.read(bytes).filter_map(move |item| {
             let contents = item.inspect_err(|damage| integrity.count_damage(file, damage)).ok()?;
             integrity.count(&contents);
@@ -111,9 +110,14 @@ impl Integrity {
         }
     }
 
-    /// Adds the counts of deferred blocks, whose frames were counted before as sound.
+    pub(crate) fn count_file(&mut self, bytes: &[u8]) {
+        self.files += 1;
+        self.bytes += bytes.len() as u64;
+    }
+
+    /// Adds blocks of sweeps that were counted apart.
     pub(crate) fn count_blocks(&mut self, blocks: &Self) {
-        self.frames = self.frames.saturating_sub(blocks.damaged_frames);
+        self.frames += blocks.frames;
         self.sweeps += blocks.sweeps;
         self.values += blocks.values;
         self.failed_reads += blocks.failed_reads;

@@ -69,12 +69,14 @@ impl Replay {
         mut rename: impl FnMut(&mut Contents),
     ) {
         let mut backlog = Backlog::until(deadline);
-        (integrity.files, integrity.bytes) = (integrity.files + 1, integrity.bytes + bytes.len() as u64);
+        integrity.count_file(bytes);
         for item in reader.read_deferring(bytes) {
             match item {
                 _ if backlog.is_overdue() => break,
                 Ok((mut contents, block)) => {
-                    integrity.count(&contents);
+                    if block.is_none() {
+                        integrity.count(&contents);
+                    }
                     rename(&mut contents);
                     if let Some(index) = self.place(&contents, |timelines| backlog.work_off(timelines)) {
                         backlog.push(&mut self.timelines, index, contents, block);

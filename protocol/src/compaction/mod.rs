@@ -13,4 +13,4 @@ mod values;
 
 pub(crate) use self::run::Payload;
 pub use self::run::{MAX_CLOCK_DRIFT_NS, Member, members};
-pub use self::segment::{compact, expand};
+pub use self::segment::compact;

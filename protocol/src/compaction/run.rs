@@ -14,7 +14,8 @@ use crate::description::Description;
 use crate::frame::{COMPACTED_KIND, Damage, Fault, Frame, HEADER_BYTES, Header, NO_DEVICE};
 use crate::record::{self, MAX_THIN_SWEEPS, Record};
 use crate::sweep::Sweep;
-use crate::writer::seal;
+use crate::user_data::withhold;
+use crate::writer::EncodedFrame;
 
 /// How far a member's wall clock may be from what its compacted frame's header implies.
 pub const MAX_CLOCK_DRIFT_NS: u64 = 100_000_000;
@@ -71,22 +72,31 @@ pub(crate) enum Payload<'a> {
 
 impl Member<'_> {
     /// As a frame of its own.
-    pub fn encode(&self) -> io::Result<Vec<u8>> {
+    pub fn encode(&self, with_user_data: bool) -> io::Result<EncodedFrame> {
         match &self.payload {
-            Payload::Body(body) => Ok([&self.header.encode()[..], body].concat()),
+            Payload::Body(body) => {
+                let frame = Frame { offset: self.offset, header: self.header, body };
+                let cleaned = if with_user_data { None } else { withhold(&frame)? };
+                Ok(cleaned.unwrap_or_else(|| EncodedFrame::copy_of(&frame)))
+            }
             Payload::Sweeps(sweeps) => {
                 let (mut packer, mut raw) = (Packer::default(), Vec::new());
                 sweeps.iter().try_for_each(|sweep| packer.push(sweep)).map_err(io::Error::other)?;
                 Record::Sweeps(packer.finish(&Description::default())).encode(&mut raw).map_err(io::Error::other)?;
-                seal(self.header, &raw)
+                EncodedFrame::replacing(self.header, &raw)
             }
         }
     }
 }
 
-/// The frames that a compacted one stands for, or any other frame itself.
+/// The frames that a compacted one stands for. Any other frame, and damage, stands for itself.
+pub fn members(item: Result<Frame<'_>, Damage>) -> impl Iterator<Item = Result<Member<'_>, Damage>> {
+    let damage = item.as_ref().err().cloned().map(Err);
+    item.into_iter().flat_map(members_of_frame).chain(damage)
+}
+
 #[expect(clippy::result_large_err, reason = "a frame is as large as its damage")]
-pub fn members(frame: Frame<'_>) -> impl Iterator<Item = Result<Member<'_>, Damage>> {
+fn members_of_frame(frame: Frame<'_>) -> impl Iterator<Item = Result<Member<'_>, Damage>> {
     let (Frame { offset, header, body }, length) = (frame, HEADER_BYTES + frame.body.len());
     let own = (!header.is_compacted()).then_some(Ok((header, Payload::Body(body.into()))));
     let mut expansion = header.is_compacted().then(|| Expansion::of(&frame));
@@ -286,6 +296,6 @@ impl Run {
     pub fn finish(self) -> io::Result<Option<Vec<u8>>> {
         let (record, mut raw) = (Compacted { coded: self.model.mixer.direction.finish(), ..self.record }, Vec::new());
         record::enclose(COMPACTED_KIND, &record, &mut raw).map_err(io::Error::other)?;
-        (raw.len() <= MAX_RECORD_BYTES).then(|| seal(self.header, &raw)).transpose()
+        (raw.len() <= MAX_RECORD_BYTES).then(|| Ok(EncodedFrame::replacing(self.header, &raw)?.bytes)).transpose()
     }
 }

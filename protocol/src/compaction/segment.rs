@@ -1,9 +1,9 @@
-//! A whole segment of the history, compacted and back.
+//! A whole segment of the history, compacted.
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::io;
 
-use super::run::{Candidate, Run, members};
+use super::run::{Candidate, Run};
 use super::sweeps::Outline;
 use crate::codec::Unpacker;
 use crate::frame::{self, Frame, HEADER_BYTES};
@@ -117,12 +117,4 @@ impl<'a> Output<'a> {
         self.bytes.extend(self.waiting.drain(..).flat_map(|it| frame_bytes(self.segment, &it.frame)));
         Ok(())
     }
-}
-
-/// Each frame that a file holds or stands for, as a frame of its own. `None` stands for a damaged place.
-pub fn expand(file: &[u8]) -> impl Iterator<Item = Option<Vec<u8>>> + '_ {
-    frame::frames(file).flat_map(|item| {
-        let damage = item.is_err().then_some(None);
-        item.into_iter().flat_map(members).map(|member| member.ok()?.encode().ok()).chain(damage)
-    })
 }

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use stallscope_protocol::codec::Packer;
-use stallscope_protocol::compaction::{compact, expand};
+use stallscope_protocol::compaction::{compact, members};
 use stallscope_protocol::description::{Block, Description, Kind};
 use stallscope_protocol::frame::{self, HEADER_BYTES, Header, StreamId};
 use stallscope_protocol::reader::Reader;
@@ -78,7 +78,8 @@ fn every_frame_comes_back_in_order_and_only_once_beside_its_original() {
     assert!(read(&compacted) == read(&original));
     let half = frame::frames(&original).nth(1400).unwrap().unwrap().offset;
     assert!(read(&[&original[..half], &compacted].concat()) == read(&original));
-    assert!(read(&expand(&compacted).flat_map(Option::unwrap).collect::<Vec<_>>()) == read(&original));
+    let expanded = frame::frames(&compacted).flat_map(members).flat_map(|it| it.unwrap().encode(true).unwrap().bytes);
+    assert!(read(&Vec::from_iter(expanded)) == read(&original));
     // The second device's description ends one, as do the clock's step, five minutes, and the start of the last minute.
     let spans = compacted_frames(&compacted).into_iter().map(|it| (it.header.end_ns - it.header.start_ns) / SECOND_NS);
     assert_eq!(spans.collect::<Vec<_>>(), [0, 19, 299, 299, 114, 64]);

@@ -14,7 +14,7 @@ fn a_record_that_nobody_has_listed_stays_on_the_host() {
     let text = |source: &str| Record::Text(Text { source: source.into(), ..Text::default() });
     let records = [snapshot("launch"), snapshot("dram-page"), text("stdout"), text("kernel/7")];
     let file = FrameWriter::new(StreamId::default()).unwrap().encode(Origin::HOST, NOW, &records).unwrap().bytes;
-    let sent = withhold(&frames(&file).next().unwrap().unwrap()).unwrap().unwrap();
+    let sent = withhold(&frames(&file).next().unwrap().unwrap()).unwrap().unwrap().bytes;
     let sent = Reader::default().read(&sent).next().unwrap().unwrap().records;
     assert_eq!(sent[..2], [snapshot("launch"), text("kernel/7")]);
     assert!(matches!(&sent[2..], [Record::Text(note)] if note.source == WITHHELD), "{sent:?}");

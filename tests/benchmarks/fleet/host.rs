@@ -22,7 +22,8 @@ pub struct Recording {
 
 impl Recording {
     pub fn new(history: &[u8], incident: Vec<u8>) -> Self {
-        let history = &Vec::from_iter(stallscope_protocol::compaction::expand(history).flat_map(Option::unwrap));
+        let members = frame::frames(history).flat_map(stallscope_protocol::compaction::members);
+        let history = &Vec::from_iter(members.flat_map(|member| member.unwrap().encode(true).unwrap().bytes));
         let frames: Vec<Frame> = frame::frames(history).map(Result::unwrap).collect();
         let (first, period) = (frames[0].header.end_ns, FLUSH_PERIOD.as_nanos() as u64);
         let mut flushes = vec![Vec::new(); (Duration::from_secs(60).as_nanos() as u64 / period) as usize];

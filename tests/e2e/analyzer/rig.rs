@@ -254,8 +254,9 @@ pub fn frames_by_file(host: &Path) -> BTreeMap<(&'static str, u64), Frames> {
             let bytes = std::fs::read(path).unwrap();
             let mut blocks = HashMap::new();
             blocks.extend(Reader::default().read(&bytes).flatten().map(|it| (it.header.sequence, it.sweeps)));
-            for own in compaction::expand(&bytes).flatten() {
-                let (file, header) = (files.entry((kind, number)).or_default(), Header::decode(&own).unwrap().0);
+            for member in frame::frames(&bytes).flat_map(compaction::members).flatten() {
+                let (file, header) = (files.entry((kind, number)).or_default(), member.header);
+                let own = member.encode(true).unwrap().bytes;
                 let bare = Header { body_bytes: 0, raw_bytes: 0, body_crc: 0, ..header };
                 match blocks.get(&header.sequence).filter(|_| header.kinds == 1 << Record::SWEEPS_KIND) {
                     Some(sweeps) => file.others.push(Said::Block(bare, sweeps.clone())),

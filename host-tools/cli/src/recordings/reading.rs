@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use stallscope_analysis::integrity::Integrity;
 use stallscope_protocol::compaction::{Member, members};
-use stallscope_protocol::frame::{Damage, Fault, Header, NO_DEVICE};
+use stallscope_protocol::frame::{Damage, Fault, Frame, Header, NO_DEVICE};
 use stallscope_protocol::reader::{Contents, Reader};
 use stallscope_protocol::record::Record;
 
@@ -99,35 +99,27 @@ impl Reading {
         let is_new = |header: &Header| Some(header.sequence) > passed || header.holds(Record::DESCRIPTION_KIND);
         let mut bookmark = Bookmark { inode: part.inode, offset: part.length, ..known.unwrap_or_default() };
         self.integrity.files += u64::from(!ranges.is_empty());
-        let mut search = Scan::new(file, 0..part.length);
+        let (mut search, cannot_read) = (Scan::new(file, 0..part.length), || part.cannot_read());
         for range in ranges {
             self.integrity.bytes += range.end - range.start;
             let (mut done, mut scan) = (range.start, Scan::new(file, range));
-            while let Some(items) = scan.next_piece().with_context(|| part.cannot_read())? {
+            while let Some(items) = scan.next_piece().with_context(cannot_read)? {
                 for item in items {
                     let offset = item.as_ref().map_or_else(|damage| damage.offset, |frame| frame.offset) as u64;
                     advance(offset - std::mem::replace(&mut done, offset));
-                    let frame = match item {
-                        Ok(frame) => frame,
-                        Err(damage) => {
-                            self.count_damage(part, &damage, selection, &mut bookmark);
+                    if let Ok(frame @ Frame { header, .. }) = &item {
+                        self.reader.learn(frame);
+                        if !header.holds(Record::DESCRIPTION_KIND) {
+                            bookmark.sequence = Some(header.sequence);
+                        }
+                        if !is_new(header) || header.is_compacted() && !selection.overlaps(header) {
                             continue;
                         }
-                    };
-                    let header = &frame.header;
-                    self.reader.learn(&frame);
-                    if !header.holds(Record::DESCRIPTION_KIND) {
-                        bookmark.sequence = Some(header.sequence);
                     }
-                    if !is_new(header) || header.is_compacted() && !selection.overlaps(header) {
-                        continue;
-                    }
-                    for member in members(frame).filter(|member| member.as_ref().map_or(true, |it| is_new(&it.header)))
-                    {
+                    for member in members(item) {
                         let opened = match member {
-                            Ok(member) => {
-                                self.open(member, selection, &mut search).with_context(|| part.cannot_read())?
-                            }
+                            Ok(member) if !is_new(&member.header) => None,
+                            Ok(member) => self.open(member, selection, &mut search).with_context(cannot_read)?,
                             Err(damage) => Some(Err(damage)),
                         };
                         match opened {
@@ -188,14 +180,15 @@ impl Reading {
 
 #[cfg(test)]
 mod tests {
-    use stallscope_protocol::compaction::expand;
+    use stallscope_protocol::frame::frames;
 
     use super::*;
 
     #[test]
     fn a_segment_that_is_compacted_meanwhile_is_followed_from_where_it_was_left() {
         let compacted = std::fs::read(stallscope_test_support::repository("tests/golden/compacted-v1.stall")).unwrap();
-        let frames = Vec::from_iter(expand(&compacted).flatten());
+        let frames =
+            frames(&compacted).flat_map(members).map(|it| it.unwrap().encode(true).unwrap().bytes).collect_vec();
         let sweeps = |bytes: &[u8]| Vec::from_iter(Reader::default().read(bytes).flat_map(|it| it.unwrap().sweeps));
         for written in [3, 60, frames.len()] {
             let directory = tempfile::tempdir().unwrap();

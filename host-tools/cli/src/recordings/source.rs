@@ -168,20 +168,16 @@ impl Source {
 
     /// The files of a directory. One that is no recording counts as damage.
     pub fn listed(files: &[PathBuf]) -> Self {
+        let mut held = 0;
         let part = |(index, path): (usize, &PathBuf)| {
             // The last may be growing. Held open, it reads the same in every pass, even once it has been compacted.
             let is_last = files.get(index + 1).is_none_or(|next| next.parent() != path.parent());
-            let file = (is_last && path.is_file()).then(|| File::open(path).ok()).flatten();
+            let file = (is_last && held < MAX_HELD_FILES && path.is_file()).then(|| File::open(path).ok()).flatten();
+            held += usize::from(file.is_some());
             let about = file.as_ref().map_or_else(|| path.metadata(), File::metadata).ok();
             Part::new(path, file, about)
         };
-        let (mut parts, mut held) = (Vec::new(), 0);
-        for mut part in files.iter().enumerate().map(part) {
-            held += usize::from(part.file.is_some());
-            part.file.take_if(|_| held > MAX_HELD_FILES);
-            parts.push(part);
-        }
-        Self(parts)
+        Self(files.iter().enumerate().map(part).collect())
     }
 
     /// How much has to be read for a selection.

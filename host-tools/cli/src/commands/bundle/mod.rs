@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use stallscope_analysis::redact;
-use stallscope_protocol::{compaction, frame, user_data};
+use stallscope_protocol::{compaction, frame};
 use stallscope_report::explanation;
 
 use self::manifest::Manifest;
@@ -110,13 +110,11 @@ fn join(files: &[PathBuf]) -> Result<Vec<u8>> {
 /// Also counts the damaged places. They are left out, since nothing can tell what they hold.
 fn valid_frames(recording: &[u8], with_user_data: bool) -> Result<(Vec<u8>, usize)> {
     let (mut kept, mut damaged) = (Vec::new(), 0);
-    for bytes in compaction::expand(recording) {
-        let Some(bytes) = bytes else {
-            damaged += 1;
-            continue;
-        };
-        let frame = frame::frames(&bytes).flatten().next().filter(|_| !with_user_data);
-        kept.extend(frame.map(|frame| user_data::withhold(&frame)).transpose()?.flatten().unwrap_or(bytes));
+    for member in frame::frames(recording).flat_map(compaction::members) {
+        match member {
+            Ok(member) => kept.extend(member.encode(with_user_data)?.bytes),
+            Err(_) => damaged += 1,
+        }
         check_size(&kept)?;
     }
     Ok((kept, damaged))
