@@ -90,7 +90,7 @@ pub const VOLTAGE: &str = "voltage_mv";
 
 /// Such as `brisc.pc` or `cb0.pages`.
 pub fn of(owner: &str, what: &str) -> String {
-    format!("{owner}.{what}")
+    [owner, ".", what].concat()
 }
 
 /// The name of a circular buffer's queue.

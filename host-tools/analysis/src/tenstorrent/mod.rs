@@ -12,6 +12,7 @@ mod state;
 mod system;
 mod waits;
 
+use stallscope_model::cores;
 use stallscope_model::system::System;
 use stallscope_protocol::description::Description;
 use stallscope_protocol::tenstorrent::Chip;
@@ -32,7 +33,8 @@ impl Family for Tenstorrent {
     }
 
     fn read<'a>(&self, timelines: &[&'a Timeline]) -> (System, Box<dyn Facts + 'a>) {
-        let cards = Cards::analyse(timelines.iter().filter_map(|timeline| Card::decode(timeline)).collect());
+        let cards = cores::map(timelines.iter(), |timeline| Card::decode(timeline));
+        let cards = Cards::analyse(cards.into_iter().flatten().collect());
         (cards.system(), Box::new(cards))
     }
 }

@@ -1,7 +1,7 @@
 //! A card's records, decoded tile by tile. A value that was not read is absent, never zero.
 
 use std::collections::{BTreeSet, HashMap};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use stallscope_isa::code_file::Section;
 use stallscope_isa::tensix;
@@ -88,7 +88,7 @@ pub struct Kernel {
     /// Where it runs from, which for Wormhole's NCRISC is not where it lies in L1.
     pub entry: u32,
     /// Empty when the capture ended before it was read.
-    pub code: Rc<[u8]>,
+    pub code: Arc<[u8]>,
 }
 
 #[derive(Clone, Debug)]
@@ -102,7 +102,7 @@ pub struct CircularBuffer {
 pub struct Registers<'a> {
     pub instance: Instance<'a>,
     timeline: &'a Timeline,
-    indexes: Rc<HashMap<&'a str, usize>>,
+    indexes: Arc<HashMap<&'a str, usize>>,
 }
 
 impl<'a> Registers<'a> {
@@ -111,8 +111,8 @@ impl<'a> Registers<'a> {
         let instances = timeline.description.instances_of(block);
         let registers = instances.map(|instance| {
             let names = instance.block.registers.iter().map(|register| register.name.as_str());
-            let indexes = indexes.get_or_insert_with(|| Rc::new(names.zip(0..).collect()));
-            Self { instance, timeline, indexes: Rc::clone(indexes) }
+            let indexes = indexes.get_or_insert_with(|| Arc::new(names.zip(0..).collect()));
+            Self { instance, timeline, indexes: Arc::clone(indexes) }
         });
         registers.collect()
     }

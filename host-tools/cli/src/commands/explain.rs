@@ -2,7 +2,7 @@ use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use stallscope_analysis::Replay;
+use stallscope_analysis::{Analysis, Replay};
 use stallscope_isa::target::{Target, TargetError};
 use stallscope_report::explanation::write_for;
 
@@ -56,7 +56,7 @@ pub fn run(mut args: Args) -> Result<()> {
 }
 
 pub fn print(replay: &Replay, style: &Style) -> Result<()> {
-    let explanation = &*ManuallyDrop::new(stallscope_analysis::explain(replay));
+    let explanation = &ManuallyDrop::new(Analysis::of(replay)).explanation;
     io::print_as(style.json, explanation, |out| {
         write_for(out, explanation, style.verbose, io::screen(&std::io::stdout()))
     })

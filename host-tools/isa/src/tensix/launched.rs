@@ -10,6 +10,7 @@ use super::expand::{Issue, expand};
 use super::kernel::{Direction, Kernel, Value};
 use super::riscv::Op;
 use super::signal::Signal;
+use super::standing::KnownLoops;
 use super::{Chip, Core};
 
 /// In a command buffer, where the registers of the return address begin.
@@ -23,6 +24,7 @@ pub struct Launched<'a> {
     pub(super) issues: BTreeMap<usize, Issue>,
     pub(super) releases: Vec<Release>,
     requests: Vec<Request>,
+    pub(super) known_loops: KnownLoops,
 }
 
 /// An instruction in one chain of calls.
@@ -79,7 +81,8 @@ impl<'a> Launched<'a> {
         let pushes = (0..places.len()).filter(is_push);
         let pushes = pushes.map(|step| (step, kernel.instructions(&launch, step).unwrap_or_default())).collect();
         let issues = expand(kernel, &launch, &pushes);
-        let mut launched = Self { kernel, launch, places, issues, releases: Vec::new(), requests: Vec::new() };
+        let (releases, requests, known_loops) = Default::default();
+        let mut launched = Self { kernel, launch, places, issues, releases, requests, known_loops };
         launched.releases = (0..kernel.steps.len()).flat_map(|step| launched.releases_of(step)).collect();
         launched.requests = (0..kernel.steps.len()).filter_map(|step| launched.request(step)).collect();
         launched

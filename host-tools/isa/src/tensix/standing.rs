@@ -1,6 +1,8 @@
 //! What a core is doing, from samples of its PC and of the addresses that it reads.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use super::address::TileAddress;
 use super::launched::{Launched, Site};
@@ -42,6 +44,16 @@ pub enum Standing {
 enum Blocker {
     Thread,
     Fifo(Signal),
+}
+
+type Known<K, V> = RefCell<BTreeMap<K, V>>;
+
+/// The cores that share a launch mostly stand in the same loops, so each is analysed once.
+#[derive(Default)]
+pub(super) struct KnownLoops {
+    waits: Known<Region, Option<Rc<Spin>>>,
+    /// By a wait's region, and the addresses seen.
+    polls: Known<(Region, Vec<u32>), Vec<Poll>>,
 }
 
 impl Launched<'_> {
@@ -120,7 +132,7 @@ impl Launched<'_> {
     }
 
     /// The waiting loops that account for the samples best. None if a loop that works accounts for them better.
-    fn spins(&self, pcs: &[u32], distinct: &BTreeSet<u32>) -> Vec<Spin> {
+    fn spins(&self, pcs: &[u32], distinct: &BTreeSet<u32>) -> Vec<Rc<Spin>> {
         let mut regions = BTreeSet::new();
         let anchors =
             distinct.iter().take(MAX_CANDIDATES).flat_map(|&pc| self.kernel.steps_at(pc).take(MAX_CANDIDATES));
@@ -150,7 +162,11 @@ impl Launched<'_> {
         // A larger loop that holds a smaller one is only another way to explain the same samples.
         let is_least = |index: usize| !best[..index].iter().any(|smaller| smaller.is_subset(&best[index]));
         let least = (0..best.len()).filter(|&index| is_least(index));
-        least.map(|index| self.waiting_loop(best[index].clone())).collect::<Option<_>>().unwrap_or_default()
+        let wait = |index: usize| {
+            let mut known = self.known_loops.waits.borrow_mut();
+            known.entry(best[index].clone()).or_insert_with_key(|it| self.waiting_loop(it.clone()).map(Rc::new)).clone()
+        };
+        least.map(wait).collect::<Option<_>>().unwrap_or_default()
     }
 
     fn is_near(&self, region: &Region, pc: u32, slack: u32) -> bool {
@@ -169,20 +185,23 @@ impl Launched<'_> {
     }
 
     /// Of several calls of one function, the address on the bus tells which is under way.
-    fn matching_polls(&self, spins: &[Spin], addresses: &[u32]) -> Vec<Poll> {
+    fn matching_polls(&self, spins: &[Rc<Spin>], addresses: &[u32]) -> Vec<Poll> {
         let seen: Vec<_> =
             addresses.iter().map(|&at| TileAddress::of(self.chip(), self.launch.first_stream, at)).collect();
-        let matches = |spin: &&Spin| {
+        let matches = |spin: &Spin| {
             spin.polled.iter().any(|&load| {
                 let guess = self.guessed_address(load).map(TileAddress::L1);
                 self.places(load).iter().chain(&guess).any(|place| seen.contains(place))
             })
         };
-        let any_matches = spins.iter().any(|spin| matches(&spin));
-        spins
-            .iter()
-            .filter(|spin| !any_matches || matches(spin))
-            .flat_map(|spin| self.polls_of(spin, addresses))
-            .collect()
+        let any_matches = spins.iter().any(|spin| matches(spin));
+        let polls = |spin: &Rc<Spin>| {
+            let mut known = self.known_loops.polls.borrow_mut();
+            known
+                .entry((spin.region.clone(), addresses.to_vec()))
+                .or_insert_with(|| self.polls_of(spin, addresses))
+                .clone()
+        };
+        spins.iter().filter(|spin| !any_matches || matches(spin)).flat_map(polls).collect()
     }
 }

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use stallscope_isa::tensix::{self, Chip, Code, Kernel, Launch, Launched, Request, Site};
@@ -24,7 +25,7 @@ use crate::tenstorrent::{Card, Core, Tile};
 /// Tiles that run the same code share its analysis.
 pub struct Kernels(BTreeMap<Key, (Kernel, u64)>);
 
-type Key = (Chip, tensix::Core, u32, Rc<[u8]>);
+type Key = (Chip, tensix::Core, u32, Arc<[u8]>);
 
 pub struct Risc<'a> {
     /// Among the cluster's cards.
