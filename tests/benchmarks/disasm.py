@@ -69,9 +69,11 @@ def told(usage):
 
 def print_row(what, measured, target, is_met, beside):
     print(f"| {what} | {measured} | {target}{'' if is_met else ': **missed**'} | {beside} |")
+    return is_met
 
 
 def main():
+    met = []
     with tempfile.TemporaryDirectory() as folder:
         for cpu in ("gfx900", "gfx1100"):
             large, count = build_object(cpu, Path(folder))
@@ -80,13 +82,16 @@ def main():
                 ours = measure(STALLSCOPE, *command.split(), large)
                 what = f"`{command}` of {count / 1e6:.1f} million {cpu} instructions, speed over `llvm-objdump -d`"
                 speedup, beside = theirs[0] / ours[0], f"{told(ours)}; LLVM {told(theirs)}"
-                print_row(what, f"{speedup:.2f}×", f"≥ {LEAST_SPEEDUP}×", speedup >= LEAST_SPEEDUP, beside)
+                met.append(print_row(what, f"{speedup:.2f}×", f"≥ {LEAST_SPEEDUP}×", speedup >= LEAST_SPEEDUP, beside))
         for loads in (GUARDED_LOADS // 10, GUARDED_LOADS):
             branchy, count = build_branchy(loads, Path(folder))
             ours = measure(STALLSCOPE, "trace", "--json", branchy)
             is_met = ours[0] <= MOST_TRACE_SECONDS and ours[2] <= MOST_TRACE_MEBIBYTES
             target = f"≤ {MOST_TRACE_SECONDS} s and {MOST_TRACE_MEBIBYTES} MiB"
-            print_row(f"`trace` of {count:,} instructions with {loads:,} guarded loads", told(ours), target, is_met, "")
+            what = f"`trace` of {count:,} instructions with {loads:,} guarded loads"
+            met.append(print_row(what, told(ours), target, is_met, ""))
+    if not all(met):
+        sys.exit("a target is missed")
 
 
 if __name__ == "__main__":
