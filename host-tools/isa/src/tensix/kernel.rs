@@ -44,6 +44,8 @@ pub struct Kernel {
     pub(super) code: Code,
     pub(super) core: Core,
     pub(super) steps: Vec<Step>,
+    /// Each step after its PC.
+    by_pc: BTreeSet<(u32, usize)>,
     pub(super) gaps: BTreeSet<Gap>,
     /// The words that a store names outright.
     pub(super) stored_words: BTreeSet<u32>,
@@ -77,6 +79,7 @@ impl Kernel {
         let stores = steps.iter().filter(|step| step.op.stored_bytes().is_some());
         Self {
             stored_words: stores.filter_map(|step| Some(step.address.value()? & !3)).collect(),
+            by_pc: steps.iter().map(|step| step.pc).zip(0..).collect(),
             argument_pointers: OnceCell::new(),
             operands: RefCell::default(),
             results: vec![None; steps.len()].into(),
@@ -142,7 +145,7 @@ impl Kernel {
     }
 
     pub(super) fn steps_at(&self, pc: u32) -> impl Iterator<Item = usize> + '_ {
-        (0..self.steps.len()).filter(move |&step| self.steps[step].pc == pc)
+        self.by_pc.range((pc, 0)..=(pc, usize::MAX)).map(|&(_, step)| step)
     }
 
     /// The first steps on each path from `start` that `stops` accepts. `stops` must not search.
