@@ -59,6 +59,7 @@ impl Dictionary {
     }
 
     /// Adds the values that are new. False when that would make more than `most` entries.
+    #[inline(never)] // Inside the encoder's loop, its variables would not stay in registers.
     fn look_up(&mut self, values: &[i64], indexes: &mut [u8], most: usize) -> bool {
         for (value, index) in values.iter().map(|&value| value as u64).zip(indexes) {
             let mut slot = (value.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - SLOT_BITS)) as usize;

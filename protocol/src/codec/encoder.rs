@@ -133,7 +133,10 @@ impl ColumnEncoder {
 
     fn add_level(&mut self, own: usize, series: &impl Series) -> Method {
         self.levels.clear();
-        series.append_to(&mut self.levels);
+        widest(
+            #[inline(always)]
+            || series.append_to(&mut self.levels),
+        );
         let lineage = &mut self.lineages[own];
         if lineage.has_instances && lineage.dictionary.is_none() {
             lineage.dictionary = Some(self.dictionaries.len() as u32);

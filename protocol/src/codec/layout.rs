@@ -4,7 +4,16 @@ use std::ops::Range;
 
 use super::Shape;
 
-const GROUP: usize = u64::BITS as usize;
+pub const GROUP: usize = u64::BITS as usize;
+
+/// Each group that some of the columns fall in, with a bit for each of them.
+pub fn group_bits(columns: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
+    (columns.start / GROUP..columns.end.div_ceil(GROUP)).map(move |group| {
+        let before = columns.start.saturating_sub(group * GROUP);
+        let after = ((group + 1) * GROUP).saturating_sub(columns.end);
+        (group, u64::MAX << before & u64::MAX >> after)
+    })
+}
 
 /// A card has fifty columns for each that a glance reads, so only those with an entry get a place.
 pub struct Transposed {
@@ -25,7 +34,7 @@ impl Transposed {
         let end = used().filter_map(|(shape, _)| shape.valid_columns().last()).map(|columns| columns.end).max();
         let mut groups = vec![(0u64, 0); end.unwrap_or(0).div_ceil(GROUP)];
         for columns in used().flat_map(|(shape, _)| shape.valid_columns()) {
-            columns.for_each(|column| groups[column / GROUP].0 |= 1 << (column % GROUP));
+            group_bits(columns).for_each(|(group, bits)| groups[group].0 |= bits);
         }
         let mut columns = Vec::new();
         for ((bits, before), first) in groups.iter_mut().zip((0..).step_by(GROUP)) {

@@ -1,9 +1,9 @@
 use super::column::{Method, SECTIONS, Transform, restore, take_mask, take_varint};
+use super::layout::{GROUP, group_bits};
 use super::{CodecError, MAX_READINGS, MAX_SWEEPS, PackedSweeps, Shape};
 use crate::description::MAX_COLUMNS;
 use crate::sweep::{Readings, Sweep};
 
-const GROUP: usize = u64::BITS as usize;
 const CONSTANT: u8 = Method::CONSTANT.to_byte();
 
 /// Where a column's values are.
@@ -49,13 +49,7 @@ impl Unpacker {
         for (shape, uses) in block.shapes.iter().zip(uses).filter(|(_, uses)| *uses > 0) {
             for columns in shape.valid_columns() {
                 self.series[columns.clone()].iter_mut().for_each(|series| series.length += uses);
-                for group in columns.start / GROUP..columns.end.div_ceil(GROUP) {
-                    let (before, after) = (
-                        columns.start.saturating_sub(group * GROUP),
-                        ((group + 1) * GROUP).saturating_sub(columns.end),
-                    );
-                    self.groups[group] |= u64::MAX << before & u64::MAX >> after;
-                }
+                group_bits(columns).for_each(|(group, bits)| self.groups[group] |= bits);
             }
         }
         for (mut left, first) in self.groups.iter().copied().zip((0..).step_by(GROUP)) {
