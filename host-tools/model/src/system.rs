@@ -24,7 +24,11 @@ pub struct System {
 impl System {
     pub fn merge(&mut self, other: Self) {
         self.devices.extend(other.devices);
-        self.nodes.extend(other.nodes);
+        // One family mostly has all the nodes, and they take megabytes.
+        match self.nodes.is_empty() {
+            true => self.nodes = other.nodes,
+            false => self.nodes.extend(other.nodes),
+        }
         self.findings.extend(other.findings);
         self.processes.extend(other.processes);
         self.mesh.merge(other.mesh);

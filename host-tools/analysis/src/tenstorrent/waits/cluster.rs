@@ -69,6 +69,10 @@ pub fn stands_still(card: &Card) -> bool {
     }
 }
 
+fn launched_tiles<'a>(card: &'a Card<'a>) -> impl Iterator<Item = &'a Tile<'a>> {
+    card.tiles.iter().filter(|tile| tile.owed || tile.launch.is_some())
+}
+
 fn cores<'a>(tile: &'a Tile) -> impl Iterator<Item = (tensix::Core, &'a Core)> {
     tensix::Core::ALL.into_iter().zip(&tile.cores)
 }
@@ -118,11 +122,12 @@ fn constants(card: &Card, connections: Option<(u32, &[u8])>, tile: &Tile) -> Rc<
 
 impl<'a> Cluster<'a> {
     pub fn new(cards: &'a [Card<'a>], kernels: &'a Kernels, names: &[Names]) -> Self {
+        let mut riscs = Vec::with_capacity(cards.iter().flat_map(launched_tiles).count() * tensix::Core::ALL.len());
         // Cores that run the same code on the same arguments, as on every card of a data-parallel job, share that too.
-        let (mut riscs, mut shared) = (Vec::new(), BTreeMap::new());
+        let mut shared = BTreeMap::new();
         for (index, card) in cards.iter().enumerate() {
             let connections = card.connections();
-            for tile in card.tiles.iter().filter(|tile| tile.owed || tile.launch.is_some()) {
+            for tile in launched_tiles(card) {
                 let (message, constants, semaphores) =
                     (card.launch(tile), constants(card, connections, tile), semaphores(card, tile));
                 for (which, core) in cores(tile) {

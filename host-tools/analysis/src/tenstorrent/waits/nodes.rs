@@ -23,7 +23,8 @@ use super::{dispatch, queues, routers};
 
 /// Also gives the findings that rest on no wait.
 pub fn facts(chain: &Chain, devices: &[Device]) -> (Vec<Node>, Vec<Finding>) {
-    let (cluster, mut nodes) = (&chain.cluster, Vec::new());
+    let cluster = &chain.cluster;
+    let mut nodes = Vec::with_capacity(cluster.riscs.len() + chain.thread_ids.iter().flatten().count());
     let (signatures, mut reported) = (signatures(cluster, devices), Vec::new());
     for (index, card) in cluster.cards.iter().enumerate() {
         let riscs = || cluster.riscs_of(index).map(|risc| (risc, &cluster.riscs[risc]));
