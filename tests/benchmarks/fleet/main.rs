@@ -93,7 +93,10 @@ fn stream(binary: PathBuf, hosts: usize, hangs: usize) {
     let burst =
         run(&mut fleet, pid, |host, start| host.stream(start, second * 3, (host.index < POD).then_some(second)));
     let [first, last] = [0, 100].map(|percent| burst.percentile(percent).as_secs_f64());
-    println!("| Capture to verdict, {POD} hosts at once | first {first:.2} s, last {last:.2} s | |");
+    let outcome = if last < TARGET.as_secs_f64() { "met" } else { "MISSED" };
+    println!(
+        "| Capture to verdict, {POD} hosts at once | first {first:.2} s, last {last:.2} s: the target of {TARGET:?} is {outcome} | |"
+    );
 
     let flat_out = run(&mut fleet, pid, |host, start| host.flood(start + FLAT_OUT));
     let bare = bare_appends(scratch.path(), (flat_out.bytes / flat_out.requests) as usize);
